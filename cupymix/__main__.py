@@ -1,0 +1,5 @@
+import sys
+
+from cupymix.cli import main
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""An argument from any array library, seen as a NumPy or CuPy array."""
+
+import enum
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupymix._arrays.host_data import as_host_array
+
+INSTALL_CUPY = 'in cupymix\'s folder run pip install ".[cuda12]", or ".[cuda13]" for CUDA 13'
+
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+
+class Kind(enum.Enum):
+    NUMPY = enum.auto()
+    CUPY = enum.auto()
+    TORCH = enum.auto()
+    JAX = enum.auto()
+    OTHER_DEVICE = enum.auto()  # gets CuPy results
+
+
+class Operand(NamedTuple):
+    name: str
+    original: Any
+    kind: Kind
+    array: Any  # shares the original's memory where it can
+    device: int | None  # None on the host
+
+
+def take(name: str, value: Any) -> Operand:
+    # A library that is not imported cannot have made the value, so none is imported to find out.
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        return Operand(name, value, Kind.CUPY, value, value.device.id)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return _take_tensor(name, value, torch)
+    is_jax = (jax := sys.modules.get("jax")) and isinstance(value, jax.Array)
+    if _is_on_a_gpu(value):
+        cupy = _cupy_for(name)
+        array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+        return Operand(name, value, Kind.JAX if is_jax else Kind.OTHER_DEVICE, array, array.device.id)
+    return Operand(name, value, Kind.JAX if is_jax else Kind.NUMPY, as_host_array(name, value), None)
+
+
+def _is_on_a_gpu(value: Any) -> bool:
+    if hasattr(type(value), "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def _cupy_for(name: str) -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(f"{name} is on a GPU, which needs CuPy: {INSTALL_CUPY}") from error
+    return cupy
+
+
+def _take_tensor(name: str, tensor: Any, torch: Any) -> Operand:
+    if tensor.requires_grad:
+        raise ValueError(f"{name} requires a gradient, which cupymix does not compute; pass {name}.detach()")
+    if tensor.layout != torch.strided:
+        raise TypeError(f"{name} is sparse; pass {name}.to_dense()")
+    plain = tensor.resolve_conj().resolve_neg()
+    if tensor.is_cuda:
+        # A bare capsule orders no streams. None need be, as the work goes on PyTorch's own.
+        array = _cupy_for(name).from_dlpack(torch.utils.dlpack.to_dlpack(plain))
+        return Operand(name, tensor, Kind.TORCH, array, tensor.device.index)
+    if tensor.device.type != "cpu":
+        raise TypeError(f"{name} is on the device '{tensor.device}'; move it to the CPU or to a CUDA device")
+    if tensor.dtype == torch.bfloat16:
+        import ml_dtypes
+
+        return Operand(name, tensor, Kind.TORCH, plain.view(torch.int16).numpy().view(ml_dtypes.bfloat16), None)
+    return Operand(name, tensor, Kind.TORCH, np.asarray(plain), None)

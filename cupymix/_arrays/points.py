@@ -1,0 +1,94 @@
+"""Checks on arrays of points: one point a row, perhaps in a stack of matrices."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cupymix._arrays.host_data import EXACT_INTEGERS, inexact_error, position
+from cupymix._arrays.operand import Operand, take
+
+MAX_FEATURES = 2**30
+
+_BLOCK_VALUES = 2**20
+
+
+def take_points(name: str, value: Any, *, stacks: bool) -> Operand:
+    points = take(name, value)
+    array = points.array
+    if not _is_real(array.dtype):
+        remedy = "put real and imaginary parts in separate columns" if array.dtype.kind == "c" else "convert it first"
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}; {remedy}")
+    if array.ndim < 2 or (array.ndim > 2 and not stacks):
+        remedy = f"{name}[:, None] if it is one feature, or {name}[None, :] if one point" if array.ndim == 1 else ""
+        raise ValueError(
+            f"{name} must be a matrix with one point a row{', or a stack of them' * stacks}, but has shape "
+            f"{array.shape}; use {remedy or 'reshape'}"
+        )
+    if not 0 < array.shape[-1] <= MAX_FEATURES:
+        raise ValueError(f"{name} has {array.shape[-1]} features; it needs from 1 to {MAX_FEATURES}")
+    return points
+
+
+@functools.cache
+def _is_real(dtype: np.dtype[Any]) -> bool:
+    # bfloat16 and its relatives have the kind "V".
+    return dtype.kind in "biuf" or (dtype.type.__module__ == "ml_dtypes" and fits_float32(dtype))
+
+
+@functools.cache
+def fits_float32(dtype: np.dtype[Any]) -> bool:
+    return bool(np.can_cast(dtype, np.float32))
+
+
+def may_be_inexact(dtype: np.dtype[Any]) -> bool:
+    """Whether the dtype has values that float64 lacks."""
+    return dtype.itemsize > 8 or (dtype.kind in "iu" and dtype.itemsize == 8)
+
+
+def check_values(points: Operand, *, finite: bool, nonzero_rows: bool) -> None:
+    """Raises for the first value that float64 cannot hold and, if asked, NaN, infinity or zero row."""
+    if not (finite or nonzero_rows or may_be_inexact(points.array.dtype)):
+        return
+    *leading, features = points.array.shape
+    rows = points.array.reshape(-1, features)
+    step = max(1, _BLOCK_VALUES // features)
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        block = block if points.device is None else block.get()
+        if fault := _first_fault(block, finite, nonzero_rows):
+            kind, row, column = fault
+            raise _describe(points.name, kind, block[row, column], (*np.unravel_index(start + row, leading), column))
+
+
+def _first_fault(block: NDArray[Any], finite: bool, nonzero_rows: bool) -> tuple[str, int, int] | None:
+    faults = {}
+    with np.errstate(all="ignore"):
+        if finite and block.dtype.kind not in "biu":
+            faults["not finite"] = ~np.isfinite(block)
+        if may_be_inexact(block.dtype):
+            faults["inexact"] = _changed_by_float64(block)
+        if nonzero_rows:
+            faults["zero row"] = ~(block != 0).any(axis=1, keepdims=True)
+    for kind, found in faults.items():
+        if found.any():
+            return kind, *divmod(int(found.argmax()), found.shape[1])
+    return None
+
+
+def _changed_by_float64(block: NDArray[Any]) -> NDArray[np.bool_]:
+    if block.dtype.kind == "f":
+        return np.asarray((block.astype(np.float64) != block) & np.isfinite(block))
+    size = abs(block).astype(np.uint64)  # The most negative integer wraps to its own size.
+    lowest_bit = np.maximum(size & -size, 1)
+    return np.asarray(size // lowest_bit >= EXACT_INTEGERS)
+
+
+def _describe(name: str, kind: str, value: Any, index: tuple[Any, ...]) -> ValueError:
+    if kind == "inexact":
+        return inexact_error(name, str(value), index)
+    if kind == "zero row":
+        row = position(index).replace(", column 0", "")
+        return ValueError(f"{name} is all zeros in {row}, which has no cosine distance; drop the row")
+    return ValueError(f"{name} has {'NaN' if value != value else 'infinity'} at {position(index)}; drop or fill it")

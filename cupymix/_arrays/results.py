@@ -1,0 +1,134 @@
+"""Results: allocated as the caller's kind of array, or written to the caller's own."""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cupymix._arrays.operand import Kind, Operand, take
+
+Shape = tuple[int, ...]
+
+
+def leading_operand(operands: Sequence[Operand]) -> Operand:
+    """The operand whose kind the result takes: the first on a GPU, else the first."""
+    for operand in operands:
+        if operand.device is not None:
+            return operand
+    return operands[0]
+
+
+def _too_large(shape: Shape, dtype: np.dtype[Any], where: str) -> MemoryError:
+    return MemoryError(
+        f"a {dtype} result of shape {shape} takes {math.prod(shape) * dtype.itemsize / 1e9:.4g} GB, more than {where} "
+        "has free; pass blocks of rows, and reduce or save each block"
+    )
+
+
+def _host_memory() -> float:
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):
+        return math.inf
+
+
+def empty_on_host(shape: Shape, dtype: np.dtype[Any]) -> Any:
+    # The system may grant more than it has, and kill the process once the pages are written.
+    if math.prod(shape) * dtype.itemsize > min(_host_memory(), sys.maxsize):
+        raise _too_large(shape, dtype, "this machine")
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError:
+        raise _too_large(shape, dtype, "this machine") from None
+
+
+def empty_on_device(shape: Shape, dtype: np.dtype[Any], like: Operand) -> tuple[Any, Any]:
+    """A new array on the current GPU: as its owner, and as CuPy sees it."""
+    import cupy
+
+    if math.prod(shape) * dtype.itemsize > 2**60:
+        raise _too_large(shape, dtype, "the GPU")
+    if like.kind is Kind.TORCH and like.device is not None:
+        # PyTorch's allocator must own the result, to keep it safe on its streams and in its graphs.
+        torch = sys.modules["torch"]
+        try:
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype.name), device=like.original.device)
+        except torch.cuda.OutOfMemoryError:
+            raise _too_large(shape, dtype, "the GPU") from None
+        return tensor, take("the result", tensor).array
+    try:
+        array = cupy.empty(shape, dtype)
+    except MemoryError:
+        raise _too_large(shape, dtype, "the GPU") from None
+    return array, array
+
+
+def hand_back(result: Any, like: Operand) -> Any:
+    """A result that lies where `like` does, as an array of its kind."""
+    if like.kind is Kind.TORCH and like.device is None:
+        return sys.modules["torch"].from_numpy(result)
+    if like.kind is Kind.JAX:
+        jax = sys.modules["jax"]
+        # Otherwise JAX would narrow float64 in silence.
+        with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True):
+            if like.device is None:
+                return jax.device_put(result, next(iter(like.original.devices())))
+            return jax.dlpack.from_dlpack(result)
+    return result
+
+
+def take_destination(out: Any, shape: Shape, dtype: np.dtype[Any], inputs: Sequence[Operand]) -> Operand:
+    """Checks all that could make writing to `out` fail or do harm."""
+    destination = take("out", out)
+    array = destination.array
+    if destination.kind is Kind.JAX:
+        raise TypeError("out is a JAX array, which is immutable; leave out=None")
+    if destination.kind is Kind.NUMPY and not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy, CuPy or PyTorch array, not a {type(out).__name__}")
+    if array.shape != shape:
+        raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
+    if array.dtype != dtype:
+        raise TypeError(f"out holds {array.dtype}, but the result is {dtype}; change out, or choose with dtype=")
+    if destination.device is None and not array.flags.writeable:
+        raise ValueError("out is read-only; pass a writable array")
+    if (destination.kind is Kind.TORCH and out.is_neg()) or _overlaps_itself(array):
+        raise ValueError("out is a view whose entries cannot be written one by one; pass a plain array")
+    for source in inputs:
+        if destination.device is None and source.device is not None:
+            raise ValueError(f"out is on the host, but {source.name} is on a GPU; pass an out on that GPU")
+        if destination.device == source.device and _share_memory(array, source.array, source.device):
+            raise ValueError(f"out shares memory with {source.name}; pass a separate array")
+    return destination
+
+
+def _overlaps_itself(array: Any) -> bool:
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach and array.size:
+            return True
+        reach += stride * (length - 1)
+    return False
+
+
+class _Footprint:
+    """A device array's addresses as a NumPy array, which must never be read."""
+
+    def __init__(self, array: Any) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (array.data.ptr, True),
+            "shape": array.shape,
+            "strides": array.strides,
+            "typestr": f"|V{array.itemsize}",
+        }
+
+
+def _share_memory(first: Any, second: Any, device: int | None) -> bool:
+    if not (first.size and second.size):
+        return False
+    if device is not None:
+        first, second = np.asarray(_Footprint(first)), np.asarray(_Footprint(second))
+    return bool(np.may_share_memory(first, second, max_work=10_000))  # type: ignore[call-arg,arg-type,unused-ignore]

@@ -1,0 +1,24 @@
+"""Compiling ahead of the first call."""
+
+from cupymix._arrays.placement import gpu_obstacle
+from cupymix._cuda.card import card_of
+from cupymix._cuda.kernel import compile_all
+from cupymix._pairs.switches import current_switches
+from cupymix.distances._plan import usual_sources
+
+
+def build_cuda() -> None:
+    """Compiles, for the current GPU, the kernels that default calls on float32 and float64 points use.
+
+    They go to the disk cache, so later processes start quickly too. Calling this is optional: any
+    kernel is compiled when it is first needed.
+
+    Raises:
+        RuntimeError: If there is no usable GPU.
+    """
+    if obstacle := gpu_obstacle():
+        raise RuntimeError(f"build_cuda needs a GPU, but {obstacle}")
+    import cupy
+
+    card = card_of(cupy.cuda.runtime.getDevice())
+    compile_all(usual_sources(card, current_switches()), card.architecture)

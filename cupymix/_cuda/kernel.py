@@ -1,0 +1,52 @@
+"""Kernels, loaded as CuPy RawModules and launched with C structs."""
+
+import ctypes
+import functools
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from cupymix._cuda.cache import cubin_path
+from cupymix._cuda.card import card_of
+from cupymix._cuda.sources import Source
+from cupymix._cuda.streams import outside_capture_rules
+
+_compiled: set[tuple[Source, str]] = set()
+
+
+class Kernel:
+    def __init__(self, source: Source, name: str, device: int, shared_bytes: int) -> None:
+        import cupy
+
+        path = cubin_path(source, card_of(device).architecture)
+        with outside_capture_rules():
+            self._raw = cupy.RawModule(path=str(path)).get_function(name)
+            if shared_bytes:
+                self._raw.max_dynamic_shared_size_bytes = shared_bytes
+        self._shared_bytes = shared_bytes
+
+    def launch(self, grid: tuple[int, ...], threads: int, *structs: ctypes.Structure) -> None:
+        """Queues the kernel on the current stream. CuPy passes a NumPy array of one element by value."""
+        arguments = tuple([np.frombuffer(memoryview(struct), _opaque(type(struct))) for struct in structs])
+        self._raw(grid, (threads,), arguments, shared_mem=self._shared_bytes)
+
+
+@functools.cache
+def _opaque(struct: type[ctypes.Structure]) -> np.dtype[np.void]:
+    return np.dtype((np.void, ctypes.sizeof(struct)))
+
+
+@functools.cache
+def load_kernel(source: Source, name: str, device: int, shared_bytes: int = 0) -> Kernel:
+    """`device` must be the current one."""
+    return Kernel(source, name, device, shared_bytes)
+
+
+def compile_all(sources: Iterable[Source], architecture: str) -> None:
+    """Fills the disk cache. NVRTC releases the GIL, so threads compile side by side."""
+    missing = [source for source in sources if (source, architecture) not in _compiled]
+    if missing:
+        with ThreadPoolExecutor(max_workers=8) as pool:
+            list(pool.map(lambda source: cubin_path(source, architecture), missing))
+        _compiled.update((source, architecture) for source in missing)

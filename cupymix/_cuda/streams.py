@@ -1,0 +1,98 @@
+"""Scratch memory and signals on the current stream, in and out of CUDA graph capture."""
+
+import contextlib
+import ctypes
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def outside_capture_rules() -> Iterator[None]:
+    """Lets one-off set-up run while another stream is captured in the strict mode that PyTorch uses."""
+    import cupy
+    from cuda.bindings import driver
+
+    cupy.cuda.runtime.getDevice()  # initialises the driver
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    failed, before = driver.cuThreadExchangeStreamCaptureMode(relaxed)
+    try:
+        yield
+    finally:
+        if not failed:
+            driver.cuThreadExchangeStreamCaptureMode(before)
+
+
+class Layout:
+    """Places several buffers in one allocation."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def reserve(self, size: int) -> int:
+        offset = self.size
+        self.size += -(-size // 256) * 256
+        return offset
+
+
+class Scratch:
+    """Device memory for the work that a `with` block queues on `stream`, the current one.
+
+    A graph outlives the block, and CuPy's pool would lend its memory out again, so during capture
+    the graph itself allocates.
+    """
+
+    def __init__(self, size: int, stream: int, capturing: bool) -> None:
+        self._size, self._stream, self._capturing = size, stream, capturing
+        self._memory: Any = None
+
+    def __enter__(self) -> int:
+        import cupy
+
+        if self._capturing:
+            self._memory = cupy.cuda.runtime.mallocAsync(self._size, self._stream)
+            return int(self._memory)
+        try:
+            self._memory = cupy.cuda.alloc(self._size)
+        except MemoryError:
+            raise MemoryError(
+                f"the GPU has no room for {self._size / 1e9:.3g} GB of prepared points; pass the rows in blocks"
+            ) from None
+        return int(self._memory.ptr)
+
+    def __exit__(self, *_: object) -> None:
+        if self._capturing:
+            import cupy
+
+            cupy.cuda.runtime.freeAsync(self._memory, self._stream)
+        self._memory = None
+
+
+class HostFlag:
+    """A word of pinned memory that kernels may set, so that reading it waits for them alone."""
+
+    _of_thread = threading.local()
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._memory = cupy.cuda.PinnedMemory(4, cupy.cuda.runtime.hostAllocPortable | cupy.cuda.runtime.hostAllocMapped)
+        self.address: int = self._memory.ptr
+        self._word = ctypes.c_uint32.from_address(self.address)
+        self._written = cupy.cuda.Event(disable_timing=True)
+
+    @classmethod
+    def cleared(cls, device: int) -> "HostFlag":
+        flags: dict[int, HostFlag] = cls._of_thread.__dict__.setdefault("flags", {})
+        # Taken out while in use: after an interrupted call, a kernel may still write to the old one.
+        flag = flags.pop(device, None) or cls()
+        flag._word.value = 0
+        return flag
+
+    def writers_are_queued(self) -> None:
+        self._written.record()
+
+    def wait(self, device: int) -> bool:
+        self._written.synchronize()
+        self._of_thread.flags[device] = self
+        return bool(self._word.value)

@@ -1,0 +1,143 @@
+"""The error bounds of the expanded formula, as the weights that make a row's share of the threshold.
+
+docs/numerics.md derives them. Free parameters are picked in floating point, since any positive
+value is valid; all that follows from them is exact until the final rounding.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from cupymix._pairs.rounding import ceil_div, round_up, sqrt_up
+from cupymix._pairs.tolerance import UNIT_ROUNDOFF, Accuracy
+
+STEP = 16  # features in one fp16 MMA step
+OCTET = 8  # and in one float64 step
+
+_U32, _U64 = UNIT_ROUNDOFF["float32"], UNIT_ROUNDOFF["float64"]
+_LIMIT = 4096  # Sums of products of integer vectors shorter than this are exact in float32.
+_HALF_ERROR = 2.1e-4  # the usual relative error of rounding a vector to fp16
+_LEAST_SLACK = Fraction(1, 2**60)
+
+# Squares within these limits neither overflow nor come near the subnormal range.
+_FLOOR = {"float32": 2.0**-100, "float64": 2.0**-960}
+_GREATEST_NORM = {"float32": 2.0**120, "float64": 2.0**1016}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A row's share is the sum of these times the quantities they name. See `Coefficients` in prepare.cu."""
+
+    constant: float
+    residual: float
+    low: float
+    middle_error: float
+    norm: float
+    rounding: float
+    floor: float
+    greatest_norm: float
+    inverse_length: float
+
+
+@dataclass(frozen=True)
+class Bound:
+    weights: Weights
+    theta: float
+    typical_share: float  # over the squared length, for an ordinary row; plans compare routes by it
+
+
+def tensor_core_error(features: int, block: int) -> Fraction:
+    """gamma, for a card that adds `block` products at a time."""
+    return 10 * _U32 * ceil_div(features, block)
+
+
+def padded_features(features: int, parts: int) -> int:
+    step = STEP if parts else OCTET
+    return step * ceil_div(features, step)
+
+
+def scaled_length(features: int, parts: int) -> Fraction:
+    """The greatest length of a scaled row v. With three parts it ensures |high| + 2 |low| < 4096."""
+    if parts == 1:
+        return Fraction(_LIMIT - 8)
+    # |low| is at most half the root of (features + 12), and also at most |v|.
+    return max(_LIMIT - 2 - Fraction(151, 100) * sqrt_up(features + 12), Fraction(1000))
+
+
+def _slack(tau: Fraction, theta: Fraction, unit_roundoff: Fraction) -> Fraction:
+    """The part of the tolerance that is left for errors that scale with the rows' lengths."""
+    return tau / (1 + tau) - ((1 + theta) * (1 + unit_roundoff) ** 2 - 1)
+
+
+def _best_theta(arithmetic_error: float, squared_residual: float, room: float) -> Fraction:
+    """Minimises (a + 2 e^2 / theta) / (room - theta)."""
+    b = 2 * squared_residual
+    return Fraction(b * room / (b + math.sqrt(b * b + arithmetic_error * b * room)))
+
+
+@functools.lru_cache(maxsize=1024)
+def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
+    """The bound for one or three fp16 products, or None if it can vouch for nothing."""
+    features, tau = accuracy.features, accuracy.on_squares("float32")
+    room = _slack(tau, Fraction(0), _U32) if tau > 0 else tau
+    if room <= _LEAST_SLACK:
+        return None
+    padded = padded_features(features, parts)
+    length = scaled_length(features, parts)
+    gamma = tensor_core_error(padded, block)
+    # (a + b)^2 <= more a^2 + much_more b^2 takes a small b out of a length without a square root.
+    more, much_more = 1 + Fraction(1, 128), Fraction(129)
+    subnormals = much_more * padded * Fraction(1, 2**28)
+    norm = (padded + 8) * _U64 * more
+
+    if parts == 1:
+        constant, low, middle_error = gamma * subnormals, Fraction(0), Fraction(0)
+        norm += gamma * more
+        usual_low, usual_residual = 0.0, _HALF_ERROR * float(length)
+    else:
+        usual_low, usual_residual = math.sqrt(features / 12), 5e-5 * math.sqrt(features)
+        middle_error = Fraction(usual_low / (_HALF_ERROR * float(length)))
+        balance = Fraction(usual_low / _LIMIT)
+        low = 1 / middle_error + 2 * gamma * more / balance
+        constant = 1 + 2 * gamma * (balance * more * (_LIMIT + 4) ** 2 + (balance + 1 / balance) * subnormals)
+
+    usual_scaled = constant + low * usual_low**2 + middle_error * (_HALF_ERROR * length) ** 2
+    usual_error = float(usual_scaled / length**2 + norm + _U32)
+    usual_squared_residual = float(usual_residual / length) ** 2
+    theta = _best_theta(usual_error, usual_squared_residual, float(room))
+    slack = _slack(tau, theta, _U32)
+    if slack <= _LEAST_SLACK:
+        return None
+    for_arithmetic, for_residual = (1 + theta) / slack, 2 * (1 + 1 / theta) / slack
+    unmeasured_residual = (sqrt_up(features) + 1) / 2**23
+    weights = Weights(
+        constant=round_up(for_arithmetic * constant + for_residual * much_more * unmeasured_residual**2),
+        residual=round_up(for_residual * more),
+        low=round_up(for_arithmetic * low),
+        middle_error=round_up(for_arithmetic * middle_error),
+        norm=round_up(for_arithmetic * norm),
+        rounding=round_up(for_arithmetic * more),
+        floor=_FLOOR["float32"],
+        greatest_norm=_GREATEST_NORM["float32"],
+        inverse_length=round_up(1 / length),
+    )
+    return Bound(weights, float(theta), float(for_arithmetic * usual_error + for_residual * usual_squared_residual))
+
+
+@functools.lru_cache(maxsize=1024)
+def float64_bound(accuracy: Accuracy) -> Bound | None:
+    """The bound for float64 products summed in any order, with or without the norms among them."""
+    tau = accuracy.on_squares("float64")
+    room = _slack(tau, Fraction(0), _U64) if tau > 0 else tau
+    if room <= _LEAST_SLACK:
+        return None
+    error = Fraction(101, 100) * (3 * accuracy.features + 6) * _U64
+    squared_residual = Fraction(101, 100) * _U64**2  # from rounding x - centre
+    theta = _best_theta(float(error), float(squared_residual), float(room))
+    slack = _slack(tau, theta, _U64)
+    if slack <= _LEAST_SLACK:
+        return None
+    norm = round_up(((1 + theta) * error + 2 * (1 + 1 / theta) * squared_residual) / slack)
+    weights = Weights(0, 0, 0, 0, norm, 0, _FLOOR[accuracy.result], _GREATEST_NORM[accuracy.result], 0)
+    return Bound(weights, float(theta), norm)

@@ -1,0 +1,76 @@
+"""Which main loop runs, with what settings, over which tiles."""
+
+import os
+from dataclasses import dataclass
+
+from cupymix._cuda.card import Card
+from cupymix._cuda.sources import Source
+from cupymix._pairs.rounding import ceil_div
+from cupymix._pairs.structs import Schedule
+
+TILE = 128
+TEAM_THREADS = 128
+LOOP_NAMES = ("sm90", "sm80")
+
+
+@dataclass(frozen=True)
+class Loop:
+    """See kernels/common/loop_sm90.cuh and loop_sm80.cuh for the constants."""
+
+    name: str
+    constants: tuple[tuple[str, int], ...]
+    threads: int
+    shared_bytes: int
+    band: int  # row panels that are swept together
+    cluster: int = 1
+
+    def source(self, path: str, **constants: int | str) -> Source:
+        mine = {"LOOP": f"LOOP_{self.name.upper()}", "SHARED_BYTES": self.shared_bytes, **dict(self.constants)}
+        return Source.of(path, "strict", **mine, **constants)  # type: ignore[arg-type]
+
+    def blocks(self, tiles: int, card: Card) -> int:
+        if self.name == "sm90":
+            return self.cluster * min(ceil_div(tiles, self.cluster), card.multiprocessors // self.cluster)
+        return 2 * tiles if self.name == "float64" else tiles
+
+
+def hopper_loop(*, stage_steps: int, buffers: int, run: int, cluster: int, band: int) -> Loop:
+    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers, "RUN": run, "CLUSTER": cluster}
+    return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024, band, cluster)
+
+
+def ampere_loop(*, stage_steps: int, stages: int, band: int) -> Loop:
+    constants = {"STAGE_STEPS": stage_steps, "STAGES": stages}
+    return Loop("sm80", tuple(constants.items()), TEAM_THREADS, max(stage_steps * stages * 8, 32) * 1024 + 3200, band)
+
+
+def float64_loop(*, stage_steps: int, stages: int, band: int, hopper_shape: bool) -> Loop:
+    constants = {"STAGE_STEPS": stage_steps, "STAGES": stages, "HOPPER_SHAPE": hopper_shape}
+    return Loop("float64", tuple(constants.items()), TEAM_THREADS, stage_steps * stages * 12 * 1024 + 6400, band)
+
+
+def requested_loop() -> str | None:
+    name = os.environ.get("CUPYMIX_MAINLOOP") or None
+    if name is not None and name not in LOOP_NAMES:
+        raise ValueError(f"CUPYMIX_MAINLOOP must be one of {', '.join(LOOP_NAMES)}, not {name!r}")
+    return name
+
+
+def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop:
+    """`parts` is 0 for float64. Asking for sm80 also gives float64 the instructions that Ampere has."""
+    if requested == "sm90" and not card.is_hopper:
+        raise ValueError(f"CUPYMIX_MAINLOOP=sm90 needs a Hopper GPU, not {card.name}; unset it")
+    on_hopper = card.is_hopper and requested != "sm80"
+    if parts == 0:
+        return float64_loop(stage_steps=1, stages=3, band=16, hopper_shape=on_hopper)
+    if not on_hopper:
+        return ampere_loop(stage_steps=1, stages=5, band=16)
+    if steps <= 24:
+        return hopper_loop(stage_steps=4, buffers=9, run=8, cluster=1, band=8)
+    return hopper_loop(stage_steps=4, buffers=8, run=1, cluster=2, band=16)
+
+
+def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, band: int) -> Schedule:
+    row_panels, column_panels = ceil_div(rows, TILE), ceil_div(columns, TILE)
+    tiles = row_panels * (row_panels + 1) // 2 if triangular else row_panels * column_panels
+    return Schedule(matrices * tiles, row_panels, column_panels, min(band, row_panels), triangular)

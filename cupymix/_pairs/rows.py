@@ -1,0 +1,108 @@
+"""Points on the GPU, brought to the one form that kernels read (kernels/common/rows.cuh)."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupymix._cuda.kernel import load_kernel
+from cupymix._cuda.sources import Source
+from cupymix._cuda.streams import Layout
+from cupymix._pairs import structs
+from cupymix._pairs.rounding import ceil_div
+from cupymix._pairs.tolerance import block_length
+
+C_TYPES = {"float32": "float", "float64": "double"}
+
+# In the order of the kernel's enum.
+DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+
+_THREADS = 128
+
+
+class View(NamedTuple):
+    """All about a stack of matrices but its address, so that plans can be kept."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]  # in bytes
+    aligned: bool  # to 16 bytes
+
+    @classmethod
+    def of(cls, array: Any) -> "View":
+        aligned = array.data.ptr % 16 == 0
+        if array.ndim == 2:
+            return cls(array.dtype, (1, *array.shape), (0, *array.strides), aligned)
+        return cls(array.dtype, array.shape, array.strides, aligned)
+
+    @property
+    def has_unit_stride(self) -> bool:
+        return self.strides[2] == self.dtype.itemsize or self.shape[2] == 1
+
+    @property
+    def has_vector_rows(self) -> bool:
+        return self.aligned and self.has_unit_stride and not (self.strides[0] | self.strides[1]) % 16
+
+
+def convert_source(real: str) -> Source:
+    return Source.of("pairs/convert.cu", REAL=C_TYPES[real])
+
+
+class RowReader:
+    """Copies the operands that are not in that form, and inspects values if no later step will.
+
+    `views` holds X's and Y's, or X's alone when it stands for both.
+    """
+
+    def __init__(
+        self, views: tuple[View, ...], real: str, layout: Layout, device: int, *, normalise: bool, inspect: bool
+    ) -> None:
+        self._views, self._normalise, self._device = views, normalise, device
+        self._source = convert_source(real)
+        self._itemsize = itemsize = np.dtype(real).itemsize
+        self._features = features = views[0].shape[2]
+        self._vectors = ceil_div(features * itemsize, 16)
+        self._block_vectors = block_length(features) * itemsize // 16
+        self._padded = self._vectors * 16 // itemsize
+        # About eight features a lane. It depends on nothing else, so equal rows are normalised alike.
+        self._lanes = min(32, 1 << (ceil_div(features, 8) - 1).bit_length())
+
+        self._copies: list[int | None] = []
+        for view in views:
+            usable = view.dtype == real and view.has_vector_rows and self._padded == features and not normalise
+            self._copies.append(None if usable else layout.reserve(self._stored_rows(view) * self._vectors * 16))
+        self._read = [side for side, copy in enumerate(self._copies) if inspect or copy is not None]
+        self._dtypes = [DTYPES.index(view.dtype.name) for view in views]
+
+    @staticmethod
+    def _stored_rows(view: View) -> int:
+        """A matrix that is broadcast along the stack is copied once."""
+        return view.shape[1] * (view.shape[0] if view.strides[0] else 1)
+
+    @functools.cached_property
+    def _kernel(self) -> Any:
+        return load_kernel(self._source, "convert", self._device)
+
+    def launch(self, addresses: list[int], scratch: int, reporter: structs.Reporter) -> structs.RowPairs:
+        if self._read:
+            sources = tuple([self._strided(side, addresses[side], scratch) for side in self._read])
+            job = structs.Conversion(sources, reporter, self._features, self._padded, self._lanes, self._normalise)
+            blocks = ceil_div(max(source.total for source in sources) * self._lanes, _THREADS)
+            self._kernel.launch((blocks, len(sources)), _THREADS, job)
+        rows = [self._rows(side, address, scratch) for side, address in enumerate(addresses)]
+        return structs.RowPairs(rows[0], rows[-1], self._vectors, self._block_vectors)
+
+    def _strided(self, side: int, address: int, scratch: int) -> structs.Strided:
+        view, copy = self._views[side], self._copies[side]
+        destination = 0 if copy is None else scratch + copy
+        total = self._stored_rows(view)
+        return structs.Strided(address, *view.strides, view.shape[1], total, self._dtypes[side], destination)
+
+    def _rows(self, side: int, address: int, scratch: int) -> structs.Rows:
+        (_, (_, count, _), (matrix_stride, row_stride, _), _), copy = self._views[side], self._copies[side]
+        if copy is None:
+            return structs.Rows(address, matrix_stride // self._itemsize, row_stride // self._itemsize, count)
+        return structs.Rows(scratch + copy, count * self._padded if matrix_stride else 0, self._padded, count)

@@ -1,0 +1,83 @@
+"""The engine's kernel arguments. Each mirrors the C++ struct of its name; a test compares the layouts."""
+
+import dataclasses
+from ctypes import Structure, c_double, c_int32, c_int64, c_uint32, c_uint64
+from typing import Any
+
+from cupymix._pairs.bounds import Weights
+
+Pointer = c_uint64
+
+
+def fields(ctype: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, ctype) for name in names.split()]
+
+
+class Status(Structure):
+    _fields_ = fields(c_uint32, "refused has_low_parts") + fields(c_uint64, "has_extremes rejected")
+
+
+class Reporter(Structure):
+    _fields_ = fields(Pointer, "status host_refused")
+
+
+class Rows(Structure):
+    _fields_ = fields(Pointer, "data") + fields(c_int64, "matrix_stride row_stride count")
+
+
+class RowPairs(Structure):
+    _fields_ = fields(Rows, "x y") + fields(c_int32, "vectors block_vectors")
+
+
+class Schedule(Structure):
+    _fields_ = fields(c_uint32, "tiles row_panels column_panels band triangular")
+
+
+class Product(Structure):
+    _fields_ = (
+        fields(Pointer, "x_panels y_panels status")
+        + fields(Schedule, "schedule")
+        + fields(c_int32, "steps small_steps")
+    )
+
+
+class Strided(Structure):
+    _fields_ = (
+        fields(Pointer, "data")
+        + fields(c_int64, "matrix_stride row_stride feature_stride count total dtype")
+        + fields(Pointer, "rows")
+    )
+
+
+class Conversion(Structure):
+    _fields_ = (
+        fields(Strided * 2, "sources")
+        + fields(Reporter, "reporter")
+        + fields(c_int32, "features padded_features lanes normalise")
+    )
+
+
+class Centring(Structure):
+    _fields_ = fields(RowPairs, "pairs") + fields(Pointer, "centres") + fields(c_int64, "matrices padded_features")
+
+
+class Coefficients(Structure):
+    _fields_ = [(field.name, c_double) for field in dataclasses.fields(Weights)]
+
+
+class Preparation(Structure):
+    _fields_ = (
+        fields(RowPairs, "pairs")
+        + fields(Pointer, "centres")
+        + fields(Pointer * 2, "panels terms")
+        + fields(Reporter, "reporter")
+        + fields(Coefficients, "coefficients")
+        + fields(c_uint32 * 2, "panel_counts")
+        + fields(c_uint32, "x_panels")
+        + fields(c_int32, "octets")
+        + fields(c_int64, "lanes")
+    )
+
+
+class ProbeArguments(Structure):
+    _fields_ = fields(Pointer, "products")

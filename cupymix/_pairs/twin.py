@@ -1,0 +1,122 @@
+"""The engine on the host: the direct formula, and points prepared for float64 BLAS.
+
+Callers silence floating-point warnings, since overflow is expected here and handled.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cupymix._pairs.bounds import Weights
+from cupymix._pairs.tolerance import block_length
+
+Floats = NDArray[np.float64]
+
+# As `Range<double>` in kernels/common/status.cuh.
+_LEAST_SUM, _GREATEST_SUM = 2.0**-900, 2.0**1020
+_CENTRE_SAMPLES = 64
+
+
+def sum_of_squares(rows: Floats) -> Floats:
+    """Along the last axis, in blocks. The bound holds for any order within them and among them."""
+    features = rows.shape[-1]
+    block = block_length(features)
+    whole = features // block * block
+    blocks = rows[..., :whole].reshape(*rows.shape[:-1], whole // block, block)
+    tail = rows[..., whole:]
+    return np.asarray(np.einsum("...k,...k", blocks, blocks).sum(axis=-1) + np.einsum("...k,...k", tail, tail))
+
+
+def _exponents(rows: Floats) -> NDArray[np.int32]:
+    return np.asarray(np.frexp(abs(rows).max(axis=-1, keepdims=True))[1])
+
+
+def normalised(rows: NDArray[Any]) -> Floats:
+    # One memory order, so that equal rows are summed alike.
+    wide = np.ascontiguousarray(rows, np.float64)
+    scaled = np.ldexp(wide, -_exponents(wide))
+    return np.asarray(scaled / np.sqrt(sum_of_squares(scaled))[..., None])
+
+
+def from_squares(squares: Floats, metric: str, out: NDArray[Any]) -> None:
+    if metric == "euclidean":
+        np.sqrt(squares, out=out, casting="same_kind")
+    else:
+        np.multiply(squares, 0.5 if metric == "cosine" else 1.0, out=out, casting="same_kind")
+
+
+def _add_exactly(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
+    """Right at any magnitude: scaled by a power of two, with every rounding error carried along."""
+    difference, lost = _add_exactly(x, -y)
+    largest, exponents = abs(difference).max(axis=-1), _exponents(difference)
+    difference, lost = np.ldexp(difference, -exponents), np.ldexp(lost, -exponents)
+
+    # Halves of 26 bits multiply exactly, which stands in for an FMA.
+    spread = difference * (2.0**27 + 1)
+    high = spread - (spread - difference)
+    low = difference - high
+    sums = difference * difference
+    error = (((high * high - sums) + 2 * high * low) + low * low + 2 * difference * lost).sum(axis=-1)
+    while (width := sums.shape[-1]) > 1:
+        pairs, lost = _add_exactly(sums[:, : width // 2], sums[:, width // 2 : width // 2 * 2])
+        sums = np.hstack([pairs, sums[:, width // 2 * 2 :]])
+        error += lost.sum(axis=-1)
+
+    scaled = sums[:, 0] + error
+    from_squares(scaled, metric, scaled)
+    distances = np.ldexp(scaled, exponents[:, 0] * (1 if metric == "euclidean" else 2))
+    return np.where(np.isfinite(largest), distances, largest)
+
+
+def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
+    """Between rows that broadcast against each other. For cosine they are normalised already."""
+    x, y = np.broadcast_arrays(x.astype(np.float64, copy=False), y.astype(np.float64, copy=False))
+    differences = np.subtract(x, y, order="C")
+    distances = sum_of_squares(differences)
+    doubtful = ~((distances >= _LEAST_SUM) & (distances <= _GREATEST_SUM))
+    from_squares(distances, metric, distances)
+    if doubtful.any():
+        doubtful[doubtful] = differences[doubtful].any(axis=-1)  # Equal rows are common, and need no care.
+        distances[doubtful] = _compensated_distances(x[doubtful], y[doubtful], metric)
+    return distances
+
+
+def find_centre(x: NDArray[Any], y: NDArray[Any]) -> Floats:
+    """The median of a few rows of each operand, which outliers cannot drag. It affects only speed."""
+    picks = np.arange(_CENTRE_SAMPLES // 2) * 2 + 1
+    sample = np.vstack([rows[picks * len(rows) // _CENTRE_SAMPLES].astype(np.float64) for rows in (x, y)])
+    sample[~np.isfinite(sample)] = 0
+    return np.asarray(np.sort(sample, axis=0)[_CENTRE_SAMPLES // 2])
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows [v, p, 1] for X and [-2v, 1, p] for Y, whose inner products are the estimates themselves."""
+
+    operand: Floats
+    shares: Floats
+
+    @classmethod
+    def of(cls, rows: NDArray[Any], centre: Floats, weights: Weights, *, is_y: bool) -> "Prepared":
+        operand = np.ones((len(rows), rows.shape[1] + 2))
+        centred = operand[:, :-2]
+        centred[...] = rows
+        centred -= centre
+        norms = np.einsum("ik,ik->i", centred, centred)
+        too_long = ~(norms <= weights.greatest_norm)
+        centred[too_long] = norms[too_long] = 0
+        operand[:, -1 if is_y else -2] = norms
+        if is_y:
+            centred *= -2
+        # The last factor outweighs the roundings here and in the sum of two shares.
+        shares = (weights.norm * norms + weights.floor) * (1 + 2.0**-50)
+        shares[too_long] = np.inf
+        return cls(operand, shares)

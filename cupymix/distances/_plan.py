@@ -1,0 +1,132 @@
+"""Chooses the route of a distance computation. Pure, so it needs no GPU."""
+
+import dataclasses
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cupymix._cuda.card import Card
+from cupymix._cuda.sources import Source
+from cupymix._pairs.bounds import Bound, Weights, float64_bound, half_bound
+from cupymix._pairs.loops import Loop, plan_loop
+from cupymix._pairs.prepare import panel_steps, prepare_source
+from cupymix._pairs.rows import C_TYPES, convert_source
+from cupymix._pairs.self_test import probe_source, product_block
+from cupymix._pairs.switches import Switches
+from cupymix._pairs.tolerance import DEFAULT_RTOL, Accuracy, block_length
+
+# Measured on an H100: up to here the direct formula is bound by writing the result.
+FEW_FEATURES = 16
+
+LAYOUTS = ("FULL", "SYMMETRIC", "CONDENSED")  # see kernels/distances/output.cuh
+
+# Routes through a main loop, cheapest first, with their fp16 parts.
+PARTS = {"one_product": 1, "three_products": 3, "float64": 0}
+
+# A route is taken if it vouches for pairs whose square is over this share of their squared lengths.
+_WORTHWHILE_SHARE = {"one_product": 0.2, "three_products": 0.4, "float64": 0.4}
+
+# Below this, three products hide behind the stores too, and reject far less.
+_LEAST_FEATURES_FOR_ONE_PRODUCT = 64
+
+
+class Problem(NamedTuple):
+    accuracy: Accuracy
+    matrices: int
+    rows: int
+    columns: int
+    layout: str  # one of LAYOUTS
+    exact_in_float32: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    route: str  # a key of PARTS, "direct_tiles" or "direct_pairs"
+    real: str  # the type of the direct formula
+    loop: Loop | None = None
+    weights: Weights | None = None
+
+    def source(self, problem: Problem, *, unit_stride: bool = True) -> Source:
+        accuracy = problem.accuracy
+        constants: dict[str, int | str] = {
+            "REAL": C_TYPES[self.real],
+            "RESULT": C_TYPES[accuracy.result],
+            "LAYOUT": problem.layout,
+            "UNIT_STRIDE": unit_stride,
+        }
+        if self.loop:
+            return self.loop.source("distances/expanded.cu", **constants)
+        if self.route == "direct_pairs":
+            return Source.of("distances/direct_pairs.cu", "strict", **constants)
+        one_block = accuracy.features <= block_length(accuracy.features)
+        return Source.of("distances/direct_tiles.cu", "strict", ONE_BLOCK=one_block, **constants)
+
+    def all_sources(self, problem: Problem, *, unit_stride: bool = True) -> set[Source]:
+        sources = {self.source(problem, unit_stride=unit_stride), convert_source(self.real)}
+        if self.loop:
+            sources.add(prepare_source(self.real, PARTS[self.route]))
+            if PARTS[self.route]:
+                sources.add(probe_source(self.loop))
+        return sources
+
+
+def _bound(route: str, accuracy: Accuracy, card: Card) -> Bound | None:
+    return half_bound(accuracy, PARTS[route], product_block(card)) if PARTS[route] else float64_bound(accuracy)
+
+
+def _direct_route(problem: Problem) -> str:
+    fills_tiles = min(problem.rows, problem.columns) > 4 and problem.rows * problem.columns > 1024
+    return "direct_tiles" if fills_tiles else "direct_pairs"
+
+
+def _choose_route(problem: Problem, card: Card) -> str:
+    accuracy, direct = problem.accuracy, _direct_route(problem)
+    if direct == "direct_pairs" or accuracy.features <= FEW_FEATURES:
+        return direct
+    for route, limit in _WORTHWHILE_SHARE.items():
+        if route == "one_product" and accuracy.features < _LEAST_FEATURES_FOR_ONE_PRODUCT:
+            continue
+        if (bound := _bound(route, accuracy, card)) and bound.typical_share <= limit:
+            return route
+    return direct
+
+
+def _direct_type(problem: Problem) -> str:
+    accuracy = problem.accuracy
+    narrow = problem.exact_in_float32 and accuracy.result == "float32" and accuracy.metric != "cosine"
+    return "float32" if narrow and accuracy.allows_direct("float32") else "float64"
+
+
+def plan_direct(problem: Problem) -> Plan:
+    return Plan(_direct_route(problem), _direct_type(problem))
+
+
+def plan_distances(problem: Problem, card: Card, switches: Switches) -> Plan:
+    route = switches.route or _choose_route(problem, card)
+    if route not in PARTS:
+        return Plan(route, _direct_type(problem))
+    bound = _bound(route, problem.accuracy, card)
+    if bound is None:
+        return plan_direct(problem)
+    weights = dataclasses.replace(bound.weights, floor=math.inf) if switches.repair_all else bound.weights
+    loop = plan_loop(card, PARTS[route], panel_steps(problem.accuracy.features, PARTS[route]), switches.loop)
+    return Plan(route, _direct_type(problem) if PARTS[route] else "float64", loop, weights)
+
+
+def sources_for_any_rows(problem: Problem, card: Card, switches: Switches, *, unit_stride: bool = True) -> set[Source]:
+    """What this problem needs at any row counts. Compiling it all at once means that new counts compile nothing."""
+    sources: set[Source] = set()
+    for rows in (1, 2**20):
+        resized = problem._replace(rows=rows, columns=rows)
+        sources |= plan_distances(resized, card, switches).all_sources(resized, unit_stride=unit_stride)
+    return sources
+
+
+def usual_sources(card: Card, switches: Switches) -> set[Source]:
+    """What Euclidean distances at the default tolerance need, for narrow, middling and wide rows."""
+    sources: set[Source] = set()
+    for dtype, features, layout in itertools.product(C_TYPES, (2, 64, 1024), LAYOUTS):
+        accuracy = Accuracy("euclidean", DEFAULT_RTOL[dtype], dtype, features)
+        sources |= sources_for_any_rows(Problem(accuracy, 1, 1, 1, layout, dtype == "float32"), card, switches)
+    return sources

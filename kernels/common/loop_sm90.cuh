@@ -1,0 +1,211 @@
+// Hopper's main loop: persistent blocks of one producer and two teams. The teams take tiles in
+// turn, so one multiplies while the other stores. fp16 products, fp32 sums, in panel order.
+//
+// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, RUN, CLUSTER, SHARED_BYTES.
+// Reads from L2 are saved in one of two ways. A block takes RUN tiles down a column, and keeps
+// their Y panel if it fits. Or two blocks, in a cluster, share each read of a Y panel.
+#pragma once
+#include "common/panels.cuh"
+#include "common/ptx_sm90.cuh"
+
+struct HopperLoop {
+  using Estimate = float;
+  static constexpr int COLUMNS = TILE;
+  using Products = Fragment<float, COLUMNS>;
+
+  static constexpr int TEAMS = 2;
+  static constexpr int THREADS = (TEAMS + 1) * TEAM_THREADS;
+  static constexpr int BUFFER_BYTES = STAGE_STEPS * HALF_STEP_BYTES;
+  static constexpr int MAX_DEPTH = BUFFERS / 2;
+  static constexpr int MIN_DEPTH = 3;  // one stage in use, one finishing, one on its way
+  static_assert(CLUSTER == 1 || (CLUSTER == 2 && RUN == 1), "a cluster's tiles must be neighbours");
+
+  struct Barriers {
+    u64 full[MAX_DEPTH], empty[MAX_DEPTH], turn[TEAMS];
+  };
+
+  template <class Epilogue>
+  struct Shared {
+    char buffers[BUFFERS][BUFFER_BYTES];
+    typename Epilogue::Workspace workspace[TEAMS];
+    typename Epilogue::Memory memory[TEAMS];
+    Barriers barriers;
+  };
+
+  // The buffers form two rings. X's ring carries the barriers. Y's is at least as long, so a free
+  // X buffer implies a free Y buffer; if it holds whole panels, a repeated panel is already in place.
+  struct Rings {
+    int first_step, steps, stages, x_depth, y_depth;
+    bool keeps_y;
+    u32 buffers, barriers;
+
+    DEVICE Rings(const Product& product, u32 buffers, u32 barriers) : buffers(buffers), barriers(barriers) {
+      first_step = product.first_step();
+      steps = product.steps - first_step;
+      stages = ceil_div(steps, STAGE_STEPS);
+      const int whole_panels = ceil_div(MAX_DEPTH, stages) * stages;
+      keeps_y = RUN > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
+      y_depth = keeps_y ? whole_panels : MAX_DEPTH;
+      x_depth = min(MAX_DEPTH, BUFFERS - y_depth);
+    }
+
+    DEVICE u32 full(int slot) const { return barriers + 8 * slot; }
+    DEVICE u32 empty(int slot) const { return barriers + 8 * (MAX_DEPTH + slot); }
+    DEVICE u32 turn(int team) const { return barriers + 8 * (2 * MAX_DEPTH + team); }
+    DEVICE u32 x_buffer(int slot) const { return buffers + slot * BUFFER_BYTES; }
+    DEVICE u32 y_buffer(int slot) const { return buffers + (x_depth + slot) * BUFFER_BYTES; }
+  };
+
+  struct Cursor {
+    u32 x_slot, y_slot, parity;
+
+    DEVICE Cursor(const Rings& rings, u32 stage)
+        : x_slot(stage % rings.x_depth), y_slot(stage % rings.y_depth), parity(stage / rings.x_depth % 2) {}
+
+    DEVICE void advance(const Rings& rings) {
+      if (++x_slot == rings.x_depth) x_slot = 0, parity ^= 1;
+      if (++y_slot == rings.y_depth) y_slot = 0;
+    }
+  };
+
+  // The number of this block's `turn`-th tile. Tiles past the last whole round of runs go one by one.
+  static DEVICE u32 tile_index(const Schedule& schedule, u32 turn) {
+    const u32 turns_in_runs = schedule.tiles / (gridDim.x * RUN) * RUN;
+    if (turn >= turns_in_runs) return turn * gridDim.x + blockIdx.x;
+    return (turn / RUN * gridDim.x + blockIdx.x) * RUN + turn % RUN;
+  }
+
+  // A cluster moves in step, so a block with no tile left repeats its partner's and discards it.
+  static DEVICE bool cluster_has_tile(const Schedule& schedule, u32 index) {
+    return index / CLUSTER * CLUSTER < schedule.tiles;
+  }
+
+  static DEVICE Tile tile_or_last(const Schedule& schedule, u32 index) {
+    return schedule.tile(min(index, schedule.tiles - 1));
+  }
+
+  static DEVICE void produce(const Product& product, const Rings& rings) {
+    const Schedule& schedule = product.schedule;
+    Cursor cursor(rings, 0);
+    i64 last_y_panel = -1;
+    int y_buffers_in_place = 0;
+    for (u32 turn = 0, index; cluster_has_tile(schedule, index = tile_index(schedule, turn)); ++turn) {
+      const Tile tile = tile_or_last(schedule, index);
+      const i64 y_panel = product.y_panel(tile);
+      const bool shares_y = CLUSTER > 1 && y_panel == product.y_panel(tile_or_last(schedule, index ^ 1));
+      if (y_panel != last_y_panel) y_buffers_in_place = 0, last_y_panel = y_panel;
+      const char* x = product.x_panels + (product.x_panel(tile) * product.steps + rings.first_step) * HALF_STEP_BYTES;
+      const char* y = product.y_panels + (y_panel * product.steps + rings.first_step) * HALF_STEP_BYTES;
+
+      for (int left = rings.steps; left > 0; left -= STAGE_STEPS, x += BUFFER_BYTES, y += BUFFER_BYTES) {
+        const u32 bytes = min(left, STAGE_STEPS) * HALF_STEP_BYTES, full = rings.full(cursor.x_slot);
+        const bool has_y = rings.keeps_y && y_buffers_in_place == rings.y_depth;
+        barrier_wait(rings.empty(cursor.x_slot), cursor.parity ^ 1);
+        barrier_arrive_expecting(full, has_y ? bytes : 2 * bytes);
+        bulk_load(rings.x_buffer(cursor.x_slot), x, bytes, full);
+        if (shares_y) {
+          const u32 my_half = blockIdx.x % 2 * bytes / 2;
+          bulk_load_for_both(rings.y_buffer(cursor.y_slot) + my_half, y + my_half, bytes / 2, full);
+        } else if (!has_y) {
+          bulk_load(rings.y_buffer(cursor.y_slot), y, bytes, full);
+          ++y_buffers_in_place;
+        }
+        cursor.advance(rings);
+      }
+    }
+  }
+
+  static DEVICE void release(const Rings& rings, u32 slot) {
+    if (lane_index() >= CLUSTER) return;
+    if (CLUSTER > 1) barrier_arrive_in_block(rings.empty(slot), lane_index());
+    else barrier_arrive(rings.empty(slot));
+  }
+
+  static DEVICE void pin(Products& products) {
+#pragma unroll
+    for (int i = 0; i < QUAD * Products::WIDTH; ++i) pin_register(products.at[i % QUAD][i / QUAD]);
+  }
+
+  template <int STEPS>
+  static DEVICE void issue(Products& products, u32 x, u32 y) {
+    constexpr int STEP = HALF_STEP_BYTES / 16, LOWER_SLOTS = 64;  // descriptors count in 16 bytes
+    wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < STEPS; ++k) {
+      wgmma_64x128(products.at[0], products.at[1], x + k * STEP, y + k * STEP);
+      wgmma_64x128(products.at[2], products.at[3], x + k * STEP + LOWER_SLOTS, y + k * STEP);
+    }
+    wgmma_commit();
+  }
+
+  static DEVICE void multiply(Products& products, const Rings& rings, u32 turn) {
+    const auto descriptor = [](u32 address) { return wgmma_descriptor(address, HALF_OCTET_BYTES); };
+    products.clear();
+    pin(products);
+    Cursor cursor(rings, turn * rings.stages);
+    // A parity cannot tell laps of the ring apart, so wait until the other team has seen its last stage.
+    const int team = turn % TEAMS;
+    barrier_wait(rings.turn(team), (turn / TEAMS + 1 - team) % 2);
+    u32 busy_slot = 0;
+    for (int step = 0; step < rings.steps; step += STAGE_STEPS) {
+      barrier_wait(rings.full(cursor.x_slot), cursor.parity);
+      const u32 x = descriptor(rings.x_buffer(cursor.x_slot)), y = descriptor(rings.y_buffer(cursor.y_slot));
+      if (step + STAGE_STEPS <= rings.steps) {
+        issue<STAGE_STEPS>(products, x, y);
+      } else {
+#pragma unroll 1
+        for (int k = 0; step + k < rings.steps; ++k)
+          issue<1>(products, x + k * (HALF_STEP_BYTES / 16), y + k * (HALF_STEP_BYTES / 16));
+      }
+      if (step + STAGE_STEPS >= rings.steps && lane_index() == 0) barrier_arrive(rings.turn(1 - team));
+      wgmma_wait<1>();
+      if (step) release(rings, busy_slot);
+      busy_slot = cursor.x_slot;
+      cursor.advance(rings);
+    }
+    wgmma_wait<0>();
+    release(rings, busy_slot);
+    pin(products);
+  }
+
+  template <class Epilogue>
+  static DEVICE void run(const Product& product, const typename Epilogue::Arguments& arguments) {
+    static_assert(sizeof(Shared<Epilogue>) <= SHARED_BYTES, "the host must ask for more shared memory");
+    extern __shared__ __align__(128) char shared_bytes[];
+    auto& shared = *reinterpret_cast<Shared<Epilogue>*>(shared_bytes);
+    if (product.status->refused) return;
+
+    const Rings rings(product, shared_address(shared.buffers), shared_address(&shared.barriers));
+    if (threadIdx.x == 0) {
+      for (int slot = 0; slot < MAX_DEPTH; ++slot) {
+        barrier_init(rings.full(slot), 1);
+        barrier_init(rings.empty(slot), TEAM_WARPS * CLUSTER);
+      }
+      for (int team = 0; team < TEAMS; ++team) barrier_init(rings.turn(team), TEAM_WARPS);
+      publish_barriers();
+    }
+    if (CLUSTER > 1) cluster_sync();
+    else __syncthreads();
+
+    // The shuffle tells the compiler that the role is the same across a warp.
+    const int role = __shfl_sync(ALL_LANES, threadIdx.x / TEAM_THREADS, 0);
+    if (role == TEAMS) {
+      shrink_registers_to<56>();
+      if (threadIdx.x % TEAM_THREADS == 0) produce(product, rings);
+    } else {
+      grow_registers_to<224>();
+      const Schedule& schedule = product.schedule;
+      Epilogue epilogue(product, arguments, Team{role + 1}, shared.memory[role], shared.workspace[role]);
+      for (u32 turn = role, index; cluster_has_tile(schedule, index = tile_index(schedule, turn)); turn += TEAMS) {
+        const Tile tile = tile_or_last(schedule, index);
+        const bool is_mine = CLUSTER == 1 || index < schedule.tiles;
+        if (is_mine) epilogue.begin(tile);
+        Products products;
+        multiply(products, rings, turn);
+        if (is_mine) epilogue.consume(tile, 0, products);
+      }
+    }
+    // A block must outlive its partner's arrivals at its barriers.
+    if (CLUSTER > 1) cluster_sync();
+  }
+};

@@ -1,0 +1,121 @@
+// Distances by the direct formula, written to the result. Constant: REAL, the rows' and the sums' type.
+//
+// A sum that may have overflowed or underflowed is written as a mark. `settle_marks` then replaces
+// the marks with compensated sums, which keeps that slow code out of the loops.
+#pragma once
+#include "common/compensated.cuh"
+#include "common/status.cuh"
+#include "distances/output.cuh"
+
+using Real = REAL;
+
+DEVICE bool is_trusted(Real sum) { return sum >= Range<Real>::LEAST_SUM && sum <= Range<Real>::GREATEST_SUM; }
+
+DEVICE Result compensated_distance(const RowPairs<Real>& pairs, Metric metric, u32 matrix, i64 row, i64 column) {
+  const ScaledSquare square = scaled_squared_distance<Real>(pairs.x.row(matrix, row), pairs.y.row(matrix, column), pairs.vectors);
+  if (metric == EUCLIDEAN) return Result(square_root(square.sum) * square.unit);
+  return Result((metric == COSINE ? square.sum / 2 : square.sum) * square.unit * square.unit);
+}
+
+struct Recomputer {
+  static constexpr Real MARK = -1;
+  static constexpr int MAX_STAGED_PAIRS = 24;  // for a thread; beyond this the dense form is faster
+  static constexpr int MAX_QUEUED = MAX_STAGED_PAIRS * TEAM_THREADS;
+
+  struct Queue {
+    PairCode codes[MAX_QUEUED];
+  };
+
+  union Workspace {
+    StagedRows<Real> staged;
+    StoreRoom room;
+    Queue queue;
+  };
+
+  const RowPairs<Real>& pairs;
+  const Output& output;
+  Team team;
+  Workspace& workspace;
+  bool has_extremes;
+  bool marked = false;
+
+  DEVICE Real distance_or_mark(Real sum) {
+    if (!has_extremes || is_trusted(sum)) return output.from_square(sum);
+    marked = true;
+    return MARK;
+  }
+
+  // Every live entry of a patch, PASS columns at a time.
+  template <int PASS, bool SHORT_ROWS>
+  DEVICE void all_pairs(const Patch& patch) {
+#pragma unroll 1
+    for (int offset = 0; offset < patch.columns; offset += PASS) {
+      const Patch pass = patch.narrowed(offset, PASS);
+      Fragment<Real, PASS> values;
+      team.begin_phase();
+      sum_densely<SHORT_ROWS>(values, team, workspace.staged, pairs, pass);
+      if (has_extremes) {
+        values.update([](Real sum) { return is_trusted(sum) ? sum : Real(__int_as_float(0x7fc00000)); });
+        marked = true;
+      }
+      output.from_squares(values);
+      if (has_extremes) values.update([](Real value) { return value == value ? value : MARK; });
+      team.sync();  // The staged rows have been read.
+      team.begin_phase();
+      output.store(values, pass, team, workspace.room);
+    }
+  }
+
+  // The queue's first `count` pairs, with their rows staged in shared memory.
+  template <int COLUMNS>
+  DEVICE void many_pairs(const Patch& patch, int count) {
+    PairCode codes[MAX_STAGED_PAIRS];
+#pragma unroll
+    for (int p = 0; p < MAX_STAGED_PAIRS; ++p)
+      codes[p] = workspace.queue.codes[min(p * TEAM_THREADS + team.thread(), count - 1)];
+    Real sums[MAX_STAGED_PAIRS];
+    sum_staged_pairs<COLUMNS>(sums, codes, ceil_div(count, TEAM_THREADS), team, workspace.staged, pairs, patch);
+#pragma unroll
+    for (int p = 0; p < MAX_STAGED_PAIRS; ++p)
+      if (p * TEAM_THREADS + team.thread() < count)
+        output.store_entry(patch, codes[p].row(), codes[p].column(), distance_or_mark(sums[p]));
+  }
+
+  // The queue's first `count` pairs, with their rows read from L2.
+  DEVICE void few_pairs(const Patch& patch, int count) {
+    constexpr int PAIRS = 3, PAIRS_PER_WARP = PAIRS * WARP / LANES_PER_PAIR;
+#pragma unroll 1
+    for (int first = team.warp() * PAIRS_PER_WARP; first < count; first += TEAM_WARPS * PAIRS_PER_WARP) {
+      const int mine = first + team.lane() / LANES_PER_PAIR * PAIRS;
+      const Vector<Real>*x[PAIRS], *y[PAIRS];
+#pragma unroll
+      for (int p = 0; p < PAIRS; ++p) {
+        const PairCode code = workspace.queue.codes[min(mine + p, count - 1)];
+        x[p] = pairs.x.row(patch.matrix, patch.first_row + code.row());
+        y[p] = pairs.y.row(patch.matrix, patch.first_column + code.column());
+      }
+      Real sums[PAIRS];
+      sum_listed_pairs(sums, x, y, pairs);
+      // Lane p of a group writes the group's pair p.
+      const int p = threadIdx.x % LANES_PER_PAIR;
+      Real sum = sums[0];
+#pragma unroll
+      for (int other = 1; other < PAIRS; ++other) sum = p == other ? sums[other] : sum;
+      if (p >= PAIRS || mine + p >= count) continue;
+      const PairCode code = workspace.queue.codes[mine + p];
+      output.store_entry(patch, code.row(), code.column(), distance_or_mark(sum));
+    }
+  }
+
+  DEVICE void settle_marks(const Patch& patch) {
+    if (!has_extremes || !team.any(marked)) return;
+    marked = false;
+    const int column = team.thread();
+#pragma unroll 1
+    for (int row = 0; row < patch.rows; ++row) {
+      if (!live_columns(patch, row).holds(column) || *output.address(patch, row, column) != Result(MARK)) continue;
+      const i64 x_row = patch.first_row + row, y_row = patch.first_column + column;
+      output.store_entry(patch, row, column, compensated_distance(pairs, output.metric, patch.matrix, x_row, y_row));
+    }
+  }
+};

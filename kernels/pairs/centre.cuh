@@ -1,0 +1,51 @@
+// The centre of each matrix: a trimmed mean of 64 rows, half from X and half from Y. It affects only
+// speed. Trimming keeps outliers from dragging it, and integers get an integer. A warp owns a feature.
+#pragma once
+#include "common/rows.cuh"
+
+template <class Real>
+struct Centring {
+  RowPairs<Real> pairs;
+  double* centres;  // [matrix][padded_features]
+  i64 matrices;
+  i64 padded_features;
+};
+
+template <class Real>
+DEVICE void find_centre(const Centring<Real>& job) {
+  constexpr int SAMPLES = 2 * WARP, TRIMMED = SAMPLES / 8;
+  const int lane = lane_index();
+  const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
+  const i64 matrix = index / job.padded_features, feature = index % job.padded_features;
+  if (matrix >= job.matrices) return;
+
+  // The two operands' samples interleave, in case one is a copy of the other.
+  Real samples[2] = {};
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const Rows<Real>& rows = side ? job.pairs.y : job.pairs.x;
+    const Real* row = rows.row(matrix, (4 * lane + 2 * side + 1) * rows.count / (2 * SAMPLES))->at;
+    if (feature < job.pairs.vectors * i64(16 / sizeof(Real)) && isfinite(row[feature])) samples[side] = row[feature];
+  }
+
+  int ranks[2] = {};
+#pragma unroll
+  for (int other = 0; other < SAMPLES; ++other) {
+    const Real value = __shfl_sync(ALL_LANES, samples[other % 2], other / 2);
+#pragma unroll
+    for (int side = 0; side < 2; ++side)
+      ranks[side] += other < 2 * lane + side ? value <= samples[side] : value < samples[side];
+  }
+
+  // Offsets from the median are averaged, so that a constant feature is centred exactly.
+  const double median =
+      sum_over_lanes(ranks[0] == SAMPLES / 2 ? samples[0] : ranks[1] == SAMPLES / 2 ? samples[1] : Real(0), WARP);
+  double offset = 0;
+#pragma unroll
+  for (int side = 0; side < 2; ++side)
+    if (ranks[side] >= TRIMMED && ranks[side] < SAMPLES - TRIMMED) offset += samples[side] - median;
+  double centre = median + sum_over_lanes(offset, WARP) * (1.0 / (SAMPLES - 2 * TRIMMED));
+  if (!isfinite(centre)) centre = median;
+  if (__all_sync(ALL_LANES, samples[0] == rint(samples[0]) && samples[1] == rint(samples[1]))) centre = rint(centre);
+  if (lane == 0) job.centres[index] = centre;
+}

@@ -1,0 +1,138 @@
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cupymix
+from cupymix._arrays.placement import gpu_obstacle
+from cupymix._pairs.switches import switched
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck])
+settings.load_profile("seeded")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (obstacle := gpu_obstacle()):
+        if os.environ.get("CUPYMIX_REQUIRE_CUDA") == "1":
+            pytest.fail(f"CUPYMIX_REQUIRE_CUDA=1, but {obstacle}", pytrace=False)
+        pytest.skip(obstacle)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One way to compute: takes and returns NumPy arrays, and keeps their strides on the GPU."""
+
+    gpu: bool
+    route: str | None = None
+    loop: str | None = None
+
+    def __str__(self):
+        return "-".join(filter(None, ("gpu" if self.gpu else "twin", self.route, self.loop)))
+
+    @contextlib.contextmanager
+    def active(self, repair_all=False):
+        with switched(self.route, self.loop, repair_all), cupymix.use_device("cuda" if self.gpu else "cpu"):
+            yield
+
+    def put(self, array):
+        if not self.gpu or array is None:
+            return array
+        import cupy
+
+        array = owner = np.asarray(array)
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        memory = cupy.asarray(owner.ravel("K").view(np.uint8))
+        start = array.ctypes.data - owner.ctypes.data if array.size else 0
+        return cupy.ndarray(array.shape, array.dtype, memory.data + start, array.strides)
+
+    def get(self, array):
+        return array.get() if self.gpu else array
+
+    def poisoned(self, shape, dtype):
+        """An output in which an entry that is never written shows."""
+        return self.put(np.full(shape, -7, dtype))
+
+    def info(self, x, y=None, metric="euclidean", *, repair_all=False, **options):
+        wide = any(not np.can_cast(part.dtype, np.float32) for part in (x, y) if part is not None)
+        other = x if y is None else y
+        shape = (*np.broadcast_shapes(x.shape[:-2], other.shape[:-2]), x.shape[-2], other.shape[-2])
+        out = self.poisoned(shape, options.get("dtype") or ("f8" if wide else "f4"))
+        with self.active(repair_all):
+            info = cupymix.cdist(self.put(x), self.put(y), metric, out=out, return_info=True, **options)
+        return cupymix.CdistResult(**{**vars(info), "distances": self.get(info.distances)})
+
+    def cdist(self, *arguments, **options):
+        return self.info(*arguments, **options).distances
+
+    def pdist(self, x, metric="euclidean", **options):
+        dtype = options.get("dtype") or ("f4" if np.can_cast(x.dtype, np.float32) else "f8")
+        out = self.poisoned(len(x) * (len(x) - 1) // 2, dtype)
+        with self.active():
+            return self.get(cupymix.pdist(self.put(x), metric, out=out, **options))
+
+
+def _params(engines):
+    return [pytest.param(engine, id=str(engine), marks=[pytest.mark.gpu] * engine.gpu) for engine in engines]
+
+
+# With no loop named, a Hopper card runs the sm90 loop. Any route keeps the twin off its small-matrix path.
+PLANNED = [Engine(False), Engine(True)]
+HALF_ROUTES = [Engine(True, route, loop) for route in ("one_product", "three_products") for loop in (None, "sm80")]
+EXPANDED = [Engine(False, "float64"), *HALF_ROUTES, Engine(True, "float64"), Engine(True, "float64", "sm80")]
+DIRECT = [Engine(True, "direct_tiles"), Engine(True, "direct_pairs")]
+
+
+@pytest.fixture(params=_params(PLANNED + EXPANDED + DIRECT), scope="session")
+def engine(request):
+    """Every route and loop, and the twin."""
+    return request.param
+
+
+@pytest.fixture(params=_params(PLANNED), scope="session")
+def planned(request):
+    """The twin and the GPU, each as users get it."""
+    return request.param
+
+
+@pytest.fixture(params=_params(EXPANDED), scope="session")
+def expanded(request):
+    """Every engine that estimates, tests and repairs."""
+    return request.param
+
+
+@pytest.fixture(params=_params(HALF_ROUTES), scope="session")
+def half_route(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = Path(os.environ.get("CUPYMIX_TEST_DATA") or ROOT.parent / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip("CUPYMIX_TEST_DATA does not name a folder of data sets")
+    return folder
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Reports the largest error that each kind of test saw, as a share of what it allowed."""
+    largest = {}
+    for report in terminalreporter.stats.get("passed", []):
+        for name, share in report.user_properties:
+            largest[name] = max(largest.get(name, 0), share)
+    for name, share in sorted(largest.items()):
+        terminalreporter.write_line(f"largest share of its bound, {name}: {share:.3f}")

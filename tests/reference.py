@@ -1,0 +1,53 @@
+"""References that share no code with the product."""
+
+from fractions import Fraction
+
+import numpy as np
+from scipy.spatial import distance
+
+# Wide enough in range and precision to judge float64 itself, on x86-64 and 64-bit Arm Linux.
+HAS_WIDE_FLOATS = np.finfo(np.longdouble).nmant > 52
+
+
+def distances(x, y, metric, wide=False):
+    """The direct formula in float64 or, if `wide`, in long double."""
+    x, y = (np.asarray(points).astype(np.longdouble if wide else np.float64) for points in (x, x if y is None else y))
+    if metric == "cosine":
+        x, y = (points / np.sqrt((points**2).sum(axis=1, keepdims=True)) for points in (x, y))
+    if wide:
+        squares = np.array([((y - row) ** 2).sum(axis=1) for row in x]).reshape(len(x), len(y))
+    else:
+        squares = distance.cdist(x, y, "sqeuclidean")
+    return {"sqeuclidean": squares, "euclidean": np.sqrt(squares), "cosine": squares / 2}[metric]
+
+
+def exact_square(x, y):
+    return sum((Fraction(float(a)) - Fraction(float(b))) ** 2 for a, b in zip(x, y, strict=True))
+
+
+def share_of_tolerance(got, exact, metric="euclidean", rtol=None):
+    """The largest error over what the promise allows for its entry. Above 1, the promise is broken."""
+    assert got.shape == exact.shape
+    limits = np.finfo(got.dtype)
+    rtol = rtol or {4: 1e-5, 8: 1e-11}[got.itemsize]
+    with np.errstate(all="ignore"):
+        allowed = np.where(exact < limits.smallest_normal, limits.smallest_subnormal, rtol * exact)
+        allowed = allowed + (1e-15 if metric == "cosine" else 0)
+        shares = abs(got.astype(exact.dtype) - exact) / allowed
+        overflows = np.isinf(exact.astype(got.dtype))
+    shares[overflows] = np.where(got[overflows] == np.inf, 0, np.inf)
+    shares[np.isnan(got) | np.signbit(got)] = np.inf
+    if metric != "cosine":
+        shares[(exact == 0) & (got != 0)] = np.inf
+    return float(shares.max(initial=0))
+
+
+def assert_within(got, x, y=None, metric="euclidean", rtol=None, wide=False):
+    exact = distances(x, y, metric, wide)
+    if got.ndim == 1:
+        exact = exact[np.triu_indices(len(x), 1)]
+    elif y is None:
+        assert got.tobytes() == got.T.tobytes(), "not symmetric"
+    share = share_of_tolerance(got, exact, metric, rtol)
+    assert share <= 1, f"an entry's error is {share:.3g} times its tolerance"
+    return share

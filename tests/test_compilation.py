@@ -1,0 +1,115 @@
+"""Every kernel compiles, with no GPU, for each architecture that it serves, and none spills."""
+
+import ctypes
+import itertools
+import re
+
+import pytest
+
+from cupymix._cuda import compiler
+from cupymix._cuda.card import Card
+from cupymix._cuda.sources import Source, kernel_root
+from cupymix._pairs import structs
+from cupymix._pairs.rows import DTYPES
+from cupymix._pairs.switches import Switches
+from cupymix._pairs.tolerance import METRICS, Accuracy
+from cupymix.distances import _cuda as distance_structs
+from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_rows
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+HOPPER = Card("Hopper", 90, 132)
+OTHERS = [Card("Ampere", 80, 108), Card("Ada", 89, 128), Card("Blackwell", 120, 170)]
+FLOAT32, NARROWED, FLOAT64 = ("float32", True), ("float32", False), ("float64", False)
+
+
+def sources(card, types, layouts, loop=None, unit_stride=True):
+    found = set()
+    for (result, exact), layout, route, features in itertools.product(types, layouts, [*PARTS, "direct_tiles"], (9, 999)):
+        problem = Problem(Accuracy("euclidean", 1e-2, result, features), 1, 1, 1, layout, exact)
+        for switches in (Switches(route, loop), Switches("direct_pairs")):
+            found |= sources_for_any_rows(problem, card, switches, unit_stride=unit_stride)
+    return found
+
+
+def builds():
+    """Each layout in float32 and float64 for Hopper; for the others, the largest code of each type."""
+    chosen = {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32, FLOAT64], LAYOUTS)}
+    chosen |= {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32], LAYOUTS, "sm80")}
+    chosen |= {(source, "sm_90a") for source in sources(HOPPER, [NARROWED], ["FULL"], unit_stride=False)}
+    for card in OTHERS:
+        chosen |= {(source, card.architecture) for source in sources(card, [FLOAT32, FLOAT64], ["SYMMETRIC"])}
+    return sorted(chosen, key=repr)
+
+
+def label(value):
+    if isinstance(value, Source):
+        return "-".join([value.path, *(str(setting) for name, setting in value.constants if name != "SHARED_BYTES")])
+    return value
+
+
+@pytest.mark.parametrize(("source", "architecture"), builds(), ids=label)
+def test_compiles_without_spills(source, architecture):
+    log = compiler.compile_source(source, architecture, report=True).log
+    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+    assert frames, log
+    assert set(frames) == {("0", "0")}, log
+    # ptxas mentions serialised wgmma, or an ignored setmaxnreg, only in passing.
+    assert not re.search("warning|Potential Performance Loss", log), log
+
+
+def test_every_kernel_file_is_built():
+    reached = {name for source, _ in builds() for name in source.files()}
+    assert reached == {path.relative_to(kernel_root()).as_posix() for path in kernel_root().rglob("*.cu*")}
+
+
+def mirrors(struct, name):
+    """static_asserts that the C++ type `name` has the struct's size and members."""
+    yield f'static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "size of {name}");'
+    for member, _ in struct._fields_:
+        field = getattr(struct, member)
+        yield f'static_assert(__INTADDR__(&(({name}*)0)->{member}) == {field.offset}, "{name}: {member}");'
+        yield f'static_assert(sizeof((({name}*)0)->{member}) == {field.size}, "{name}: size of {member}");'
+
+
+SHARED_DECLARATIONS = {
+    "pairs/convert.cu": (
+        {"Strided": structs.Strided, "Conversion": structs.Conversion, "Reporter": structs.Reporter},
+        [name.upper() for name in DTYPES],
+    ),
+    "pairs/prepare.cu": (
+        {
+            "Status": structs.Status,
+            "Rows<Real>": structs.Rows,
+            "RowPairs<Real>": structs.RowPairs,
+            "Centring<Real>": structs.Centring,
+            "Coefficients": structs.Coefficients,
+            "Preparation": structs.Preparation,
+        },
+        [],
+    ),
+    "pairs/probe.cu": (
+        {"Product": structs.Product, "Schedule": structs.Schedule, "StoreProducts::Arguments": structs.ProbeArguments},
+        [],
+    ),
+    "distances/expanded.cu": ({"CertifiedDistances::Arguments": distance_structs.ExpandedArguments}, []),
+    "distances/direct_pairs.cu": (
+        {"Output": distance_structs.Output, "DirectJob": distance_structs.DirectJob},
+        [name.upper() for name in METRICS],
+    ),
+}
+
+
+@pytest.mark.parametrize("path", SHARED_DECLARATIONS)
+def test_python_and_cuda_agree_on_structs_and_enums(path, monkeypatch):
+    declared, enum = SHARED_DECLARATIONS[path]
+    checks = [line for name, struct in declared.items() for line in mirrors(struct, name)]
+    checks += [f'static_assert({name} == {value}, "{name}");' for value, name in enumerate(enum)]
+    source = min((source for source in sources(OTHERS[0], [FLOAT64], ["FULL"]) if source.path == path), key=repr)
+    files = source.files()
+
+    monkeypatch.setattr(Source, "files", lambda _: {**files, path: files[path] + "\n".join(checks).encode()})
+    assert compiler.compile_source(source, "sm_80").cubin
+    checks.append(checks[0].replace("==", "!="))
+    with pytest.raises(RuntimeError, match="static assertion failed"):
+        compiler.compile_source(source, "sm_80")
