@@ -12,7 +12,7 @@ from cupymix._cuda.sources import Source, kernel_root
 from cupymix._pairs import structs
 from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.switches import Switches
-from cupymix._pairs.tolerance import METRICS, Accuracy
+from cupymix._pairs.tolerance import Accuracy
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_rows
 
@@ -89,13 +89,18 @@ SHARED_DECLARATIONS = {
         [],
     ),
     "pairs/probe.cu": (
-        {"Product": structs.Product, "Schedule": structs.Schedule, "StoreProducts::Arguments": structs.ProbeArguments},
+        {
+            "Product": structs.Product,
+            "Schedule": structs.Schedule,
+            "Divisor": structs.Divisor,
+            "StoreProducts::Arguments": structs.ProbeArguments,
+        },
         [],
     ),
     "distances/expanded.cu": ({"CertifiedDistances::Arguments": distance_structs.ExpandedArguments}, []),
     "distances/direct_pairs.cu": (
         {"Output": distance_structs.Output, "DirectJob": distance_structs.DirectJob},
-        [name.upper() for name in METRICS],
+        [],
     ),
 }
 

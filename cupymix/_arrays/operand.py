@@ -13,7 +13,7 @@ INSTALL_CUPY = 'in cupymix\'s folder run pip install ".[cuda12]", or ".[cuda13]"
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     NUMPY = enum.auto()
     CUPY = enum.auto()
     TORCH = enum.auto()

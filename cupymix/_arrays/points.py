@@ -73,7 +73,8 @@ def _first_fault(block: NDArray[Any], finite: bool, nonzero_rows: bool) -> tuple
             faults["zero row"] = ~(block != 0).any(axis=1, keepdims=True)
     for kind, found in faults.items():
         if found.any():
-            return kind, *divmod(int(found.argmax()), found.shape[1])
+            row, column = divmod(int(found.argmax()), found.shape[1])
+            return kind, row, column
     return None
 
 

@@ -1,11 +1,9 @@
-"""Kernels, loaded as CuPy RawModules and launched with C structs."""
+"""Kernels, loaded as CuPy RawModules."""
 
-import ctypes
 import functools
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-
-import numpy as np
+from typing import Any
 
 from cupymix._cuda.cache import cubin_path
 from cupymix._cuda.card import card_of
@@ -26,15 +24,9 @@ class Kernel:
                 self._raw.max_dynamic_shared_size_bytes = shared_bytes
         self._shared_bytes = shared_bytes
 
-    def launch(self, grid: tuple[int, ...], threads: int, *structs: ctypes.Structure) -> None:
-        """Queues the kernel on the current stream. CuPy passes a NumPy array of one element by value."""
-        arguments = tuple([np.frombuffer(memoryview(struct), _opaque(type(struct))) for struct in structs])
+    def queue(self, grid: tuple[int, ...], threads: int, arguments: tuple[Any, ...]) -> None:
+        """Launches on the current stream."""
         self._raw(grid, (threads,), arguments, shared_mem=self._shared_bytes)
-
-
-@functools.cache
-def _opaque(struct: type[ctypes.Structure]) -> np.dtype[np.void]:
-    return np.dtype((np.void, ctypes.sizeof(struct)))
 
 
 @functools.cache

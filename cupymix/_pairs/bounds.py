@@ -32,7 +32,8 @@ class Weights:
     constant: float
     residual: float
     low: float
-    middle_error: float
+    x_low: float
+    y_whole_error: float
     norm: float
     rounding: float
     floor: float
@@ -92,17 +93,18 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
     norm = (padded + 8) * _U64 * more
 
     if parts == 1:
-        constant, low, middle_error = gamma * subnormals, Fraction(0), Fraction(0)
+        constant, low, x_low, y_whole_error = gamma * subnormals, Fraction(0), Fraction(0), Fraction(0)
         norm += gamma * more
         usual_low, usual_residual = 0.0, _HALF_ERROR * float(length)
     else:
         usual_low, usual_residual = math.sqrt(features / 12), 5e-5 * math.sqrt(features)
-        middle_error = Fraction(usual_low / (_HALF_ERROR * float(length)))
+        y_whole_error = Fraction(usual_low / (_HALF_ERROR * float(length)))
+        x_low = 1 / y_whole_error
         balance = Fraction(usual_low / _LIMIT)
-        low = 1 / middle_error + 2 * gamma * more / balance
-        constant = 1 + 2 * gamma * (balance * more * (_LIMIT + 4) ** 2 + (balance + 1 / balance) * subnormals)
+        low = 2 * gamma * more / balance
+        constant = 1 + 2 * gamma * (balance * more * _LIMIT**2 + (balance + 1 / balance) * subnormals)
 
-    usual_scaled = constant + low * usual_low**2 + middle_error * (_HALF_ERROR * length) ** 2
+    usual_scaled = constant + (low + x_low) * usual_low**2
     usual_error = float(usual_scaled / length**2 + norm + _U32)
     usual_squared_residual = float(usual_residual / length) ** 2
     theta = _best_theta(usual_error, usual_squared_residual, float(room))
@@ -115,7 +117,8 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
         constant=round_up(for_arithmetic * constant + for_residual * much_more * unmeasured_residual**2),
         residual=round_up(for_residual * more),
         low=round_up(for_arithmetic * low),
-        middle_error=round_up(for_arithmetic * middle_error),
+        x_low=round_up(for_arithmetic * x_low),
+        y_whole_error=round_up(for_arithmetic * y_whole_error),
         norm=round_up(for_arithmetic * norm),
         rounding=round_up(for_arithmetic * more),
         floor=_FLOOR["float32"],
@@ -139,5 +142,5 @@ def float64_bound(accuracy: Accuracy) -> Bound | None:
     if slack <= _LEAST_SLACK:
         return None
     norm = round_up(((1 + theta) * error + 2 * (1 + 1 / theta) * squared_residual) / slack)
-    weights = Weights(0, 0, 0, 0, norm, 0, _FLOOR[accuracy.result], _GREATEST_NORM[accuracy.result], 0)
+    weights = Weights(0, 0, 0, 0, 0, norm, 0, _FLOOR[accuracy.result], _GREATEST_NORM[accuracy.result], 0)
     return Bound(weights, float(theta), norm)

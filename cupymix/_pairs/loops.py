@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._pairs.rounding import ceil_div
-from cupymix._pairs.structs import Schedule
+from cupymix._pairs.structs import Divisor, Schedule
 
 TILE = 128
 TEAM_THREADS = 128
@@ -22,7 +22,6 @@ class Loop:
     threads: int
     shared_bytes: int
     band: int  # row panels that are swept together
-    cluster: int = 1
 
     def source(self, path: str, **constants: int | str) -> Source:
         mine = {"LOOP": f"LOOP_{self.name.upper()}", "SHARED_BYTES": self.shared_bytes, **dict(self.constants)}
@@ -30,13 +29,13 @@ class Loop:
 
     def blocks(self, tiles: int, card: Card) -> int:
         if self.name == "sm90":
-            return self.cluster * min(ceil_div(tiles, self.cluster), card.multiprocessors // self.cluster)
+            return min(tiles, card.multiprocessors)
         return 2 * tiles if self.name == "float64" else tiles
 
 
-def hopper_loop(*, stage_steps: int, buffers: int, run: int, cluster: int, band: int) -> Loop:
-    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers, "RUN": run, "CLUSTER": cluster}
-    return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024, band, cluster)
+def hopper_loop(*, stage_steps: int, buffers: int, run: int, band: int) -> Loop:
+    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers, "RUN": run}
+    return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024, band)
 
 
 def ampere_loop(*, stage_steps: int, stages: int, band: int) -> Loop:
@@ -64,13 +63,15 @@ def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop
     if parts == 0:
         return float64_loop(stage_steps=1, stages=3, band=16, hopper_shape=on_hopper)
     if not on_hopper:
-        return ampere_loop(stage_steps=1, stages=5, band=16)
-    if steps <= 24:
-        return hopper_loop(stage_steps=4, buffers=9, run=8, cluster=1, band=8)
-    return hopper_loop(stage_steps=4, buffers=8, run=1, cluster=2, band=16)
+        return ampere_loop(stage_steps=4, stages=3, band=16)
+    return hopper_loop(stage_steps=4, buffers=8, run=1, band=16)
 
 
 def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, band: int) -> Schedule:
     row_panels, column_panels = ceil_div(rows, TILE), ceil_div(columns, TILE)
-    tiles = row_panels * (row_panels + 1) // 2 if triangular else row_panels * column_panels
-    return Schedule(matrices * tiles, row_panels, column_panels, min(band, row_panels), triangular)
+    height, width = row_panels, column_panels
+    if triangular:
+        height, width = ceil_div(row_panels, 2), row_panels | 1
+    band = min(band, height)
+    divisors = map(Divisor.of, (height * width, band * width, band, height % band or band))
+    return Schedule(matrices * height * width, row_panels, column_panels, triangular, height // band, *divisors)

@@ -1,11 +1,10 @@
 """Centring, scaling, splitting and bounding points, for a main loop (kernels/pairs/prepare.cu)."""
 
 import dataclasses
-import functools
-from typing import Any
 
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import load_kernel
+from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import Layout
 from cupymix._pairs import structs
@@ -15,6 +14,7 @@ from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 
 _FEATURES_PER_CENTRE_BLOCK = 4
+_FEATURE_BYTES = {0: (8, 8), 1: (2, 2), 3: (4, 6)}  # of X and of Y, by parts
 
 
 def prepare_source(real: str, parts: int) -> Source:
@@ -22,7 +22,7 @@ def prepare_source(real: str, parts: int) -> Source:
 
 
 def panel_steps(features: int, parts: int) -> int:
-    """MMA steps in a panel. `parts` is 0 for float64."""
+    """MMA steps in a tile. `parts` is 0 for float64."""
     return parts * ceil_div(features, STEP) if parts else ceil_div(features, OCTET)
 
 
@@ -56,28 +56,31 @@ class Preparer:
         self._all_panels = matrices * sum(self._panel_counts)
         self._lanes = _lanes_per_row(self._padded // OCTET, self._all_panels, card_of(device).multiprocessors)
 
-        row_bytes, terms_bytes = (self._padded * 2 * parts, 12) if parts else (self._padded * 8, 24)
-        self.centres = layout.reserve(matrices * self._padded * 8)
-        self.panels = [layout.reserve(matrices * count * TILE * row_bytes) for count in self._panel_counts]
-        self.terms = [layout.reserve(matrices * count * TILE * terms_bytes) for count in self._panel_counts]
+        feature_bytes, terms_bytes = _FEATURE_BYTES[parts], 12 if parts else 24
+        slots = [matrices * count * TILE for count in self._panel_counts]
+        self._centres = layout.reserve(matrices * self._padded * 8)
+        self._panels = [layout.reserve(slots[side] * self._padded * feature_bytes[side]) for side in (0, 1)]
+        self._terms = [layout.reserve(slots[side] * terms_bytes) for side in (0, 1)]
 
-    @functools.cached_property
-    def _kernels(self) -> Any:
-        return [load_kernel(self._source, name, self._device) for name in ("centre", "prepare")]
+    def panels(self, scratch: int) -> tuple[int, int]:
+        return scratch + self._panels[0], scratch + self._panels[1]
 
-    def launch(
-        self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter
-    ) -> tuple[structs.Product, tuple[int, int]]:
-        """Returns the main loop's operands, and the addresses of X's and Y's terms."""
-        centre, prepare = self._kernels
-        centres = scratch + self.centres
-        centring = structs.Centring(pairs, centres, self._matrices, self._padded)
-        centre.launch((self._matrices * self._padded // _FEATURES_PER_CENTRE_BLOCK,), 128, centring)
+    def terms(self, scratch: int) -> tuple[int, int]:
+        return scratch + self._terms[0], scratch + self._terms[1]
 
-        panels = scratch + self.panels[0], scratch + self.panels[1]
-        terms = scratch + self.terms[0], scratch + self.terms[1]
-        x_panels = self._matrices * self._panel_counts[0]
-        shape = self._panel_counts, x_panels, self._padded // OCTET, self._lanes
-        job = structs.Preparation(pairs, centres, panels, terms, reporter, self._coefficients, *shape)
-        prepare.launch((self._all_panels * self._lanes,), TILE, job)
-        return structs.Product(*panels, reporter.status, self._schedule, self._steps, self._small_steps), terms
+    def product(self, scratch: int, status: int) -> structs.Product:
+        return structs.Product(*self.panels(scratch), status, self._schedule, self._steps, self._small_steps)
+
+    def launches(
+        self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter, *, clear_status: bool
+    ) -> list[Launch]:
+        centre, prepare = (load_kernel(self._source, name, self._device) for name in ("centre", "prepare"))
+        centres = scratch + self._centres
+        centring = structs.Centring(pairs, centres, reporter.status * clear_status, self._matrices, self._padded)
+        buffers = centres, self.panels(scratch), self.terms(scratch)
+        shape = self._panel_counts, self._matrices * self._panel_counts[0], self._padded // OCTET, self._lanes
+        preparation = structs.Preparation(pairs, *buffers, reporter, self._coefficients, *shape)
+        return [
+            Launch(centre, (self._matrices * self._padded // _FEATURES_PER_CENTRE_BLOCK,), 128, (centring,)),
+            Launch(prepare, (self._all_panels * self._lanes,), TILE, (preparation,)),
+        ]

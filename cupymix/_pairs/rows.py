@@ -1,11 +1,12 @@
 """Points on the GPU, brought to the one form that kernels read (kernels/common/rows.cuh)."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cupymix._cuda.kernel import load_kernel
+from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import Layout
 from cupymix._pairs import structs
@@ -32,11 +33,9 @@ class View(NamedTuple):
     aligned: bool  # to 16 bytes
 
     @classmethod
-    def of(cls, array: Any) -> "View":
-        aligned = array.data.ptr % 16 == 0
-        if array.ndim == 2:
-            return cls(array.dtype, (1, *array.shape), (0, *array.strides), aligned)
-        return cls(array.dtype, array.shape, array.strides, aligned)
+    def of(cls, dtype: np.dtype[Any], shape: Any, strides: Any, aligned: bool) -> "View":
+        missing = 3 - len(shape)
+        return cls(dtype, (1,) * missing + shape, (0,) * missing + strides, aligned)
 
     @property
     def has_unit_stride(self) -> bool:
@@ -75,6 +74,7 @@ class RowReader:
             usable = view.dtype == real and view.has_vector_rows and self._padded == features and not normalise
             self._copies.append(None if usable else layout.reserve(self._stored_rows(view) * self._vectors * 16))
         self._read = [side for side, copy in enumerate(self._copies) if inspect or copy is not None]
+        self.has_work = bool(self._read)
         self._dtypes = [DTYPES.index(view.dtype.name) for view in views]
 
     @staticmethod
@@ -82,16 +82,15 @@ class RowReader:
         """A matrix that is broadcast along the stack is copied once."""
         return view.shape[1] * (view.shape[0] if view.strides[0] else 1)
 
-    @functools.cached_property
-    def _kernel(self) -> Any:
-        return load_kernel(self._source, "convert", self._device)
+    def launches(self, addresses: Sequence[int], scratch: int, reporter: structs.Reporter) -> list[Launch]:
+        if not self._read:
+            return []
+        sources = tuple(self._strided(side, addresses[side], scratch) for side in self._read)
+        job = structs.Conversion(sources, reporter, self._features, self._padded, self._lanes, self._normalise)
+        grid = ceil_div(max(source.total for source in sources) * self._lanes, _THREADS), len(sources)
+        return [Launch(load_kernel(self._source, "convert", self._device), grid, _THREADS, (job,))]
 
-    def launch(self, addresses: list[int], scratch: int, reporter: structs.Reporter) -> structs.RowPairs:
-        if self._read:
-            sources = tuple([self._strided(side, addresses[side], scratch) for side in self._read])
-            job = structs.Conversion(sources, reporter, self._features, self._padded, self._lanes, self._normalise)
-            blocks = ceil_div(max(source.total for source in sources) * self._lanes, _THREADS)
-            self._kernel.launch((blocks, len(sources)), _THREADS, job)
+    def pairs(self, addresses: Sequence[int], scratch: int) -> structs.RowPairs:
         rows = [self._rows(side, address, scratch) for side, address in enumerate(addresses)]
         return structs.RowPairs(rows[0], rows[-1], self._vectors, self._block_vectors)
 

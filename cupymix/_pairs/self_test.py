@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cupymix._cuda.card import Card, card_of
 from cupymix._cuda.kernel import load_kernel
+from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import outside_capture_rules
 from cupymix._pairs import structs
@@ -108,7 +109,7 @@ def multiply_on_card(loop: Loop, device: int, x: Halves, y: Halves) -> NDArray[n
         schedule = plan_schedule(1, TILE, TILE, triangular=False, band=1)
         operands = structs.Product(x_panel.data.ptr, y_panel.data.ptr, status.data.ptr, schedule, x.shape[1] // STEP, 0)
         grid = (loop.blocks(1, card_of(device)),)
-        kernel.launch(grid, loop.threads, operands, structs.ProbeArguments(products.data.ptr))
+        Launch(kernel, grid, loop.threads, (operands, structs.ProbeArguments(products.data.ptr))).queue()
         return np.asarray(products.get())
 
 

@@ -5,6 +5,7 @@ from ctypes import Structure, c_double, c_int32, c_int64, c_uint32, c_uint64
 from typing import Any
 
 from cupymix._pairs.bounds import Weights
+from cupymix._pairs.rounding import ceil_div
 
 Pointer = c_uint64
 
@@ -29,8 +30,19 @@ class RowPairs(Structure):
     _fields_ = fields(Rows, "x y") + fields(c_int32, "vectors block_vectors")
 
 
+class Divisor(Structure):
+    _fields_ = fields(c_uint32, "value multiplier shift")
+
+    @classmethod
+    def of(cls, value: int) -> "Divisor":
+        shift = 31 + (value - 1).bit_length()
+        return cls(value, ceil_div(1 << shift, value), shift)
+
+
 class Schedule(Structure):
-    _fields_ = fields(c_uint32, "tiles row_panels column_panels band triangular")
+    _fields_ = fields(c_uint32, "tiles row_panels column_panels triangular whole_bands") + fields(
+        Divisor, "matrix_tiles band_tiles band_height last_band_height"
+    )
 
 
 class Product(Structure):
@@ -58,7 +70,9 @@ class Conversion(Structure):
 
 
 class Centring(Structure):
-    _fields_ = fields(RowPairs, "pairs") + fields(Pointer, "centres") + fields(c_int64, "matrices padded_features")
+    _fields_ = (
+        fields(RowPairs, "pairs") + fields(Pointer, "centres status") + fields(c_int64, "matrices padded_features")
+    )
 
 
 class Coefficients(Structure):

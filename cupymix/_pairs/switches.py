@@ -14,11 +14,12 @@ class Switches(NamedTuple):
     repair_all: bool = False
 
 
+_NONE = Switches()
 _current: ContextVar[Switches | None] = ContextVar("cupymix_switches", default=None)
 
 
 def current_switches() -> Switches:
-    switches = _current.get() or Switches()
+    switches = _current.get() or _NONE
     if switches.loop is None and (loop := requested_loop()):
         return switches._replace(loop=loop)
     return switches

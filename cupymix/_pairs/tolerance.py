@@ -1,19 +1,18 @@
 """From the tolerance on a result to the tolerance on squares, and what the direct formula can meet."""
 
-import functools
 import math
-from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 from cupymix._pairs.rounding import ceil_div
 
-METRICS = ("sqeuclidean", "euclidean", "cosine")  # in the order of the kernels' enum
+METRICS = ("euclidean", "sqeuclidean", "cosine")
 
 UNIT_ROUNDOFF = {"float32": Fraction(1, 2**24), "float64": Fraction(1, 2**53)}
 DEFAULT_RTOL = {"float32": 1e-5, "float64": 1e-11}
 
-# float32 roots are the hardware's approximation; float64 ones are correctly rounded.
-_ROOT_ERROR = {"float32": Fraction(1, 2**23), "float64": Fraction(1, 2**53)}
+# See `square_root` in kernels/common/ptx.cuh.
+_ROOT_ERROR = {"float32": Fraction(1, 2**23), "float64": Fraction(1, 2**52)}
 
 
 def block_length(features: int) -> int:
@@ -33,8 +32,7 @@ def direct_error(features: int, arithmetic: str) -> Fraction:
     return roundings / (1 - roundings) * (1 + Fraction(1, 1024))
 
 
-@dataclass(frozen=True)
-class Accuracy:
+class Accuracy(NamedTuple):
     """What a caller asks for."""
 
     metric: str
@@ -68,7 +66,6 @@ class Accuracy:
         return float(f"{float(least) * 1.006:.2e}")
 
 
-@functools.lru_cache(maxsize=1024)
 def checked_accuracy(metric: str, rtol: float | None, result: str, features: int) -> Accuracy:
     accuracy = Accuracy(metric, DEFAULT_RTOL[result] if rtol is None else rtol, result, features)
     if accuracy.rtol < 4 * UNIT_ROUNDOFF[result] or not accuracy.allows_direct("float64"):

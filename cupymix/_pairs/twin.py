@@ -86,7 +86,7 @@ def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
     if doubtful.any():
         doubtful[doubtful] = differences[doubtful].any(axis=-1)  # Equal rows are common, and need no care.
         distances[doubtful] = _compensated_distances(x[doubtful], y[doubtful], metric)
-    return distances
+    return np.asarray(distances)
 
 
 def find_centre(x: NDArray[Any], y: NDArray[Any]) -> Floats:

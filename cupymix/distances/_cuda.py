@@ -2,11 +2,13 @@
 
 import ctypes
 import functools
-from ctypes import Structure, c_int32, c_int64
+from collections.abc import Sequence
+from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
 
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all, load_kernel
+from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.streams import HostFlag, Layout, Scratch
 from cupymix._pairs import structs
 from cupymix._pairs.loops import TEAM_THREADS, plan_schedule
@@ -16,7 +18,6 @@ from cupymix._pairs.rows import RowReader, View
 from cupymix._pairs.self_test import rounds_as_modelled
 from cupymix._pairs.structs import Pointer, fields
 from cupymix._pairs.switches import Switches, current_switches
-from cupymix._pairs.tolerance import METRICS
 from cupymix.distances._plan import PARTS, Plan, Problem, plan_direct, plan_distances, sources_for_any_rows
 
 _STATUS_BYTES = ctypes.sizeof(structs.Status)
@@ -24,11 +25,7 @@ _PAIRS_PER_BLOCK = 16
 
 
 class Output(Structure):
-    _fields_ = (
-        fields(Pointer, "data")
-        + fields(c_int64, "matrix_stride row_stride column_stride")
-        + fields(c_int32, "metric aligned")
-    )
+    _fields_ = fields(Pointer, "data") + fields(c_int64, "matrix_stride row_stride column_stride aligned")
 
 
 class ExpandedArguments(Structure):
@@ -52,86 +49,87 @@ class Outcome(NamedTuple):
 
 
 class Pipeline:
-    """The kernels and scratch layout for one plan and one set of shapes and strides."""
+    """The launches and scratch layout for one plan and one set of shapes and strides."""
 
     def __init__(self, plan: Plan, problem: Problem, inputs: tuple[View, ...], out: View, device: int) -> None:
-        self.plan, self._problem = plan, problem
-        accuracy, card, loop = problem.accuracy, card_of(device), plan.loop
+        self.plan, self._problem, self._out, self._device = plan, problem, out, device
+        accuracy, loop = problem.accuracy, plan.loop
         self.layout = layout = Layout()
         layout.reserve(_STATUS_BYTES)
-        self._reader = RowReader(
-            inputs, plan.real, layout, device, normalise=accuracy.metric == "cosine", inspect=loop is None
-        )
+        normalise = accuracy.metric == "cosine"
+        self._reader = RowReader(inputs, plan.real, layout, device, normalise=normalise, inspect=loop is None)
         shape = problem.matrices, problem.rows, problem.columns
         self._schedule = plan_schedule(*shape, triangular=problem.layout != "FULL", band=loop.band if loop else 1)
-
-        matrix_stride, row_stride, column_stride = (stride // out.dtype.itemsize for stride in out.strides)
-        row_stride = problem.rows if problem.layout == "CONDENSED" else row_stride
-        self._output = matrix_stride, row_stride, column_stride, METRICS.index(accuracy.metric), out.has_vector_rows
-        source = plan.source(problem, unit_stride=out.has_unit_stride)
-
         self.preparer = None
-        if loop and plan.weights:
-            parts = PARTS[plan.route]
-            self.preparer = Preparer(
-                self._schedule, problem.matrices, accuracy.features, plan.real, parts, plan.weights, layout, device
-            )
-            name, blocks = "expanded", loop.blocks(self._schedule.tiles, card)
-        elif plan.route == "direct_tiles":
-            name, blocks = plan.route, self._schedule.tiles
-        else:
-            entries = problem.matrices * problem.rows * problem.columns
-            name, blocks = plan.route, min(ceil_div(entries, _PAIRS_PER_BLOCK), 2**20)
-        self._kernel = load_kernel(source, name, device, loop.shared_bytes if loop else 0)
-        self._launch_shape = (blocks,), loop.threads if loop else TEAM_THREADS
+        if plan.weights:
+            points = problem.matrices, accuracy.features, plan.real
+            self.preparer = Preparer(self._schedule, *points, PARTS[plan.route], plan.weights, layout, device)
+        self.clears_status = not self._reader.has_work
+        self.launches = LaunchSequence(self._describe, bases=3 + len(inputs))
 
-    def launch(self, addresses: list[int], out_address: int, scratch: int, flag: HostFlag | None) -> None:
-        reporter = structs.Reporter(scratch, flag.address if flag else 0)
-        pairs = self._reader.launch(addresses, scratch, reporter)
-        arguments: tuple[Structure, ...]
-        if self.preparer:
-            product, terms = self.preparer.launch(pairs, scratch, reporter)
-            arguments = product, ExpandedArguments(pairs, *terms, Output(out_address, *self._output))
-        else:
-            output = Output(out_address, *self._output)
-            arguments = (DirectJob(pairs, output, scratch, self._problem.matrices, self._schedule),)
-        if flag:
-            flag.writers_are_queued()
-        self._kernel.launch(*self._launch_shape, *arguments)
+    def _describe(self, bases: Sequence[int]) -> list[Launch]:
+        scratch, host_flag, out, *inputs = bases
+        problem, plan, schedule = self._problem, self.plan, self._schedule
+        reporter, pairs = structs.Reporter(scratch, host_flag), self._reader.pairs(inputs, scratch)
+        launches = self._reader.launches(inputs, scratch, reporter)
+
+        matrix_stride, row_stride, column_stride = (stride // self._out.dtype.itemsize for stride in self._out.strides)
+        row_stride = problem.rows if problem.layout == "CONDENSED" else row_stride
+        output = Output(out, matrix_stride, row_stride, column_stride, self._out.has_vector_rows)
+        source = plan.source(problem, unit_stride=self._out.has_unit_stride)
+
+        if self.preparer and (loop := plan.loop):
+            launches += self.preparer.launches(pairs, scratch, reporter, clear_status=self.clears_status)
+            kernel = load_kernel(source, "expanded", self._device, loop.shared_bytes)
+            product = self.preparer.product(scratch, scratch)
+            arguments = product, ExpandedArguments(pairs, *self.preparer.terms(scratch), output)
+            grid = (loop.blocks(schedule.tiles, card_of(self._device)),)
+            return [*launches, Launch(kernel, grid, loop.threads, arguments)]
+
+        entries = problem.matrices * problem.rows * problem.columns
+        blocks = schedule.tiles if plan.route == "direct_tiles" else min(ceil_div(entries, _PAIRS_PER_BLOCK), 2**20)
+        job = DirectJob(pairs, output, scratch, problem.matrices, schedule)
+        return [*launches, Launch(load_kernel(source, plan.route, self._device), (blocks,), TEAM_THREADS, (job,))]
 
 
 @functools.lru_cache(maxsize=256)
-def _pipeline(problem: Problem, inputs: tuple[View, ...], out: View, device: int, switches: Switches) -> Pipeline:
+def _pipeline(problem: Problem, forms: tuple[Any, ...], device: int, switches: Switches) -> Pipeline:
+    out, *inputs = (View.of(*form) for form in forms)
     card = card_of(device)
     compile_all(sources_for_any_rows(problem, card, switches, unit_stride=out.has_unit_stride), card.architecture)
     plan = plan_distances(problem, card, switches)
     if plan.loop and PARTS[plan.route] and not rounds_as_modelled(plan.loop, device):
         plan = plan_direct(problem)
-    return Pipeline(plan, problem, inputs, out, device)
+    return Pipeline(plan, problem, tuple(inputs), out, device)
 
 
-def compute(
-    problem: Problem, inputs: list[Any], out: Any, device: int, stream: Any, *, check: bool, report: bool
-) -> Outcome:
-    """`inputs` holds X and Y, or X alone. They and `out` have two axes or three.
+def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check: bool, report: bool) -> Outcome:
+    """`arrays` holds the result, X, and Y if there is one. None has more than three axes.
 
     The check waits only for the kernels that read the inputs; the distances are queued behind them
     first, and stand down by themselves if it fails.
     """
     import cupy
 
-    capturing = stream.is_capturing()
+    runtime, stream_pointer = cupy.cuda.runtime, stream.ptr
+    capturing = stream_pointer != 0 and stream.is_capturing()
     if capturing and (check or report):
         raise ValueError("a CUDA graph cannot wait for the GPU; pass check_finite=False and leave return_info=False")
-    pipeline = _pipeline(problem, tuple(map(View.of, inputs)), View.of(out), device, current_switches())
-    flag = HostFlag.cleared(device) if check else None
-    with Scratch(pipeline.layout.size, stream.ptr, capturing) as scratch:
-        runtime = cupy.cuda.runtime
-        runtime.memsetAsync(scratch, 0, _STATUS_BYTES, stream.ptr)
-        pipeline.launch([array.data.ptr for array in inputs], out.data.ptr, scratch, flag)
-        refused = flag is not None and flag.wait(device)
-        if refused or not report:
-            return Outcome(refused)
+    forms = tuple([(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0) for array in arrays])
+    pipeline = _pipeline(problem, forms, device, current_switches())
+    addresses = [array.data.ptr for array in arrays]
+    with Scratch(pipeline.layout.size, stream_pointer, capturing) as scratch:
+        if not pipeline.clears_status:
+            runtime.memsetAsync(scratch, 0, _STATUS_BYTES, stream_pointer)
+        if check:
+            flag = HostFlag.cleared(device)
+            pipeline.launches.queue((scratch, flag.address, *addresses), flag.writers_are_queued)
+            if flag.wait(device):
+                return Outcome(True)
+        else:
+            pipeline.launches.queue((scratch, 0, *addresses))
+        if not report:
+            return Outcome(False)
         status = structs.Status()
         runtime.memcpyAsync(ctypes.addressof(status), scratch, _STATUS_BYTES, runtime.memcpyDeviceToHost, stream.ptr)
         stream.synchronize()

@@ -52,6 +52,7 @@ class Plan:
         constants: dict[str, int | str] = {
             "REAL": C_TYPES[self.real],
             "RESULT": C_TYPES[accuracy.result],
+            "METRIC": accuracy.metric.upper(),
             "LAYOUT": problem.layout,
             "UNIT_STRIDE": unit_stride,
         }

@@ -24,11 +24,7 @@
 #if LOOP == LOOP_SM90
 #include "common/loop_sm90.cuh"
 using Loop = HopperLoop;
-#if CLUSTER > 1
-#define LOOP_KERNEL __launch_bounds__(Loop::THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
-#else
 #define LOOP_KERNEL __launch_bounds__(Loop::THREADS, 1)
-#endif
 
 #else
 #include "common/loop_sm80.cuh"

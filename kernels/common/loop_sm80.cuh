@@ -79,26 +79,32 @@ struct AmpereLoop {
   };
 
   template <int BYTES>
-  static DEVICE void copy(char (&to)[BYTES], const char* from) {
+  static DEVICE void copy(bool wanted, char (&to)[BYTES], const char* from) {
 #pragma unroll
     for (int offset = 0; offset < BYTES; offset += TEAM_THREADS * 16)
-      copy_async_16(shared_address(to) + threadIdx.x * 16 + offset, from + threadIdx.x * 16 + offset);
+      copy_async_16_if(wanted, shared_address(to) + threadIdx.x * 16 + offset, from + threadIdx.x * 16 + offset);
   }
 
-  // Commits a group even past the last step, so that the count of pending groups stays regular.
-  static DEVICE void fetch(Stage& stage, const char* x, const char* y, int first_step, int steps) {
-#pragma unroll
-    for (int k = 0; k < STAGE_STEPS; ++k) {
-      if (first_step + k >= steps) break;
-      copy(stage[k].x, x + i64(first_step + k) * PANEL_STEP_BYTES);
-      copy(stage[k].y, y + i64(first_step + k) * PANEL_STEP_BYTES);
+  struct Panels {
+    const Product& product;
+    const char *x, *y;
+    int first_step;
+
+    DEVICE void fetch(Operands& to, int offset) const {
+      const int step = first_step + offset;
+      copy(step < product.steps, to.x, x + i64(product.x_step(step)) * PANEL_STEP_BYTES);
+      copy(step < product.steps, to.y, y + i64(step) * PANEL_STEP_BYTES);
     }
-    commit_copies();
-  }
+  };
 
-  static DEVICE void multiply(Products& products, Stage (&stages)[STAGES], const char* x, const char* y, int steps) {
+  // Groups are committed even past the last step, so that the count of pending ones stays regular.
+  static DEVICE void multiply(Products& products, Stage (&stages)[STAGES], const Panels& panels) {
+    const int steps = panels.product.steps - panels.first_step;
 #pragma unroll
-    for (int slot = 0; slot < STAGES - 1; ++slot) fetch(stages[slot], x, y, slot * STAGE_STEPS, steps);
+    for (int step = 0; step < (STAGES - 1) * STAGE_STEPS; ++step) {
+      panels.fetch(stages[step / STAGE_STEPS][step % STAGE_STEPS], step);
+      if (step % STAGE_STEPS == STAGE_STEPS - 1) commit_copies();
+    }
     products.clear();
     int slot = 0, free_slot = STAGES - 1;
 #pragma unroll 1
@@ -106,13 +112,19 @@ struct AmpereLoop {
       // After this barrier the stage has arrived, and every warp has left the one before it.
       wait_for_copies<STAGES - 2>();
       __syncthreads();
-      fetch(stages[free_slot], x, y, step + (STAGES - 1) * STAGE_STEPS, steps);
+      if (step + STAGE_STEPS > steps) break;
+      const int ahead = step + (STAGES - 1) * STAGE_STEPS;
 #pragma unroll
-      for (int k = 0; k < STAGE_STEPS; ++k)
-        if (k == 0 || step + k < steps) Step::multiply(products, stages[slot][k].x, stages[slot][k].y);
+      for (int k = 0; k < STAGE_STEPS; ++k) {
+        Step::multiply(products, stages[slot][k].x, stages[slot][k].y);
+        panels.fetch(stages[free_slot][k], ahead + k);
+      }
+      commit_copies();
       free_slot = slot;
       slot = slot + 1 == STAGES ? 0 : slot + 1;
     }
+#pragma unroll 1
+    for (int k = 0; k < steps % STAGE_STEPS; ++k) Step::multiply(products, stages[slot][k].x, stages[slot][k].y);
   }
 
   template <class Epilogue>
@@ -124,14 +136,14 @@ struct AmpereLoop {
 
     constexpr int BLOCKS_PER_TILE = TILE / COLUMNS;
     const Tile tile = product.schedule.tile(blockIdx.x / BLOCKS_PER_TILE);
-    const int part = blockIdx.x % BLOCKS_PER_TILE, first_step = product.first_step();
-    const char* x = product.x_panels + (product.x_panel(tile) * product.steps + first_step) * PANEL_STEP_BYTES;
-    const char* y = product.y_panels + (product.y_panel(tile) * product.steps + first_step) * PANEL_STEP_BYTES;
+    const int part = blockIdx.x % BLOCKS_PER_TILE;
+    const char* x = product.x_panels + product.x_panel(tile) * product.x_steps() * PANEL_STEP_BYTES;
+    const char* y = product.y_panels + product.y_panel(tile) * product.steps * PANEL_STEP_BYTES;
 
     Epilogue epilogue(product, arguments, Team{0}, shared.memory, shared.workspace);
     epilogue.begin(tile);
     Products products;
-    multiply(products, shared.stages, x, y + part * Step::Y_BYTES, product.steps - first_step);
+    multiply(products, shared.stages, {product, x, y + part * Step::Y_BYTES, product.first_step()});
     epilogue.consume(tile, part * COLUMNS, products);
   }
 };

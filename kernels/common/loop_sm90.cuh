@@ -18,7 +18,6 @@ struct HopperLoop {
   static constexpr int BUFFER_BYTES = STAGE_STEPS * HALF_STEP_BYTES;
   static constexpr int MAX_DEPTH = BUFFERS / 2;
   static constexpr int MIN_DEPTH = 3;  // one stage in use, one finishing, one on its way
-  static_assert(CLUSTER == 1 || (CLUSTER == 2 && RUN == 1), "a cluster's tiles must be neighbours");
 
   struct Barriers {
     u64 full[MAX_DEPTH], empty[MAX_DEPTH], turn[TEAMS];
@@ -35,7 +34,7 @@ struct HopperLoop {
   // The buffers form two rings. X's ring carries the barriers. Y's is at least as long, so a free
   // X buffer implies a free Y buffer; if it holds whole panels, a repeated panel is already in place.
   struct Rings {
-    int first_step, steps, stages, x_depth, y_depth;
+    int first_step, steps, stages, x_depth, y_depth, x_skip, y_skip, parity_skip;
     bool keeps_y;
     u32 buffers, barriers;
 
@@ -47,6 +46,7 @@ struct HopperLoop {
       keeps_y = RUN > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
       y_depth = keeps_y ? whole_panels : MAX_DEPTH;
       x_depth = min(MAX_DEPTH, BUFFERS - y_depth);
+      x_skip = stages % x_depth, y_skip = stages % y_depth, parity_skip = stages / x_depth % 2;
     }
 
     DEVICE u32 full(int slot) const { return barriers + 8 * slot; }
@@ -57,57 +57,51 @@ struct HopperLoop {
   };
 
   struct Cursor {
-    u32 x_slot, y_slot, parity;
-
-    DEVICE Cursor(const Rings& rings, u32 stage)
-        : x_slot(stage % rings.x_depth), y_slot(stage % rings.y_depth), parity(stage / rings.x_depth % 2) {}
+    u32 x_slot = 0, y_slot = 0, parity = 0;
 
     DEVICE void advance(const Rings& rings) {
       if (++x_slot == rings.x_depth) x_slot = 0, parity ^= 1;
       if (++y_slot == rings.y_depth) y_slot = 0;
     }
+
+    DEVICE void skip_tile(const Rings& rings) {
+      x_slot += rings.x_skip, y_slot += rings.y_skip, parity ^= rings.parity_skip;
+      if (x_slot >= rings.x_depth) x_slot -= rings.x_depth, parity ^= 1;
+      if (y_slot >= rings.y_depth) y_slot -= rings.y_depth;
+    }
   };
 
   // The number of this block's `turn`-th tile. Tiles past the last whole round of runs go one by one.
   static DEVICE u32 tile_index(const Schedule& schedule, u32 turn) {
-    const u32 turns_in_runs = schedule.tiles / (gridDim.x * RUN) * RUN;
-    if (turn >= turns_in_runs) return turn * gridDim.x + blockIdx.x;
+    if (RUN == 1 || (turn / RUN + 1) * RUN * gridDim.x > schedule.tiles) return turn * gridDim.x + blockIdx.x;
     return (turn / RUN * gridDim.x + blockIdx.x) * RUN + turn % RUN;
-  }
-
-  // A cluster moves in step, so a block with no tile left repeats its partner's and discards it.
-  static DEVICE bool cluster_has_tile(const Schedule& schedule, u32 index) {
-    return index / CLUSTER * CLUSTER < schedule.tiles;
-  }
-
-  static DEVICE Tile tile_or_last(const Schedule& schedule, u32 index) {
-    return schedule.tile(min(index, schedule.tiles - 1));
   }
 
   static DEVICE void produce(const Product& product, const Rings& rings) {
     const Schedule& schedule = product.schedule;
-    Cursor cursor(rings, 0);
+    Cursor cursor;
     i64 last_y_panel = -1;
     int y_buffers_in_place = 0;
-    for (u32 turn = 0, index; cluster_has_tile(schedule, index = tile_index(schedule, turn)); ++turn) {
-      const Tile tile = tile_or_last(schedule, index);
+    for (u32 turn = 0, index; (index = tile_index(schedule, turn)) < schedule.tiles; ++turn) {
+      const Tile tile = schedule.tile(index);
       const i64 y_panel = product.y_panel(tile);
-      const bool shares_y = CLUSTER > 1 && y_panel == product.y_panel(tile_or_last(schedule, index ^ 1));
       if (y_panel != last_y_panel) y_buffers_in_place = 0, last_y_panel = y_panel;
-      const char* x = product.x_panels + (product.x_panel(tile) * product.steps + rings.first_step) * HALF_STEP_BYTES;
-      const char* y = product.y_panels + (y_panel * product.steps + rings.first_step) * HALF_STEP_BYTES;
+      const char* x = product.x_panels + product.x_panel(tile) * product.x_steps() * HALF_STEP_BYTES;
+      const char* y = product.y_panels + y_panel * product.steps * HALF_STEP_BYTES;
 
-      for (int left = rings.steps; left > 0; left -= STAGE_STEPS, x += BUFFER_BYTES, y += BUFFER_BYTES) {
-        const u32 bytes = min(left, STAGE_STEPS) * HALF_STEP_BYTES, full = rings.full(cursor.x_slot);
+#pragma unroll 1
+      for (int step = rings.first_step; step < product.steps; step += STAGE_STEPS) {
+        const u32 bytes = min(product.steps - step, STAGE_STEPS) * HALF_STEP_BYTES, full = rings.full(cursor.x_slot);
         const bool has_y = rings.keeps_y && y_buffers_in_place == rings.y_depth;
+        // X steps back where the small products end, which may be within a stage.
+        const u32 head = step < product.small_steps ? min(u32(product.small_steps - step) * HALF_STEP_BYTES, bytes) : bytes;
         barrier_wait(rings.empty(cursor.x_slot), cursor.parity ^ 1);
         barrier_arrive_expecting(full, has_y ? bytes : 2 * bytes);
-        bulk_load(rings.x_buffer(cursor.x_slot), x, bytes, full);
-        if (shares_y) {
-          const u32 my_half = blockIdx.x % 2 * bytes / 2;
-          bulk_load_for_both(rings.y_buffer(cursor.y_slot) + my_half, y + my_half, bytes / 2, full);
-        } else if (!has_y) {
-          bulk_load(rings.y_buffer(cursor.y_slot), y, bytes, full);
+        const u32 x_buffer = rings.x_buffer(cursor.x_slot);
+        bulk_load(x_buffer, x + product.x_step(step) * HALF_STEP_BYTES, head, full);
+        if (head < bytes) bulk_load(x_buffer + head, x + product.small_steps / 2 * HALF_STEP_BYTES, bytes - head, full);
+        if (!has_y) {
+          bulk_load(rings.y_buffer(cursor.y_slot), y + step * HALF_STEP_BYTES, bytes, full);
           ++y_buffers_in_place;
         }
         cursor.advance(rings);
@@ -116,9 +110,7 @@ struct HopperLoop {
   }
 
   static DEVICE void release(const Rings& rings, u32 slot) {
-    if (lane_index() >= CLUSTER) return;
-    if (CLUSTER > 1) barrier_arrive_in_block(rings.empty(slot), lane_index());
-    else barrier_arrive(rings.empty(slot));
+    if (lane_index() == 0) barrier_arrive(rings.empty(slot));
   }
 
   static DEVICE void pin(Products& products) {
@@ -138,11 +130,10 @@ struct HopperLoop {
     wgmma_commit();
   }
 
-  static DEVICE void multiply(Products& products, const Rings& rings, u32 turn) {
+  static DEVICE void multiply(Products& products, const Rings& rings, Cursor& cursor, u32 turn) {
     const auto descriptor = [](u32 address) { return wgmma_descriptor(address, HALF_OCTET_BYTES); };
     products.clear();
     pin(products);
-    Cursor cursor(rings, turn * rings.stages);
     // A parity cannot tell laps of the ring apart, so wait until the other team has seen its last stage.
     const int team = turn % TEAMS;
     barrier_wait(rings.turn(team), (turn / TEAMS + 1 - team) % 2);
@@ -179,13 +170,12 @@ struct HopperLoop {
     if (threadIdx.x == 0) {
       for (int slot = 0; slot < MAX_DEPTH; ++slot) {
         barrier_init(rings.full(slot), 1);
-        barrier_init(rings.empty(slot), TEAM_WARPS * CLUSTER);
+        barrier_init(rings.empty(slot), TEAM_WARPS);
       }
       for (int team = 0; team < TEAMS; ++team) barrier_init(rings.turn(team), TEAM_WARPS);
       publish_barriers();
     }
-    if (CLUSTER > 1) cluster_sync();
-    else __syncthreads();
+    __syncthreads();
 
     // The shuffle tells the compiler that the role is the same across a warp.
     const int role = __shfl_sync(ALL_LANES, threadIdx.x / TEAM_THREADS, 0);
@@ -196,16 +186,16 @@ struct HopperLoop {
       grow_registers_to<224>();
       const Schedule& schedule = product.schedule;
       Epilogue epilogue(product, arguments, Team{role + 1}, shared.memory[role], shared.workspace[role]);
-      for (u32 turn = role, index; cluster_has_tile(schedule, index = tile_index(schedule, turn)); turn += TEAMS) {
-        const Tile tile = tile_or_last(schedule, index);
-        const bool is_mine = CLUSTER == 1 || index < schedule.tiles;
-        if (is_mine) epilogue.begin(tile);
+      Cursor cursor;
+      if (role) cursor.skip_tile(rings);
+      for (u32 turn = role, index; (index = tile_index(schedule, turn)) < schedule.tiles; turn += TEAMS) {
+        const Tile tile = schedule.tile(index);
+        epilogue.begin(tile);
         Products products;
-        multiply(products, rings, turn);
-        if (is_mine) epilogue.consume(tile, 0, products);
+        multiply(products, rings, cursor, turn);
+        cursor.skip_tile(rings);
+        epilogue.consume(tile, 0, products);
       }
     }
-    // A block must outlive its partner's arrivals at its barriers.
-    if (CLUSTER > 1) cluster_sync();
   }
 };

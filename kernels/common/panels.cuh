@@ -3,8 +3,8 @@
 //     [feature / 8][slot][feature % 8]
 //
 // Any run of features is then one contiguous copy, free of bank conflicts with no swizzle. Rows are
-// dealt to slots so that products come out in the layout of `Fragment`. With three products the
-// features of a row of X run low | middle | high, and those of Y middle | low | high.
+// dealt to slots so that products come out in the layout of `Fragment`. With three products a
+// row of X runs low | high and one of Y whole | low | high; X's high part is read twice.
 #pragma once
 #include "common/schedule.cuh"
 #include "common/status.cuh"
@@ -33,10 +33,12 @@ struct Product {
   const char* y_panels;
   Status* status;
   Schedule schedule;
-  int steps;        // MMA steps in a panel
+  int steps;        // MMA steps in a tile
   int small_steps;  // the first of them, which hold the two small products
 
   DEVICE int first_step() const { return status->has_low_parts ? 0 : small_steps; }
+  DEVICE int x_steps() const { return steps - small_steps / 2; }
+  DEVICE int x_step(int step) const { return step < small_steps ? step : step - small_steps / 2; }
   DEVICE i64 x_panel(Tile tile) const { return i64(tile.matrix) * schedule.row_panels + tile.row_panel; }
   DEVICE i64 y_panel(Tile tile) const { return i64(tile.matrix) * schedule.column_panels + tile.column_panel; }
 };

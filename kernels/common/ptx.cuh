@@ -8,6 +8,12 @@ DEVICE void copy_async_16(u32 to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
+// Predicated, since a branch would stop the compiler from scheduling across it.
+DEVICE void copy_async_16_if(bool wanted, u32 to, const void* from) {
+  asm volatile("{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted cp.async.cg.shared.global [%1], [%2], 16;}"
+               ::"r"(int(wanted)), "r"(to), "l"(from) : "memory");
+}
+
 // Writes zeros, and reads nothing, unless `present`.
 DEVICE void copy_async_16_or_zero(u32 to, const void* from, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0) : "memory");
@@ -44,7 +50,27 @@ DEVICE float square_root(float value) {
   return root;
 }
 
-DEVICE double square_root(double value) { return __dsqrt_rn(value); }
+// For zero or a normal argument, with no branch. Two Newton steps raise the seed's 2^-20 to the fourth
+// power, so the last FMA's rounding is all but the whole error, which is under 2^-52.
+DEVICE double square_root(double value) {
+  double seed;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(seed) : "d"(value));
+  const int seed_bits = __double2hiint(value) ? __double2hiint(seed) : 0x3FF00000;  // any finite seed keeps 0
+  double root = value * __hiloint2double(seed_bits, 0), half_inverse = __hiloint2double(seed_bits - (1 << 20), 0);
+  const double error = __fma_rn(-root, half_inverse, 0.5);
+  root = __fma_rn(root, error, root);
+  half_inverse = __fma_rn(half_inverse, error, half_inverse);
+  return __fma_rn(__fma_rn(-root, root, value), half_inverse, root);
+}
+
+DEVICE u32 sign_word(float value) { return __float_as_uint(value); }
+DEVICE u32 sign_word(double value) { return __double2hiint(value); }
+
+// One instruction that the compiler cannot split, and no branch.
+DEVICE void store_four_if(bool wanted, void* to, float a, float b, float c, float d) {
+  asm volatile("{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global.v4.f32 [%1], {%2, %3, %4, %5};}"
+               ::"r"(int(wanted)), "l"(to), "f"(a), "f"(b), "f"(c), "f"(d));
+}
 
 DEVICE float add_up(float a, float b) { return __fadd_ru(a, b); }
 DEVICE double add_up(double a, double b) { return __dadd_ru(a, b); }

@@ -1,4 +1,4 @@
-// PTX of Hopper alone: transaction barriers, the bulk copy engine, clusters and wgmma.
+// PTX of Hopper alone: transaction barriers, the bulk copy engine and wgmma.
 #pragma once
 #include "common/ptx.cuh"
 
@@ -6,19 +6,13 @@ DEVICE void barrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Makes initialised barriers visible to the copy engine and to the rest of the cluster.
+// Makes initialised barriers visible to the copy engine.
 DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 DEVICE void barrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
-// Arrives at the barrier of the same address in the cluster's block `rank`.
-DEVICE void barrier_arrive_in_block(u32 barrier, u32 rank) {
-  asm volatile("{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-               " mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier), "r"(rank) : "memory");
 }
 
 DEVICE void barrier_arrive_expecting(u32 barrier, u32 bytes) {
@@ -35,14 +29,6 @@ DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
 }
-
-// One read from L2, delivered to the same address and barrier in both blocks of a cluster of two.
-DEVICE void bulk_load_for_both(u32 to, const void* from, u32 bytes, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-               " [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"(u16(3)) : "memory");
-}
-
-DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 template <int REGISTERS>
 DEVICE void shrink_registers_to() {

@@ -1,6 +1,7 @@
 // The order of tiles. They are numbered matrix by matrix, in bands of rows and down the columns of
 // each band, so that tiles in flight together share their operands in L2.
 #pragma once
+#include "common/divisor.cuh"
 #include "common/team.cuh"
 
 struct Tile {
@@ -10,18 +11,19 @@ struct Tile {
 struct Schedule {
   u32 tiles;  // in all matrices
   u32 row_panels, column_panels;
-  u32 band;        // row panels
-  u32 triangular;  // visit only the tiles on and above the diagonal
+  // With `triangular`, only tiles on and above the diagonal are visited. They are numbered as the
+  // rectangle that the triangle makes with its short rows folded under its long ones.
+  u32 triangular;
+  u32 whole_bands;
+  Divisor matrix_tiles, band_tiles, band_height, last_band_height;
 
   DEVICE Tile tile(u32 index) const {
-    // A triangle is numbered as the rectangle that it makes with its short rows folded under its long ones.
-    const u32 spare = triangular ? 1 - row_panels % 2 : 0;
-    const u32 height = triangular ? (row_panels + 1) / 2 : row_panels, width = column_panels + spare;
-    const u32 matrix = index / (height * width), in_matrix = index % (height * width);
-    const u32 top = in_matrix / (band * width) * band, in_band = in_matrix - top * width;
-    const u32 band_height = min(band, height - top);
-    const u32 row = top + in_band % band_height, column = in_band / band_height;
-    if (!triangular || column >= row + spare) return {matrix, row, column - spare};
-    return {matrix, row_panels - spare - row, row_panels - 1 - column};
+    const u32 matrix = matrix_tiles.quotient(index), in_matrix = index - matrix * matrix_tiles.value;
+    const u32 band = band_tiles.quotient(in_matrix), in_band = in_matrix - band * band_tiles.value;
+    const Divisor height = band < whole_bands ? band_height : last_band_height;
+    const u32 column = height.quotient(in_band), row = band * band_height.value + in_band - column * height.value;
+    const u32 spare_column = triangular & ~row_panels & 1;
+    if (!triangular || column >= row + spare_column) return {matrix, row, column - spare_column};
+    return {matrix, row_panels - spare_column - row, row_panels - 1 - column};
   }
 };

@@ -20,9 +20,9 @@ extern "C" __global__ __launch_bounds__(TEAM_THREADS) void direct_pairs(const __
     if (TRIANGULAR && column <= row) {
       if (LAYOUT == SYMMETRIC && column == row) *job.output.address(matrix, row, row) = 0;
     } else if (!has_extremes || is_trusted(sum[0])) {
-      job.output.store_entry(matrix, row, column, job.output.from_square(sum[0]));
+      job.output.store_entry(matrix, row, column, from_square(sum[0]));
     } else {
-      job.output.store_entry(matrix, row, column, compensated_distance(pairs, job.output.metric, matrix, row, column));
+      job.output.store_entry(matrix, row, column, compensated_distance(pairs, matrix, row, column));
     }
   }
 }

@@ -58,10 +58,12 @@ struct CertifiedDistances {
   Team team;
   Memory& memory;
   Workspace& workspace;
+  bool has_extremes;
 
   DEVICE CertifiedDistances(const Product& product, const Arguments& arguments, Team team, Memory& memory,
                             Workspace& workspace)
-      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace) {}
+      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace),
+        has_extremes(product.status->has_extremes) {}
 
   // The last tile's terms are free: every thread has passed the vote that follows its estimates.
   DEVICE void begin(Tile tile) {
@@ -74,27 +76,32 @@ struct CertifiedDistances {
     }
   }
 
-  // Turns products into squared distances, and tests them.
-  DEVICE Rejections estimate(Loop::Products& values, int first_column) const {
+  // Turns products into distances, tests them, and stores them all.
+  DEVICE Rejections estimate(Loop::Products& values, const Patch& patch, int first_column) const {
     const auto four = [](const Estimate* from) { return *reinterpret_cast<const Pack<Estimate, QUAD>*>(from); };
     const int row = team.row(0);
-    const auto x_norm = four(memory.x.norm + row), x_share = four(memory.x.share + row), x_unit = four(memory.x.unit + row);
-    Rejections rejected = {};
-#pragma unroll
-    for (int first = 0; first < values.WIDTH; first += QUAD) {
+    const auto x_norm = four(memory.x.norm + row), x_share = four(memory.x.share + row);
+    const auto x_unit = four(memory.x.unit + row);
+    u32 passed[QUAD] = {};
+    arguments.output.store(values, patch, team, workspace.room, [&](int first) {
       const int column = first_column + team.column(first);
       const auto y_norm = four(memory.y.norm + column), y_share = four(memory.y.share + column);
       const auto y_unit = four(memory.y.unit + column);
 #pragma unroll
-      for (int i = 0; i < QUAD; ++i)
+      for (int c = 0; c < QUAD; ++c)
 #pragma unroll
-        for (int c = 0; c < QUAD; ++c) {
-          Estimate& value = values.at[i][first + c];
+        for (int i = 0; i < QUAD; ++i) {
           const Estimate factor = sizeof(Estimate) == 8 ? -2 : x_unit.at[i] * y_unit.at[c];
-          value = fused(value, factor, x_norm.at[i]) + y_norm.at[c];
-          if (!(value > add_up(x_share.at[i], y_share.at[c]))) rejected.bits[i] |= 1u << (first + c);
+          const Estimate square = fused(values.at[i][first + c], factor, x_norm.at[i]) + y_norm.at[c];
+          // The square is finite, so this difference is negative just if it is above the threshold.
+          const Estimate shortfall = add_up(x_share.at[i], y_share.at[c]) - square;
+          passed[i] = __funnelshift_l(sign_word(shortfall), passed[i], 1);
+          values.at[i][first + c] = from_square(square);
         }
-    }
+    });
+    Rejections rejected;
+#pragma unroll
+    for (int i = 0; i < QUAD; ++i) rejected.bits[i] = __brev(~passed[i]) >> (32 - values.WIDTH);
     return rejected;
   }
 
@@ -124,28 +131,21 @@ struct CertifiedDistances {
     team.begin_phase();
     wait_for_all_copies();
     team.sync();  // The terms have arrived, and the workspace is free.
-    Rejections rejected = estimate(values, first_column);
+    Rejections rejected = estimate(values, patch, first_column);
     if (!is_whole<COLUMNS>(patch)) rejected.keep_live(patch, team);
-
-    int total = 0, before = 0;
-    if (team.any(rejected.bits[0] | rejected.bits[1] | rejected.bits[2] | rejected.bits[3]))
-      total = count_across_team(rejected.count(), before);
-    if (total <= MAX_MANY_PAIRS) {
-      team.begin_phase();
-      arguments.output.from_squares(values);
-      arguments.output.store(values, patch, team, workspace.room);
-    }
-    if (total) repair(patch, rejected, total, before);
+    // This barrier also puts the estimates' stores before those of any repair.
+    if (team.any(rejected.bits[0] | rejected.bits[1] | rejected.bits[2] | rejected.bits[3])) repair(patch, rejected);
   }
 
-  DEVICE void repair(const Patch& patch, const Rejections& rejected, int total, int before) {
+  DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
-    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, product.status->has_extremes != 0};
+    int before;
+    const int total = count_across_team(rejected.count(), before);
+    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, has_extremes};
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(total));
     if (total > MAX_MANY_PAIRS) {
       recomputer.all_pairs<DENSE_PASS, false>(patch);
     } else {
-      team.sync();  // The estimates are written before their repairs, and the workspace is free again.
       rejected.list(workspace.queue.codes + before, team);
       team.sync();
       if (total > MAX_FEW_PAIRS) recomputer.many_pairs<COLUMNS>(patch, total);

@@ -1,4 +1,4 @@
-// Where distances go. Constants: RESULT (float or double), LAYOUT, UNIT_STRIDE (columns are adjacent).
+// Where distances go. Constants: RESULT (float or double), METRIC, LAYOUT, UNIT_STRIDE (columns are adjacent).
 #pragma once
 #include "common/direct.cuh"
 
@@ -8,7 +8,12 @@ using Result = RESULT;
 enum Layout { FULL, SYMMETRIC, CONDENSED };
 constexpr bool TRIANGULAR = LAYOUT != FULL;
 
-enum Metric : int { SQEUCLIDEAN, EUCLIDEAN, COSINE };
+enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE };
+
+template <class Value>
+DEVICE Value from_square(Value square) {
+  return METRIC == EUCLIDEAN ? square_root(square) : METRIC == COSINE ? square / 2 : square;
+}
 
 // A warp's room for turning fragments into runs along a row. The pitches avoid bank conflicts.
 template <class Value, int COLUMNS>
@@ -44,8 +49,7 @@ DEVICE bool is_whole(const Patch& patch) {
 struct Output {
   Result* data;
   i64 matrix_stride, row_stride, column_stride;  // in values; when condensed, row_stride is the row count
-  Metric metric;
-  int aligned;  // float32, with every row on a 16-byte boundary and adjacent columns
+  i64 aligned;                                   // Every row starts on a 16-byte boundary.
 
   DEVICE i64 column_step() const { return UNIT_STRIDE ? 1 : column_stride; }
 
@@ -62,17 +66,6 @@ struct Output {
     return address(patch.matrix, patch.first_column + column, patch.first_row + row);
   }
 
-  template <class Value>
-  DEVICE Value from_square(Value square) const {
-    return metric == EUCLIDEAN ? square_root(square) : metric == COSINE ? square / 2 : square;
-  }
-
-  template <class Value, int COLUMNS>
-  DEVICE void from_squares(Fragment<Value, COLUMNS>& values) const {
-    if (metric == EUCLIDEAN) values.update([](Value square) { return square_root(square); });
-    else if (metric == COSINE) values.update([](Value square) { return square / 2; });
-  }
-
   DEVICE void store_entry(u32 matrix, i64 row, i64 column, Result value) const {
     *address(matrix, row, column) = value;
     if (LAYOUT == SYMMETRIC) *address(matrix, column, row) = value;
@@ -82,13 +75,33 @@ struct Output {
     store_entry(patch.matrix, patch.first_row + row, patch.first_column + column, value);
   }
 
-  // Writes a fragment's live entries, and any part of the diagonal that crosses it. No team barrier.
-  template <class Value, int COLUMNS>
-  DEVICE void store(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, StoreRoom& room) const {
-    if (sizeof(Result) == 4 && LAYOUT != CONDENSED && UNIT_STRIDE && aligned && is_whole<COLUMNS>(patch)) {
-      store_vectors(values, patch, team);
-      return;
+  // Writes the live entries of a fragment, and any part of the diagonal that crosses it. No team barrier.
+  // `finish(first)` must leave distances in columns first to first + 3 of the fragment. Where vectors
+  // can be stored, each such block leaves as soon as it is finished.
+  template <class Value, int COLUMNS, class Finish>
+  DEVICE void store(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, StoreRoom& room,
+                    Finish finish) const {
+    constexpr bool HAS_VECTORS = sizeof(Result) == 4 && LAYOUT != CONDENSED && UNIT_STRIDE;
+    const bool as_vectors = HAS_VECTORS && aligned && is_whole<COLUMNS>(patch);
+    Result* corner = address(patch, team.row(0), team.column(0));
+    Result* mirror = mirror_address(patch, team.row(0), team.column(0));
+#pragma unroll
+    for (int j = 0; j < values.WIDTH; j += QUAD) {
+      finish(j);
+      if (!HAS_VECTORS) continue;
+      const auto& at = values.at;
+      const int column = j / QUAD * GROUP_COLUMNS;
+#pragma unroll
+      for (int i = 0; i < QUAD; ++i) {
+        store_four_if(as_vectors, corner + i * row_stride + column, at[i][j], at[i][j + 1], at[i][j + 2], at[i][j + 3]);
+        if (LAYOUT != SYMMETRIC) continue;
+        store_four_if(as_vectors, mirror + i * row_stride, at[0][j + i], at[1][j + i], at[2][j + i], at[3][j + i]);
+      }
+      mirror += GROUP_COLUMNS * row_stride;
     }
+    if (as_vectors) return;
+
+    team.begin_phase();
     static_assert(sizeof(Turntable<Value, COLUMNS>) <= sizeof(room.bytes[0]), "the fragment is too wide");
     auto& turntable = *reinterpret_cast<Turntable<Value, COLUMNS>*>(room.bytes[team.warp()]);
     if (is_whole<COLUMNS>(patch)) store_runs<true>(values, patch, team, turntable);
@@ -97,29 +110,6 @@ struct Output {
     store_mirrored_runs(values, patch, team, turntable);
     const int row = team.thread(), column = row + diagonal_offset(patch);
     if (row < patch.rows && column >= 0 && column < patch.columns) *address(patch, row, column) = 0;
-  }
-
-  template <class Value>
-  static DEVICE void store_vector(Result* to, Value a, Value b, Value c, Value d) {
-    *reinterpret_cast<float4*>(to) = {float(a), float(b), float(c), float(d)};
-  }
-
-  template <class Value, int COLUMNS>
-  DEVICE void store_vectors(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team) const {
-    const auto& at = values.at;
-    Result* row = address(patch, team.row(0), team.column(0));
-#pragma unroll
-    for (int i = 0; i < QUAD; ++i, row += row_stride)
-#pragma unroll
-      for (int j = 0; j < values.WIDTH; j += QUAD)
-        store_vector(row + j / QUAD * GROUP_COLUMNS, at[i][j], at[i][j + 1], at[i][j + 2], at[i][j + 3]);
-    if (LAYOUT != SYMMETRIC) return;
-    Result* column = mirror_address(patch, team.row(0), team.column(0));
-#pragma unroll
-    for (int j = 0; j < values.WIDTH; ++j) {
-      store_vector(column, at[0][j], at[1][j], at[2][j], at[3][j]);
-      column += (j % QUAD == QUAD - 1 ? GROUP_COLUMNS - QUAD + 1 : 1) * row_stride;
-    }
   }
 
   // Eight rows at a time pass through shared memory, and leave as runs that start on 128-byte lines.

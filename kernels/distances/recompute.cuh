@@ -11,10 +11,10 @@ using Real = REAL;
 
 DEVICE bool is_trusted(Real sum) { return sum >= Range<Real>::LEAST_SUM && sum <= Range<Real>::GREATEST_SUM; }
 
-DEVICE Result compensated_distance(const RowPairs<Real>& pairs, Metric metric, u32 matrix, i64 row, i64 column) {
+DEVICE Result compensated_distance(const RowPairs<Real>& pairs, u32 matrix, i64 row, i64 column) {
   const ScaledSquare square = scaled_squared_distance<Real>(pairs.x.row(matrix, row), pairs.y.row(matrix, column), pairs.vectors);
-  if (metric == EUCLIDEAN) return Result(square_root(square.sum) * square.unit);
-  return Result((metric == COSINE ? square.sum / 2 : square.sum) * square.unit * square.unit);
+  if (METRIC == EUCLIDEAN) return Result(__dsqrt_rn(square.sum) * square.unit);
+  return Result((METRIC == COSINE ? square.sum / 2 : square.sum) * square.unit * square.unit);
 }
 
 struct Recomputer {
@@ -40,9 +40,10 @@ struct Recomputer {
   bool marked = false;
 
   DEVICE Real distance_or_mark(Real sum) {
-    if (!has_extremes || is_trusted(sum)) return output.from_square(sum);
-    marked = true;
-    return MARK;
+    const bool doubtful = has_extremes && !is_trusted(sum);
+    marked |= doubtful;
+    const Real distance = from_square(sum);
+    return doubtful ? MARK : distance;
   }
 
   // Every live entry of a patch, PASS columns at a time.
@@ -54,15 +55,11 @@ struct Recomputer {
       Fragment<Real, PASS> values;
       team.begin_phase();
       sum_densely<SHORT_ROWS>(values, team, workspace.staged, pairs, pass);
-      if (has_extremes) {
-        values.update([](Real sum) { return is_trusted(sum) ? sum : Real(__int_as_float(0x7fc00000)); });
-        marked = true;
-      }
-      output.from_squares(values);
-      if (has_extremes) values.update([](Real value) { return value == value ? value : MARK; });
+      if (has_extremes) values.update([&](Real sum) { return distance_or_mark(sum); });
+      else values.update([](Real sum) { return from_square(sum); });
       team.sync();  // The staged rows have been read.
       team.begin_phase();
-      output.store(values, pass, team, workspace.room);
+      output.store(values, pass, team, workspace.room, [](int) {});
     }
   }
 
@@ -115,7 +112,7 @@ struct Recomputer {
     for (int row = 0; row < patch.rows; ++row) {
       if (!live_columns(patch, row).holds(column) || *output.address(patch, row, column) != Result(MARK)) continue;
       const i64 x_row = patch.first_row + row, y_row = patch.first_column + column;
-      output.store_entry(patch, row, column, compensated_distance(pairs, output.metric, patch.matrix, x_row, y_row));
+      output.store_entry(patch, row, column, compensated_distance(pairs, patch.matrix, x_row, y_row));
     }
   }
 };

@@ -12,9 +12,9 @@ using Estimate = double;
 using Estimate = float;
 #endif
 
-// What each quantity adds to a row's share. The first four are in units of the parts.
+// What each quantity adds to a row's share. The first five are in units of the parts.
 struct Coefficients {
-  double constant, residual, low, middle_error;
+  double constant, residual, low, x_low, y_whole_error;
   double norm, rounding, floor;
   double greatest_norm;   // Longer rows are sent to repair.
   double inverse_length;  // Rows are scaled to a length of at most its inverse.
@@ -133,35 +133,34 @@ DEVICE float sum_up_over_lanes(float value, int lanes) {
 // Squared lengths, in units of the parts.
 struct Lengths {
   double point = 0;
-  float residual = 0, low = 0, middle_error = 0;
+  float residual = 0, low = 0, whole_error = 0;
 };
 
 struct TwoFeatures {
-  u32 high, low, middle;
+  u32 high, low, whole;
 };
 
-DEVICE TwoFeatures split(double first, double second, Lengths& lengths) {
+DEVICE TwoFeatures split(double first, double second, bool is_y, Lengths& lengths) {
   const auto leading = [](double value) { return PARTS == 3 ? (float(value) + 0x1.8p23f) - 0x1.8p23f : float(value); };
   TwoFeatures parts = {round_to_halves(leading(first), leading(second))};
   const float2 high = halves_to_floats(parts.high);
   const float2 rest = {float(first - high.x), float(second - high.y)};
   float2 low = {};
-  if (PARTS == 3) {
-    low = halves_to_floats(parts.low = round_to_halves(rest.x, rest.y));
-    parts.middle = round_to_halves(fused(low.x, 0.5f, high.x), fused(low.y, 0.5f, high.y));
-  }
-  const float2 middle = halves_to_floats(parts.middle);
+  if (PARTS == 3) low = halves_to_floats(parts.low = round_to_halves(rest.x, rest.y));
   // Each difference below is exact: it cancels the leading bits of its operands.
-  const auto tally = [&](float high, float rest, float low, float middle) {
+  const auto tally = [&](float high, float rest, float low) {
     const double point = PARTS == 3 ? double(high) + double(low) : double(high);
     lengths.point = fused(point, point, lengths.point);
     lengths.residual = add_square_up(lengths.residual, rest - low);
-    if (PARTS == 1) return;
-    lengths.low = add_square_up(lengths.low, low);
-    lengths.middle_error = add_square_up(lengths.middle_error, fused(low, -0.5f, middle - high));
+    if (PARTS == 3) lengths.low = add_square_up(lengths.low, low);
   };
-  tally(high.x, rest.x, low.x, middle.x);
-  tally(high.y, rest.y, low.y, middle.y);
+  tally(high.x, rest.x, low.x);
+  tally(high.y, rest.y, low.y);
+  if (PARTS == 3 && is_y) {
+    const float2 whole = halves_to_floats(parts.whole = round_to_halves(high.x + low.x, high.y + low.y));
+    lengths.whole_error = add_square_up(lengths.whole_error, (whole.x - high.x) - low.x);
+    lengths.whole_error = add_square_up(lengths.whole_error, (whole.y - high.y) - low.y);
+  }
   return parts;
 }
 
@@ -173,23 +172,27 @@ DEVICE RowTerms write_parts(const Slot& slot, const Survey& row, const Coefficie
   for (int octet = slot.lane; octet < slot.octets; octet += slot.lanes) {
     double centred[OCTET];
     slot.row.load(centred, octet);
-    Vector<u32> high, low, middle;
+    Vector<u32> high, low, whole;
 #pragma unroll
     for (int k = 0; k < OCTET / 2; ++k) {
-      const TwoFeatures parts = split(centred[2 * k] * scale, centred[2 * k + 1] * scale, lengths);
-      high.at[k] = parts.high, low.at[k] = parts.low, middle.at[k] = parts.middle;
+      const TwoFeatures parts = split(centred[2 * k] * scale, centred[2 * k + 1] * scale, slot.is_y, lengths);
+      high.at[k] = parts.high, low.at[k] = parts.low, whole.at[k] = parts.whole;
     }
-    slot.store((PARTS - 1) * slot.octets + octet, high);
-    if (PARTS == 1) continue;
-    slot.store((slot.is_y ? slot.octets : 0) + octet, low);
-    slot.store((slot.is_y ? 0 : slot.octets) + octet, middle);
+    if (PARTS == 1) {
+      slot.store(octet, high);
+      continue;
+    }
+    if (slot.is_y) slot.store(octet, whole);
+    slot.store((slot.is_y ? 1 : 0) * slot.octets + octet, low);
+    slot.store((slot.is_y ? 2 : 1) * slot.octets + octet, high);
   }
 
   double scaled_share = __fma_ru(weights.residual, sum_up_over_lanes(lengths.residual, slot.lanes), weights.constant);
   if (PARTS == 3) {
     const float low = sum_up_over_lanes(lengths.low, slot.lanes);
     scaled_share = __fma_ru(weights.low, low, scaled_share);
-    scaled_share = __fma_ru(weights.middle_error, sum_up_over_lanes(lengths.middle_error, slot.lanes), scaled_share);
+    const float mismatch = slot.is_y ? sum_up_over_lanes(lengths.whole_error, slot.lanes) : low;
+    scaled_share = __fma_ru(slot.is_y ? weights.y_whole_error : weights.x_low, mismatch, scaled_share);
     if (low > 0 && !status->has_low_parts) status->has_low_parts = 1;
   }
   const double squared_unit = double(unit) * unit, wide_norm = sum_over_lanes(lengths.point, slot.lanes) * squared_unit;
@@ -206,7 +209,6 @@ DEVICE RowTerms write_parts(const Slot& slot, const Survey& row, const Coefficie
 extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Centring<Real> job) { find_centre(job); }
 
 extern "C" __global__ __launch_bounds__(TILE, 4) void prepare(const __grid_constant__ Preparation job) {
-  constexpr int OCTET_BYTES = PARTS == 0 ? TILE * OCTET * 8 : PARTS * HALF_OCTET_BYTES;
   const int lanes = job.lanes, shift = __ffs(lanes) - 1;
   const bool is_y = blockIdx.x >> shift >= job.x_panels;
   const u32 panel = (blockIdx.x >> shift) - (is_y ? job.x_panels : 0), matrix = panel / job.panel_counts[is_y];
@@ -215,9 +217,10 @@ extern "C" __global__ __launch_bounds__(TILE, 4) void prepare(const __grid_const
   const i64 in_matrix = i64(panel % job.panel_counts[is_y]) * TILE + in_panel;
   const Rows<Real>& rows = is_y ? job.pairs.y : job.pairs.x;
 
+  const int octet_bytes = PARTS == 0 ? TILE * OCTET * 8 : (PARTS == 1 ? 1 : 2 + is_y) * HALF_OCTET_BYTES;
   const CentredRow row = {in_matrix < rows.count ? rows.row(matrix, in_matrix) : nullptr,
                           job.centres + i64(matrix) * job.octets * OCTET, job.pairs.vectors};
-  Slot slot = {row,   is_y, job.panels[is_y] + i64(panel) * job.octets * OCTET_BYTES,
+  Slot slot = {row,   is_y, job.panels[is_y] + i64(panel) * job.octets * octet_bytes,
                index, int(threadIdx.x) & (lanes - 1), lanes, job.octets};
 
   // A row too long to estimate is stored as the centre, so that every estimate stays finite.

@@ -1,0 +1,58 @@
+"""Sequences of launches whose arguments are packed once, so that a call has only addresses to fill in.
+
+Building the structs anew would take longer than a small problem's kernels do.
+"""
+
+from collections.abc import Callable, Sequence
+from ctypes import Structure
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupymix._cuda.kernel import Kernel
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    grid: tuple[int, ...]
+    threads: int
+    arguments: tuple[Structure, ...]
+
+    def queue(self) -> None:
+        self.kernel.queue(self.grid, self.threads, tuple(map(_by_value, self.arguments)))
+
+
+def _by_value(struct: Structure) -> Any:
+    """CuPy passes a NumPy array of one element by value."""
+    packed = bytes(struct)
+    return np.frombuffer(packed, (np.void, len(packed)))
+
+
+class LaunchSequence:
+    """`describe` takes base addresses, and may use each only as base + offset in a 64-bit member."""
+
+    def __init__(self, describe: Callable[[Sequence[int]], list[Launch]], bases: int) -> None:
+        launches = describe([0] * bases)
+        self._offsets = self._words(launches)
+        # With base i set to i + 1, a word grows by the number of the base that it holds, if any.
+        self._base_of_word = (self._words(describe(range(1, bases + 1))) - self._offsets).astype(np.intp)
+        self._steps = []
+        first = 0
+        for kernel, grid, threads, arguments in launches:
+            places = []
+            for struct in arguments:
+                places.append((_by_value(struct).dtype, first))
+                first += len(bytes(struct))
+            self._steps.append((kernel.queue, grid, threads, places))
+
+    @staticmethod
+    def _words(launches: list[Launch]) -> Any:
+        return np.hstack([np.frombuffer(bytes(struct), np.uint64) for *_, structs in launches for struct in structs])
+
+    def queue(self, bases: Sequence[int], before_last: Callable[[], None] | None = None) -> None:
+        words = self._offsets + np.array((0, *bases), np.uint64)[self._base_of_word]
+        for step in self._steps:
+            queue, grid, threads, places = step
+            if before_last and step is self._steps[-1]:
+                before_last()
+            queue(grid, threads, tuple([np.ndarray(1, dtype, words, first) for dtype, first in places]))

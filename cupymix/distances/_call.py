@@ -1,0 +1,84 @@
+"""One validated call, from the choice of device to a result in the caller's kind of array."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupymix._arrays import results
+from cupymix._arrays.operand import Operand
+from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_device
+from cupymix._arrays.points import check_values
+from cupymix._arrays.stacks import as_one_stack, is_evenly_stacked
+from cupymix.distances import _cuda, _twin
+from cupymix.distances._plan import Problem
+
+
+class Request(NamedTuple):
+    problem: Problem
+    shape: results.Shape  # of the result
+    dtype: np.dtype[Any]
+
+
+def _repays_copy(problem: Problem) -> bool:
+    """Whether the twin would take longer than moving the points and the result, and starting CuPy."""
+    entries = problem.matrices * problem.rows * problem.columns
+    return min(problem.rows, problem.columns) >= 16 and entries * (problem.accuracy.features + 64) >= 2**30
+
+
+class Call:
+    def __init__(self, request: Request, inputs: list[Operand], out: Any, check_finite: bool, report: bool) -> None:
+        self._problem, self._shape, self._dtype = request
+        self._inputs, self._check_finite, self._report = inputs, check_finite, report
+        self._out = None if out is None else results.take_destination(out, request.shape, request.dtype, inputs)
+        self._operands = inputs if self._out is None else [*inputs, self._out]
+        self._like = results.leading_operand(self._operands)
+
+    def run(self) -> tuple[Any, _cuda.Outcome]:
+        device, out = device_of(self._operands), self._out
+        if device is None:
+            result, outcome = self._from_host()
+        else:
+            with OnDevice(device, self._operands) as stream:
+                result, view = (None, out.array) if out else results.empty_on_device(self._shape, self._dtype, self._like)
+                for operand in self._inputs:
+                    if operand.device is None:
+                        self._check_values(operand)
+                outcome = self._on_device(view, device, stream)
+        return out.original if out else results.hand_back(result, self._like), outcome
+
+    def _check_values(self, *operands: Operand) -> None:
+        nonzero_rows = self._check_finite and self._problem.accuracy.metric == "cosine"
+        for operand in operands:
+            check_values(operand, finite=self._check_finite, nonzero_rows=nonzero_rows)
+
+    def _from_host(self) -> tuple[Any, _cuda.Outcome]:
+        problem = self._problem
+        result = self._out.array if self._out else results.empty_on_host(self._shape, self._dtype)
+        point_bytes = 24 * problem.matrices * (problem.rows + problem.columns) * problem.accuracy.features
+        device = device_for_host_data(repays_copy=_repays_copy(problem), bytes_needed=result.nbytes + point_bytes)
+        self._check_values(*self._inputs)
+        if device is None:
+            rejected = _twin.compute(problem, [operand.array for operand in self._inputs], result)
+            return result, _cuda.Outcome(False, "numpy", rejected)
+        with OnDevice(device, self._operands) as stream:
+            _, view = results.empty_on_device(self._shape, self._dtype, self._like)
+            outcome = self._on_device(view, device, stream)
+            if result.flags.c_contiguous:
+                view.get(out=result)
+            else:
+                result[...] = view.get()
+        return result, outcome
+
+    def _on_device(self, out: Any, device: int, stream: Any) -> _cuda.Outcome:
+        if not out.size:
+            return _cuda.Outcome(False, "direct")
+        arrays = [out, *map(to_device, self._inputs)]
+        if stack := self._shape[:-2]:
+            if not is_evenly_stacked(out):
+                raise ValueError("out's leading axes cannot be merged into one; pass a contiguous array")
+            arrays = [as_one_stack(array, stack) for array in arrays]
+        outcome = _cuda.compute(self._problem, arrays, device, stream, self._check_finite, self._report)
+        if outcome.refused:
+            self._check_values(*self._inputs)
+            raise ValueError("X or Y held a value that is not finite, and changed while it was being read")
+        return outcome
