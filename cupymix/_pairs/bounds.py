@@ -18,6 +18,7 @@ OCTET = 8  # and in one float64 step
 _U32, _U64 = UNIT_ROUNDOFF["float32"], UNIT_ROUNDOFF["float64"]
 _LIMIT = 4096  # Sums of products of integer vectors shorter than this are exact in float32.
 _HALF_ERROR = 2.1e-4  # the usual relative error of rounding a vector to fp16
+_MAX_HALF_FEATURES = 2**17  # keeps offsets within a panel under 2^31
 _LEAST_SLACK = Fraction(1, 2**60)
 
 # Squares within these limits neither overflow nor come near the subnormal range.
@@ -59,11 +60,13 @@ def padded_features(features: int, parts: int) -> int:
 
 
 def scaled_length(features: int, parts: int) -> Fraction:
-    """The greatest length of a scaled row v. With three parts it ensures |high| + 2 |low| < 4096."""
-    if parts == 1:
-        return Fraction(_LIMIT - 8)
+    """The length that rows are scaled to, such that |high| + 2 |low| < 4096.
+
+    It allows for a row's length being measured in float32, by four lanes or more.
+    """
     # |low| is at most half the root of (features + 12), and also at most |v|.
-    return max(_LIMIT - 2 - Fraction(151, 100) * sqrt_up(features + 12), Fraction(1000))
+    for_low = Fraction(151, 100) * sqrt_up(features + 12) if parts == 3 else 6
+    return max(_LIMIT - 2 - for_low, Fraction(1000)) / (1 + (Fraction(features, 4) + 32) * _U32)
 
 
 def _slack(tau: Fraction, theta: Fraction, unit_roundoff: Fraction) -> Fraction:
@@ -82,7 +85,7 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
     """The bound for one or three fp16 products, or None if it can vouch for nothing."""
     features, tau = accuracy.features, accuracy.on_squares("float32")
     room = _slack(tau, Fraction(0), _U32) if tau > 0 else tau
-    if room <= _LEAST_SLACK:
+    if room <= _LEAST_SLACK or features > _MAX_HALF_FEATURES:
         return None
     padded = padded_features(features, parts)
     length = scaled_length(features, parts)
@@ -94,15 +97,17 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
 
     if parts == 1:
         constant, low, x_low, y_whole_error = gamma * subnormals, Fraction(0), Fraction(0), Fraction(0)
-        norm += gamma * more
+        norm += (gamma + 8 * _U32) * more
         usual_low, usual_residual = 0.0, _HALF_ERROR * float(length)
     else:
         usual_low, usual_residual = math.sqrt(features / 12), 5e-5 * math.sqrt(features)
         y_whole_error = Fraction(usual_low / (_HALF_ERROR * float(length)))
         x_low = 1 / y_whole_error
         balance = Fraction(usual_low / _LIMIT)
-        low = 2 * gamma * more / balance
-        constant = 1 + 2 * gamma * (balance * more * _LIMIT**2 + (balance + 1 / balance) * subnormals)
+        # The norm's cross terms, at most 2 |high| |low| + |low|^2, are summed by eights in float32.
+        cross = 10 * _U32
+        low = (2 * gamma + cross) * more / balance + cross
+        constant = 1 + (2 * gamma + cross) * (balance * more * _LIMIT**2 + (balance + 1 / balance) * subnormals)
 
     usual_scaled = constant + (low + x_low) * usual_low**2
     usual_error = float(usual_scaled / length**2 + norm + _U32)
@@ -112,7 +117,7 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
     if slack <= _LEAST_SLACK:
         return None
     for_arithmetic, for_residual = (1 + theta) / slack, 2 * (1 + 1 / theta) / slack
-    unmeasured_residual = (sqrt_up(features) + 1) / 2**23
+    unmeasured_residual = (sqrt_up(features) + 4) / 2**22
     weights = Weights(
         constant=round_up(for_arithmetic * constant + for_residual * much_more * unmeasured_residual**2),
         residual=round_up(for_residual * more),

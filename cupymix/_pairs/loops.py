@@ -21,7 +21,7 @@ class Loop:
     constants: tuple[tuple[str, int], ...]
     threads: int
     shared_bytes: int
-    band: int  # row panels that are swept together
+    band: int  # column panels that are swept together
 
     def source(self, path: str, **constants: int | str) -> Source:
         mine = {"LOOP": f"LOOP_{self.name.upper()}", "SHARED_BYTES": self.shared_bytes, **dict(self.constants)}
@@ -64,7 +64,9 @@ def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop
         return float64_loop(stage_steps=1, stages=3, band=16, hopper_shape=on_hopper)
     if not on_hopper:
         return ampere_loop(stage_steps=4, stages=3, band=16)
-    return hopper_loop(stage_steps=4, buffers=8, run=1, band=16)
+    if steps <= 30:
+        return hopper_loop(stage_steps=3, buffers=13, run=8, band=8)
+    return hopper_loop(stage_steps=3, buffers=12, run=1, band=16)
 
 
 def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, band: int) -> Schedule:
@@ -72,6 +74,6 @@ def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, b
     height, width = row_panels, column_panels
     if triangular:
         height, width = ceil_div(row_panels, 2), row_panels | 1
-    band = min(band, height)
-    divisors = map(Divisor.of, (height * width, band * width, band, height % band or band))
-    return Schedule(matrices * height * width, row_panels, column_panels, triangular, height // band, *divisors)
+    band = min(band, width)
+    divisors = map(Divisor.of, (height * width, band * height, band, width % band or band))
+    return Schedule(matrices * height * width, row_panels, column_panels, triangular, width // band, *divisors)

@@ -14,6 +14,7 @@ from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 
 _FEATURES_PER_CENTRE_BLOCK = 4
+_WARPS, _WARP_SLOTS = 8, 8
 _FEATURE_BYTES = {0: (8, 8), 1: (2, 2), 3: (4, 6)}  # of X and of Y, by parts
 
 
@@ -26,12 +27,15 @@ def panel_steps(features: int, parts: int) -> int:
     return parts * ceil_div(features, STEP) if parts else ceil_div(features, OCTET)
 
 
-def _lanes_per_row(octets: int, panels: int, multiprocessors: int) -> int:
-    """About four octets a lane, so that a row's second reading hits the cache; fewer if the card would idle."""
-    lanes = 2
-    while lanes < 16 and (4 * lanes < octets or (lanes < octets and panels * lanes < 4 * multiprocessors)):
-        lanes *= 2
-    return lanes
+def _warps_per_slot(octets: int, real: str, slots: int, multiprocessors: int) -> int:
+    """Enough that a row fits in its lanes' registers, and more if the card would idle. See kernels/pairs/slot.cuh."""
+    octets_per_warp = 16 if real == "float32" else 8
+    warps = 1
+    while warps < _WARPS and (
+        warps * octets_per_warp < octets or (4 * warps < octets and slots * warps < 128 * multiprocessors)
+    ):
+        warps *= 2
+    return warps
 
 
 class Preparer:
@@ -53,11 +57,11 @@ class Preparer:
         self._small_steps = self._steps * 2 // 3 if parts == 3 else 0
         self._coefficients = structs.Coefficients(*dataclasses.astuple(weights))
         self._panel_counts = schedule.row_panels, schedule.column_panels
-        self._all_panels = matrices * sum(self._panel_counts)
-        self._lanes = _lanes_per_row(self._padded // OCTET, self._all_panels, card_of(device).multiprocessors)
 
         feature_bytes, terms_bytes = _FEATURE_BYTES[parts], 12 if parts else 24
         slots = [matrices * count * TILE for count in self._panel_counts]
+        self._warps = _warps_per_slot(self._padded // OCTET, real, sum(slots), card_of(device).multiprocessors)
+        self._blocks = sum(slots) * self._warps // (_WARPS * _WARP_SLOTS)
         self._centres = layout.reserve(matrices * self._padded * 8)
         self._panels = [layout.reserve(slots[side] * self._padded * feature_bytes[side]) for side in (0, 1)]
         self._terms = [layout.reserve(slots[side] * terms_bytes) for side in (0, 1)]
@@ -78,9 +82,9 @@ class Preparer:
         centres = scratch + self._centres
         centring = structs.Centring(pairs, centres, reporter.status * clear_status, self._matrices, self._padded)
         buffers = centres, self.panels(scratch), self.terms(scratch)
-        shape = self._panel_counts, self._matrices * self._panel_counts[0], self._padded // OCTET, self._lanes
+        shape = self._panel_counts, self._matrices * self._panel_counts[0], self._padded // OCTET, self._warps
         preparation = structs.Preparation(pairs, *buffers, reporter, self._coefficients, *shape)
         return [
             Launch(centre, (self._matrices * self._padded // _FEATURES_PER_CENTRE_BLOCK,), 128, (centring,)),
-            Launch(prepare, (self._all_panels * self._lanes,), TILE, (preparation,)),
+            Launch(prepare, (self._blocks,), 32 * _WARPS, (preparation,)),
         ]

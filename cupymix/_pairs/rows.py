@@ -30,7 +30,7 @@ class View(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, int, int]
     strides: tuple[int, int, int]  # in bytes
-    aligned: bool  # to 16 bytes
+    aligned: bool  # to a 32-byte sector
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], shape: Any, strides: Any, aligned: bool) -> "View":
@@ -41,9 +41,8 @@ class View(NamedTuple):
     def has_unit_stride(self) -> bool:
         return self.strides[2] == self.dtype.itemsize or self.shape[2] == 1
 
-    @property
-    def has_vector_rows(self) -> bool:
-        return self.aligned and self.has_unit_stride and not (self.strides[0] | self.strides[1]) % 16
+    def has_rows_on(self, boundary: int) -> bool:
+        return self.aligned and self.has_unit_stride and not (self.strides[0] | self.strides[1]) % boundary
 
 
 def convert_source(real: str) -> Source:
@@ -71,7 +70,7 @@ class RowReader:
 
         self._copies: list[int | None] = []
         for view in views:
-            usable = view.dtype == real and view.has_vector_rows and self._padded == features and not normalise
+            usable = view.dtype == real and view.has_rows_on(16) and self._padded == features and not normalise
             self._copies.append(None if usable else layout.reserve(self._stored_rows(view) * self._vectors * 16))
         self._read = [side for side, copy in enumerate(self._copies) if inspect or copy is not None]
         self.has_work = bool(self._read)

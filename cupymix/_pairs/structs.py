@@ -41,7 +41,7 @@ class Divisor(Structure):
 
 class Schedule(Structure):
     _fields_ = fields(c_uint32, "tiles row_panels column_panels triangular whole_bands") + fields(
-        Divisor, "matrix_tiles band_tiles band_height last_band_height"
+        Divisor, "matrix_tiles band_tiles band_width last_band_width"
     )
 
 
@@ -89,7 +89,7 @@ class Preparation(Structure):
         + fields(c_uint32 * 2, "panel_counts")
         + fields(c_uint32, "x_panels")
         + fields(c_int32, "octets")
-        + fields(c_int64, "lanes")
+        + fields(c_int64, "warps_per_slot")
     )
 
 

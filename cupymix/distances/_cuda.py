@@ -75,7 +75,7 @@ class Pipeline:
 
         matrix_stride, row_stride, column_stride = (stride // self._out.dtype.itemsize for stride in self._out.strides)
         row_stride = problem.rows if problem.layout == "CONDENSED" else row_stride
-        output = Output(out, matrix_stride, row_stride, column_stride, self._out.has_vector_rows)
+        output = Output(out, matrix_stride, row_stride, column_stride, self._out.has_rows_on(32))
         source = plan.source(problem, unit_stride=self._out.has_unit_stride)
 
         if self.preparer and (loop := plan.loop):
@@ -115,7 +115,7 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
     capturing = stream_pointer != 0 and stream.is_capturing()
     if capturing and (check or report):
         raise ValueError("a CUDA graph cannot wait for the GPU; pass check_finite=False and leave return_info=False")
-    forms = tuple([(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0) for array in arrays])
+    forms = tuple([(array.dtype, array.shape, array.strides, array.data.ptr % 32 == 0) for array in arrays])
     pipeline = _pipeline(problem, forms, device, current_switches())
     addresses = [array.data.ptr for array in arrays]
     with Scratch(pipeline.layout.size, stream_pointer, capturing) as scratch:

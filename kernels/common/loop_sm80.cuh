@@ -78,31 +78,33 @@ struct AmpereLoop {
     typename Epilogue::Memory memory;
   };
 
-  template <int BYTES>
-  static DEVICE void copy(bool wanted, char (&to)[BYTES], const char* from) {
-#pragma unroll
-    for (int offset = 0; offset < BYTES; offset += TEAM_THREADS * 16)
-      copy_async_16_if(wanted, shared_address(to) + threadIdx.x * 16 + offset, from + threadIdx.x * 16 + offset);
-  }
-
-  struct Panels {
-    const Product& product;
+  // This thread's part in copying a tile's steps, in order.
+  struct Fetcher {
     const char *x, *y;
-    int first_step;
+    int steps_left, steps_to_rewind;
+    int x_rewind;  // bytes that X steps back where the small products end
 
-    DEVICE void fetch(Operands& to, int offset) const {
-      const int step = first_step + offset;
-      copy(step < product.steps, to.x, x + i64(product.x_step(step)) * PANEL_STEP_BYTES);
-      copy(step < product.steps, to.y, y + i64(step) * PANEL_STEP_BYTES);
+    template <int BYTES>
+    DEVICE void copy(char (&to)[BYTES], const char* from) const {
+      const u32 mine = shared_address(to) + threadIdx.x * 16;
+#pragma unroll
+      for (int offset = 0; offset < BYTES; offset += TEAM_THREADS * 16)
+        copy_async_16_if(steps_left > 0, mine + offset, from + offset);
+    }
+
+    DEVICE void fetch(Operands& to) {
+      copy(to.x, x), copy(to.y, y);
+      x += PANEL_STEP_BYTES, y += PANEL_STEP_BYTES, --steps_left;
+      if (sizeof(Estimate) == 4 && --steps_to_rewind == 0) x -= x_rewind;
     }
   };
 
   // Groups are committed even past the last step, so that the count of pending ones stays regular.
-  static DEVICE void multiply(Products& products, Stage (&stages)[STAGES], const Panels& panels) {
-    const int steps = panels.product.steps - panels.first_step;
+  static DEVICE void multiply(Products& products, Stage (&stages)[STAGES], Fetcher fetcher) {
+    const int steps = fetcher.steps_left;
 #pragma unroll
     for (int step = 0; step < (STAGES - 1) * STAGE_STEPS; ++step) {
-      panels.fetch(stages[step / STAGE_STEPS][step % STAGE_STEPS], step);
+      fetcher.fetch(stages[step / STAGE_STEPS][step % STAGE_STEPS]);
       if (step % STAGE_STEPS == STAGE_STEPS - 1) commit_copies();
     }
     products.clear();
@@ -113,11 +115,10 @@ struct AmpereLoop {
       wait_for_copies<STAGES - 2>();
       __syncthreads();
       if (step + STAGE_STEPS > steps) break;
-      const int ahead = step + (STAGES - 1) * STAGE_STEPS;
 #pragma unroll
       for (int k = 0; k < STAGE_STEPS; ++k) {
         Step::multiply(products, stages[slot][k].x, stages[slot][k].y);
-        panels.fetch(stages[free_slot][k], ahead + k);
+        fetcher.fetch(stages[free_slot][k]);
       }
       commit_copies();
       free_slot = slot;
@@ -136,14 +137,18 @@ struct AmpereLoop {
 
     constexpr int BLOCKS_PER_TILE = TILE / COLUMNS;
     const Tile tile = product.schedule.tile(blockIdx.x / BLOCKS_PER_TILE);
-    const int part = blockIdx.x % BLOCKS_PER_TILE;
-    const char* x = product.x_panels + product.x_panel(tile) * product.x_steps() * PANEL_STEP_BYTES;
-    const char* y = product.y_panels + product.y_panel(tile) * product.steps * PANEL_STEP_BYTES;
+    const int part = blockIdx.x % BLOCKS_PER_TILE, first = sizeof(Estimate) == 4 ? product.first_step() : 0;
+    const i64 x_step = product.x_panel(tile) * product.x_steps() + product.x_step(first);
+    const i64 y_step = product.y_panel(tile) * product.steps + first;
+    const Fetcher fetcher = {product.x_panels + x_step * PANEL_STEP_BYTES + threadIdx.x * 16,
+                             product.y_panels + y_step * PANEL_STEP_BYTES + part * Step::Y_BYTES + threadIdx.x * 16,
+                             product.steps - first, product.small_steps - first,
+                             product.small_steps / 2 * PANEL_STEP_BYTES};
 
     Epilogue epilogue(product, arguments, Team{0}, shared.memory, shared.workspace);
     epilogue.begin(tile);
     Products products;
-    multiply(products, shared.stages, {product, x, y + part * Step::Y_BYTES, product.first_step()});
+    multiply(products, shared.stages, fetcher);
     epilogue.consume(tile, part * COLUMNS, products);
   }
 };

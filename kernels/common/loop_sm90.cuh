@@ -1,9 +1,9 @@
 // Hopper's main loop: persistent blocks of one producer and two teams. The teams take tiles in
 // turn, so one multiplies while the other stores. fp16 products, fp32 sums, in panel order.
 //
-// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, RUN, CLUSTER, SHARED_BYTES.
-// Reads from L2 are saved in one of two ways. A block takes RUN tiles down a column, and keeps
-// their Y panel if it fits. Or two blocks, in a cluster, share each read of a Y panel.
+// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, RUN, SHARED_BYTES.
+// Reads from L2 compete with the stores, so a block takes RUN tiles along a row, and keeps their
+// X panel if it fits.
 #pragma once
 #include "common/panels.cuh"
 #include "common/ptx_sm90.cuh"
@@ -31,22 +31,23 @@ struct HopperLoop {
     Barriers barriers;
   };
 
-  // The buffers form two rings. X's ring carries the barriers. Y's is at least as long, so a free
-  // X buffer implies a free Y buffer; if it holds whole panels, a repeated panel is already in place.
+  // The buffers form two rings. Y's ring carries the barriers. X's is at least as long, so a free
+  // Y buffer implies a free X buffer; if it holds whole panels, a repeated panel is already in place.
   struct Rings {
-    int first_step, steps, stages, x_depth, y_depth, x_skip, y_skip, parity_skip;
-    bool keeps_y;
+    int first_step, steps;
+    bool keeps_x;
+    u32 x_depth, y_depth;
+    u32 x_skip, y_skip, parity_skip;  // how far one tile moves a cursor
     u32 buffers, barriers;
 
     DEVICE Rings(const Product& product, u32 buffers, u32 barriers) : buffers(buffers), barriers(barriers) {
       first_step = product.first_step();
       steps = product.steps - first_step;
-      stages = ceil_div(steps, STAGE_STEPS);
-      const int whole_panels = ceil_div(MAX_DEPTH, stages) * stages;
-      keeps_y = RUN > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
-      y_depth = keeps_y ? whole_panels : MAX_DEPTH;
-      x_depth = min(MAX_DEPTH, BUFFERS - y_depth);
-      x_skip = stages % x_depth, y_skip = stages % y_depth, parity_skip = stages / x_depth % 2;
+      const int stages = ceil_div(steps, STAGE_STEPS), whole_panels = ceil_div(MAX_DEPTH, stages) * stages;
+      keeps_x = RUN > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
+      x_depth = keeps_x ? whole_panels : MAX_DEPTH;
+      y_depth = min(MAX_DEPTH, BUFFERS - x_depth);
+      x_skip = stages % x_depth, y_skip = stages % y_depth, parity_skip = stages / y_depth % 2;
     }
 
     DEVICE u32 full(int slot) const { return barriers + 8 * slot; }
@@ -60,14 +61,14 @@ struct HopperLoop {
     u32 x_slot = 0, y_slot = 0, parity = 0;
 
     DEVICE void advance(const Rings& rings) {
-      if (++x_slot == rings.x_depth) x_slot = 0, parity ^= 1;
-      if (++y_slot == rings.y_depth) y_slot = 0;
+      if (++x_slot == rings.x_depth) x_slot = 0;
+      if (++y_slot == rings.y_depth) y_slot = 0, parity ^= 1;
     }
 
     DEVICE void skip_tile(const Rings& rings) {
       x_slot += rings.x_skip, y_slot += rings.y_skip, parity ^= rings.parity_skip;
-      if (x_slot >= rings.x_depth) x_slot -= rings.x_depth, parity ^= 1;
-      if (y_slot >= rings.y_depth) y_slot -= rings.y_depth;
+      if (x_slot >= rings.x_depth) x_slot -= rings.x_depth;
+      if (y_slot >= rings.y_depth) y_slot -= rings.y_depth, parity ^= 1;
     }
   };
 
@@ -77,40 +78,41 @@ struct HopperLoop {
     return (turn / RUN * gridDim.x + blockIdx.x) * RUN + turn % RUN;
   }
 
+  // X steps back where the small products end, which may be within a stage.
+  static DEVICE void load_x(const Product& product, const char* panel, int step, u32 bytes, u32 to, u32 full) {
+    const u32 head = step < product.small_steps ? min(u32(product.small_steps - step) * HALF_STEP_BYTES, bytes) : bytes;
+    bulk_load(to, panel + product.x_step(step) * HALF_STEP_BYTES, head, full);
+    if (head < bytes) bulk_load(to + head, panel + product.small_steps / 2 * HALF_STEP_BYTES, bytes - head, full);
+  }
+
   static DEVICE void produce(const Product& product, const Rings& rings) {
     const Schedule& schedule = product.schedule;
     Cursor cursor;
-    i64 last_y_panel = -1;
-    int y_buffers_in_place = 0;
+    const char* last_x = nullptr;
+    u32 x_buffers_in_place = 0;
     for (u32 turn = 0, index; (index = tile_index(schedule, turn)) < schedule.tiles; ++turn) {
       const Tile tile = schedule.tile(index);
-      const i64 y_panel = product.y_panel(tile);
-      if (y_panel != last_y_panel) y_buffers_in_place = 0, last_y_panel = y_panel;
       const char* x = product.x_panels + product.x_panel(tile) * product.x_steps() * HALF_STEP_BYTES;
-      const char* y = product.y_panels + y_panel * product.steps * HALF_STEP_BYTES;
-
+      const char* y = product.y_panels + product.y_panel(tile) * product.steps * HALF_STEP_BYTES;
+      if (x != last_x) x_buffers_in_place = 0, last_x = x;
 #pragma unroll 1
       for (int step = rings.first_step; step < product.steps; step += STAGE_STEPS) {
-        const u32 bytes = min(product.steps - step, STAGE_STEPS) * HALF_STEP_BYTES, full = rings.full(cursor.x_slot);
-        const bool has_y = rings.keeps_y && y_buffers_in_place == rings.y_depth;
-        // X steps back where the small products end, which may be within a stage.
-        const u32 head = step < product.small_steps ? min(u32(product.small_steps - step) * HALF_STEP_BYTES, bytes) : bytes;
-        barrier_wait(rings.empty(cursor.x_slot), cursor.parity ^ 1);
-        barrier_arrive_expecting(full, has_y ? bytes : 2 * bytes);
-        const u32 x_buffer = rings.x_buffer(cursor.x_slot);
-        bulk_load(x_buffer, x + product.x_step(step) * HALF_STEP_BYTES, head, full);
-        if (head < bytes) bulk_load(x_buffer + head, x + product.small_steps / 2 * HALF_STEP_BYTES, bytes - head, full);
-        if (!has_y) {
-          bulk_load(rings.y_buffer(cursor.y_slot), y + step * HALF_STEP_BYTES, bytes, full);
-          ++y_buffers_in_place;
+        const u32 bytes = min(product.steps - step, STAGE_STEPS) * HALF_STEP_BYTES, full = rings.full(cursor.y_slot);
+        const bool has_x = rings.keeps_x && x_buffers_in_place == rings.x_depth;
+        barrier_wait(rings.empty(cursor.y_slot), cursor.parity ^ 1);
+        barrier_arrive_expecting(full, has_x ? bytes : 2 * bytes);
+        bulk_load(rings.y_buffer(cursor.y_slot), y + step * HALF_STEP_BYTES, bytes, full);
+        if (!has_x) {
+          load_x(product, x, step, bytes, rings.x_buffer(cursor.x_slot), full);
+          ++x_buffers_in_place;
         }
         cursor.advance(rings);
       }
     }
   }
 
-  static DEVICE void release(const Rings& rings, u32 slot) {
-    if (lane_index() == 0) barrier_arrive(rings.empty(slot));
+  static DEVICE void arrive_as_warp(u32 barrier) {
+    if (lane_index() == 0) barrier_arrive(barrier);
   }
 
   static DEVICE void pin(Products& products) {
@@ -119,8 +121,9 @@ struct HopperLoop {
   }
 
   template <int STEPS>
-  static DEVICE void issue(Products& products, u32 x, u32 y) {
+  static DEVICE void issue(Products& products, u32 x_address, u32 y_address) {
     constexpr int STEP = HALF_STEP_BYTES / 16, LOWER_SLOTS = 64;  // descriptors count in 16 bytes
+    const u32 x = wgmma_descriptor(x_address, HALF_OCTET_BYTES), y = wgmma_descriptor(y_address, HALF_OCTET_BYTES);
     wgmma_fence();
 #pragma unroll
     for (int k = 0; k < STEPS; ++k) {
@@ -131,31 +134,35 @@ struct HopperLoop {
   }
 
   static DEVICE void multiply(Products& products, const Rings& rings, Cursor& cursor, u32 turn) {
-    const auto descriptor = [](u32 address) { return wgmma_descriptor(address, HALF_OCTET_BYTES); };
     products.clear();
     pin(products);
     // A parity cannot tell laps of the ring apart, so wait until the other team has seen its last stage.
     const int team = turn % TEAMS;
     barrier_wait(rings.turn(team), (turn / TEAMS + 1 - team) % 2);
-    u32 busy_slot = 0;
-    for (int step = 0; step < rings.steps; step += STAGE_STEPS) {
-      barrier_wait(rings.full(cursor.x_slot), cursor.parity);
-      const u32 x = descriptor(rings.x_buffer(cursor.x_slot)), y = descriptor(rings.y_buffer(cursor.y_slot));
-      if (step + STAGE_STEPS <= rings.steps) {
+    u32 to_release = 0;  // the barrier of the stage that is still being read, if any
+    for (int left = rings.steps; left > 0; left -= STAGE_STEPS) {
+      // When loads lag, holding on to the last stage while waiting would only make them lag more.
+      if (!__all_sync(ALL_LANES, barrier_is_over(rings.full(cursor.y_slot), cursor.parity))) {
+        wgmma_wait<0>();
+        if (to_release) arrive_as_warp(to_release);
+        to_release = 0;
+        barrier_wait(rings.full(cursor.y_slot), cursor.parity);
+      }
+      if (left <= STAGE_STEPS) arrive_as_warp(rings.turn(1 - team));
+      const u32 x = rings.x_buffer(cursor.x_slot), y = rings.y_buffer(cursor.y_slot);
+      if (left >= STAGE_STEPS) {
         issue<STAGE_STEPS>(products, x, y);
       } else {
 #pragma unroll 1
-        for (int k = 0; step + k < rings.steps; ++k)
-          issue<1>(products, x + k * (HALF_STEP_BYTES / 16), y + k * (HALF_STEP_BYTES / 16));
+        for (int k = 0; k < left; ++k) issue<1>(products, x + k * HALF_STEP_BYTES, y + k * HALF_STEP_BYTES);
       }
-      if (step + STAGE_STEPS >= rings.steps && lane_index() == 0) barrier_arrive(rings.turn(1 - team));
       wgmma_wait<1>();
-      if (step) release(rings, busy_slot);
-      busy_slot = cursor.x_slot;
+      if (to_release) arrive_as_warp(to_release);
+      to_release = rings.empty(cursor.y_slot);
       cursor.advance(rings);
     }
     wgmma_wait<0>();
-    release(rings, busy_slot);
+    arrive_as_warp(to_release);
     pin(products);
   }
 
@@ -180,10 +187,10 @@ struct HopperLoop {
     // The shuffle tells the compiler that the role is the same across a warp.
     const int role = __shfl_sync(ALL_LANES, threadIdx.x / TEAM_THREADS, 0);
     if (role == TEAMS) {
-      shrink_registers_to<56>();
+      shrink_registers_to<40>();
       if (threadIdx.x % TEAM_THREADS == 0) produce(product, rings);
     } else {
-      grow_registers_to<224>();
+      grow_registers_to<232>();
       const Schedule& schedule = product.schedule;
       Epilogue epilogue(product, arguments, Team{role + 1}, shared.memory[role], shared.workspace[role]);
       Cursor cursor;

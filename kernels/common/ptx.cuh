@@ -66,10 +66,17 @@ DEVICE double square_root(double value) {
 DEVICE u32 sign_word(float value) { return __float_as_uint(value); }
 DEVICE u32 sign_word(double value) { return __double2hiint(value); }
 
-// One instruction that the compiler cannot split, and no branch.
-DEVICE void store_four_if(bool wanted, void* to, float a, float b, float c, float d) {
-  asm volatile("{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global.v4.f32 [%1], {%2, %3, %4, %5};}"
-               ::"r"(int(wanted)), "l"(to), "f"(a), "f"(b), "f"(c), "f"(d));
+// Stores of results bypass L1, which has no use for them and is slower when they pass through it.
+DEVICE void store_streaming(float* to, float value) {
+  asm volatile("st.global.L1::no_allocate.f32 [%0], %1;" ::"l"(to), "f"(value));
+}
+
+DEVICE void store_streaming(double* to, double value) {
+  asm volatile("st.global.L1::no_allocate.f64 [%0], %1;" ::"l"(to), "d"(value));
+}
+
+DEVICE void store_streaming(void* to, float a, float b, float c, float d) {
+  asm volatile("st.global.L1::no_allocate.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(a), "f"(b), "f"(c), "f"(d));
 }
 
 DEVICE float add_up(float a, float b) { return __fadd_ru(a, b); }

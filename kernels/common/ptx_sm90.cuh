@@ -25,6 +25,13 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
                " @!over bra AGAIN;}" ::"r"(barrier), "r"(parity) : "memory");
 }
 
+DEVICE bool barrier_is_over(u32 barrier, u32 parity) {
+  u32 result;
+  asm volatile("{.reg .pred over; mbarrier.test_wait.parity.shared::cta.b64 over, [%1], %2; selp.u32 %0, 1, 0, over;}"
+               : "=r"(result) : "r"(barrier), "r"(parity) : "memory");
+  return result;
+}
+
 DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");

@@ -49,7 +49,7 @@ struct CertifiedDistances {
   using Workspace = Recomputer::Workspace;
 
   // Staging moves as many bytes as reading about this many pairs from L2, and waits more often.
-  static constexpr int MAX_FEW_PAIRS = 3 * COLUMNS;
+  static constexpr int MAX_FEW_PAIRS = 2 * COLUMNS;
   static constexpr int MAX_MANY_PAIRS = Recomputer::MAX_QUEUED * COLUMNS / TILE;
   static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers
 

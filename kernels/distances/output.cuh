@@ -15,15 +15,17 @@ DEVICE Value from_square(Value square) {
   return METRIC == EUCLIDEAN ? square_root(square) : METRIC == COSINE ? square / 2 : square;
 }
 
-// A warp's room for turning fragments into runs along a row. The pitches avoid bank conflicts.
+// Shared memory in which fragments are turned into runs along a row, or along a column for the
+// mirror image. The pitches avoid bank conflicts.
 template <class Value, int COLUMNS>
 union Turntable {
-  Pack<Value, QUAD> rows[WARP / QUAD][COLUMNS / QUAD + 4];
-  Pack<Value, QUAD> columns[GROUP_COLUMNS][WARP / QUAD + 2];
+  static constexpr int MIRRORED = 128 / sizeof(Value);  // columns at a time
+  Pack<Value, QUAD> rows[TEAM_WARPS][WARP / QUAD][COLUMNS / QUAD + 4];
+  Pack<Value, QUAD> columns[MIRRORED][TILE / QUAD + 2];
 };
 
 struct alignas(16) StoreRoom {
-  char bytes[TEAM_WARPS][sizeof(Turntable<float, TILE>) + 512];
+  char bytes[20 * 1024];
 };
 
 // The columns [begin, end) of one row of a patch that are to be computed.
@@ -49,7 +51,7 @@ DEVICE bool is_whole(const Patch& patch) {
 struct Output {
   Result* data;
   i64 matrix_stride, row_stride, column_stride;  // in values; when condensed, row_stride is the row count
-  i64 aligned;                                   // Every row starts on a 16-byte boundary.
+  i64 aligned;                                   // Every row starts on a 32-byte sector.
 
   DEVICE i64 column_step() const { return UNIT_STRIDE ? 1 : column_stride; }
 
@@ -75,35 +77,21 @@ struct Output {
     store_entry(patch.matrix, patch.first_row + row, patch.first_column + column, value);
   }
 
-  // Writes the live entries of a fragment, and any part of the diagonal that crosses it. No team barrier.
+  // Writes the live entries of a fragment, and any part of the diagonal that crosses it.
   // `finish(first)` must leave distances in columns first to first + 3 of the fragment. Where vectors
   // can be stored, each such block leaves as soon as it is finished.
   template <class Value, int COLUMNS, class Finish>
   DEVICE void store(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, StoreRoom& room,
                     Finish finish) const {
-    constexpr bool HAS_VECTORS = sizeof(Result) == 4 && LAYOUT != CONDENSED && UNIT_STRIDE;
-    const bool as_vectors = HAS_VECTORS && aligned && is_whole<COLUMNS>(patch);
-    Result* corner = address(patch, team.row(0), team.column(0));
-    Result* mirror = mirror_address(patch, team.row(0), team.column(0));
-#pragma unroll
-    for (int j = 0; j < values.WIDTH; j += QUAD) {
-      finish(j);
-      if (!HAS_VECTORS) continue;
-      const auto& at = values.at;
-      const int column = j / QUAD * GROUP_COLUMNS;
-#pragma unroll
-      for (int i = 0; i < QUAD; ++i) {
-        store_four_if(as_vectors, corner + i * row_stride + column, at[i][j], at[i][j + 1], at[i][j + 2], at[i][j + 3]);
-        if (LAYOUT != SYMMETRIC) continue;
-        store_four_if(as_vectors, mirror + i * row_stride, at[0][j + i], at[1][j + i], at[2][j + i], at[3][j + i]);
-      }
-      mirror += GROUP_COLUMNS * row_stride;
+    if (sizeof(Result) == 4 && LAYOUT != CONDENSED && UNIT_STRIDE && aligned && is_whole<COLUMNS>(patch)) {
+      store_vectors(values, patch, team, finish);
+      return;
     }
-    if (as_vectors) return;
-
+#pragma unroll
+    for (int j = 0; j < values.WIDTH; j += QUAD) finish(j);
     team.begin_phase();
-    static_assert(sizeof(Turntable<Value, COLUMNS>) <= sizeof(room.bytes[0]), "the fragment is too wide");
-    auto& turntable = *reinterpret_cast<Turntable<Value, COLUMNS>*>(room.bytes[team.warp()]);
+    static_assert(sizeof(Turntable<Value, COLUMNS>) <= sizeof(room), "the fragment is too wide");
+    auto& turntable = *reinterpret_cast<Turntable<Value, COLUMNS>*>(room.bytes);
     if (is_whole<COLUMNS>(patch)) store_runs<true>(values, patch, team, turntable);
     else store_runs<false>(values, patch, team, turntable);
     if (LAYOUT != SYMMETRIC) return;
@@ -112,31 +100,50 @@ struct Output {
     if (row < patch.rows && column >= 0 && column < patch.columns) *address(patch, row, column) = 0;
   }
 
-  // Eight rows at a time pass through shared memory, and leave as runs that start on 128-byte lines.
+  template <class Value, int COLUMNS, class Finish>
+  DEVICE void store_vectors(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, Finish finish) const {
+    const auto& at = values.at;
+    Result* corner = address(patch, team.row(0), team.column(0));
+    Result* mirror = mirror_address(patch, team.row(0), team.column(0));
+#pragma unroll
+    for (int j = 0; j < values.WIDTH; j += QUAD, corner += GROUP_COLUMNS, mirror += GROUP_COLUMNS * row_stride) {
+      finish(j);
+#pragma unroll
+      for (int i = 0; i < QUAD; ++i) {
+        store_streaming(corner + i * row_stride, at[i][j], at[i][j + 1], at[i][j + 2], at[i][j + 3]);
+        if (LAYOUT != SYMMETRIC) continue;
+        store_streaming(mirror + i * row_stride, at[0][j + i], at[1][j + i], at[2][j + i], at[3][j + i]);
+      }
+    }
+  }
+
+  // A warp writes LENGTH values, in runs that start on 128-byte lines.
+  template <bool WHOLE, int LENGTH, class Value>
+  DEVICE void store_line(Result* to, const Value* from, Span live, Team team) const {
+    const int first = team.lane() - int(u64(to) % 128 / sizeof(Result));
+#pragma unroll
+    for (int run = 0; run < LENGTH; run += WARP) {
+      // The lanes that start before the line take its tail.
+      const int index = run ? first + run : first & (LENGTH - 1);
+      if (WHOLE || live.holds(index)) store_streaming(to + index * column_step(), Result(from[index]));
+    }
+  }
+
   template <bool WHOLE, class Value, int COLUMNS>
   DEVICE void store_runs(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team,
                          Turntable<Value, COLUMNS>& turntable) const {
-    const int lane = team.lane();
+    auto& rows = turntable.rows[team.warp()];
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) {
       const Value* at = values.at[i];
 #pragma unroll
       for (int j = 0; j < values.WIDTH; j += QUAD)
-        turntable.rows[lane / QUAD][j + lane % QUAD] = {at[j], at[j + 1], at[j + 2], at[j + 3]};
+        rows[team.lane() / QUAD][j + team.lane() % QUAD] = {at[j], at[j + 1], at[j + 2], at[j + 3]};
       __syncwarp();
 #pragma unroll(WHOLE ? 8 : 1)
       for (int slot = 0; slot < WARP / QUAD; ++slot) {
         const int row = team.warp() * WARP + slot * QUAD + i;
-        const Span live = live_columns(patch, row);
-        const Value* from = turntable.rows[slot][0].at;
-        Result* to = address(patch, row, 0);
-        const int first = lane - int(u64(to) % 128 / sizeof(Result));
-#pragma unroll
-        for (int run = 0; run < COLUMNS; run += WARP) {
-          // The lanes that start before the row take its tail.
-          const int column = run ? first + run : first & (COLUMNS - 1);
-          if (WHOLE || live.holds(column)) to[column * column_step()] = Result(from[column]);
-        }
+        store_line<WHOLE, COLUMNS>(address(patch, row, 0), rows[slot][0].at, live_columns(patch, row), team);
       }
       __syncwarp();
     }
@@ -145,22 +152,23 @@ struct Output {
   template <class Value, int COLUMNS>
   DEVICE void store_mirrored_runs(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team,
                                   Turntable<Value, COLUMNS>& turntable) const {
+    constexpr int MIRRORED = Turntable<Value, COLUMNS>::MIRRORED, ENTRIES = MIRRORED / QUAD;
     const auto& at = values.at;
-    const int lane = team.lane();
-    const Span live = live_columns(patch, team.thread());
-    Result* to = mirror_address(patch, team.thread(), 0);
 #pragma unroll
-    for (int group = 0; group < values.GROUPS; ++group) {
+    for (int first = 0; first < values.WIDTH; first += ENTRIES) {
+      team.sync();  // What was here has been written out.
 #pragma unroll
-      for (int c = 0, j = group * QUAD; c < QUAD; ++c, ++j)
-        turntable.columns[c * QUAD + lane % QUAD][lane / QUAD] = {at[0][j], at[1][j], at[2][j], at[3][j]};
-      __syncwarp();
-#pragma unroll
-      for (int column = 0; column < GROUP_COLUMNS; ++column, to += row_stride) {
-        const Value* from = turntable.columns[column % QUAD * QUAD + column / QUAD][0].at;
-        if (live.holds(group * GROUP_COLUMNS + column)) *to = Result(from[lane]);
+      for (int j = first; j < first + ENTRIES; ++j)
+        turntable.columns[(j - first) * QUAD + team.lane() % QUAD][team.thread() / QUAD] = {at[0][j], at[1][j], at[2][j], at[3][j]};
+      team.sync();
+      // Warp w writes the columns that lanes 4g + w held.
+#pragma unroll 4
+      for (int j = 0; j < ENTRIES; ++j) {
+        const int column = (first + j) / QUAD * GROUP_COLUMNS + team.warp() * QUAD + j % QUAD;
+        const Span live = {0, column < patch.columns ? min(patch.rows, column - diagonal_offset(patch)) : 0};
+        const Value* from = turntable.columns[j * QUAD + team.warp()][0].at;
+        store_line<false, TILE>(mirror_address(patch, 0, column), from, live, team);
       }
-      __syncwarp();
     }
   }
 };

@@ -7,7 +7,7 @@
 template <class Real>
 struct Centring {
   RowPairs<Real> pairs;
-  double* centres;  // [matrix][padded_features]
+  Real* centres;   // [matrix][padded_features]
   Status* status;   // to clear, if this kernel is the call's first
   i64 matrices;
   i64 padded_features;
@@ -48,7 +48,7 @@ DEVICE void find_centre(const Centring<Real>& job) {
   for (int side = 0; side < 2; ++side)
     if (ranks[side] >= TRIMMED && ranks[side] < SAMPLES - TRIMMED) offset += samples[side] - median;
   double centre = median + sum_over_lanes(offset, WARP) * (1.0 / (SAMPLES - 2 * TRIMMED));
-  if (!isfinite(centre)) centre = median;
+  if (!isfinite(Real(centre))) centre = median;
   if (__all_sync(ALL_LANES, samples[0] == rint(samples[0]) && samples[1] == rint(samples[1]))) centre = rint(centre);
   if (lane == 0) job.centres[index] = centre;
 }

@@ -80,12 +80,21 @@ extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant_
   if (!exists) return;
 
   Inspector<Real> inspector;
-#pragma unroll 4
-  for (int k = lane; k < job.padded_features; k += lanes) {
-    Real value = k < features ? feature(k) : 0;
-    if (sizeof(Real) == 8 && job.normalise) value = value * scale * inverse_length;
-    inspector.see(value);
-    if (source.rows) source.rows[index * job.padded_features + k] = value;
+  constexpr int WIDTH = 16 / sizeof(Real);
+  for (int vector = lane; vector * WIDTH < job.padded_features; vector += lanes) {
+    Vector<Real> values;
+    if (source.rows) {
+#pragma unroll
+      for (int i = 0, k = vector * WIDTH; i < WIDTH; ++i, ++k) {
+        values.at[i] = k < features ? feature(k) : 0;
+        if (sizeof(Real) == 8 && job.normalise) values.at[i] = values.at[i] * scale * inverse_length;
+      }
+      reinterpret_cast<Vector<Real>*>(source.rows + index * job.padded_features)[vector] = values;
+    } else {
+      values = reinterpret_cast<const Vector<Real>*>(row)[vector];
+    }
+#pragma unroll
+    for (const Real value : values.at) inspector.see(value);
   }
   inspector.report(job.reporter);
 }

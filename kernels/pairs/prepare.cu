@@ -1,11 +1,13 @@
 // Turns `Rows<REAL>` into panels and terms: centre, scale, split, bound. docs/numerics.md has the
-// argument. PARTS is 1 or 3 for fp16 parts, and 0 for float64. A group of `lanes` lanes owns a slot,
-// and a lane takes eight features at a time. Everything that enters a share is rounded upward.
-#include "common/panels.cuh"
-#include "common/ptx.cuh"
+// argument. PARTS is the number of fp16 products, or 0 for float64. All that enters a share is
+// rounded upward.
 #include "pairs/centre.cuh"
+#include "pairs/slot.cuh"
+#include "pairs/split.cuh"
 
 using Real = REAL;
+using Octet = Slot<Real>::Octet;
+using Batch = Slot<Real>::Batch;
 #if PARTS == 0
 using Estimate = double;
 #else
@@ -22,7 +24,7 @@ struct Coefficients {
 
 struct Preparation {
   RowPairs<Real> pairs;
-  const double* centres;
+  const Real* centres;
   char* panels[2];
   Terms<Estimate>* terms[2];
   Reporter reporter;
@@ -30,86 +32,47 @@ struct Preparation {
   u32 panel_counts[2];  // in a matrix
   u32 x_panels;         // in all matrices
   int octets;           // in each part
-  i64 lanes;
-};
-
-struct CentredRow {
-  const Vector<Real>* values;  // null for padding
-  const double* centre;
-  int vectors;
-
-  template <class Visitor>
-  DEVICE void load(double (&centred)[OCTET], int octet, Visitor visit) const {
-    constexpr int WIDTH = 16 / sizeof(Real);
-    const auto centres = reinterpret_cast<const Pack<double, OCTET>*>(centre)[octet];
-#pragma unroll
-    for (int v = 0; v < OCTET / WIDTH; ++v) {
-      const int vector = octet * (OCTET / WIDTH) + v;
-      const bool exists = values && vector < vectors;
-      const Vector<Real> part = exists ? values[vector] : Vector<Real>{};
-#pragma unroll
-      for (int k = 0; k < WIDTH; ++k) {
-        visit(part.at[k]);
-        centred[v * WIDTH + k] = exists ? part.at[k] - centres.at[v * WIDTH + k] : 0;
-      }
-    }
-  }
-
-  DEVICE void load(double (&centred)[OCTET], int octet) const {
-    load(centred, octet, [](Real) {});
-  }
+  i64 warps_per_slot;   // a power of two
 };
 
 struct RowTerms {
   Estimate norm, share, unit;
 };
 
-// One lane's part in preparing one slot.
-struct Slot {
-  CentredRow row;
-  bool is_y;
-  char* panel;
-  int index, lane, lanes, octets;
+struct alignas(8) Survey {
+  Real squared_length;
+  float has_fractions;
 
-  template <class T>
-  DEVICE void store(int octet, const T& values) const {
-    reinterpret_cast<T*>(panel)[i64(octet) * TILE + index] = values;
-  }
+  DEVICE void add(const Survey& other) { squared_length += other.squared_length, has_fractions += other.has_fractions; }
 };
 
-struct Survey {
-  double squared_length;
-  bool integers;
-};
-
-DEVICE Survey survey(const Slot& slot, const Reporter& reporter) {
+DEVICE Survey survey(const Slot<Real>& slot, const Batch& first, const Reporter& reporter) {
+  constexpr Real NO_FRACTION = sizeof(Real) == 4 ? 0x1.8p23 : 0x1.8p52;
   Inspector<Real> inspector;
-  double squared_length = 0;
-  bool fractions = false;
-#pragma unroll 4
-  for (int octet = slot.lane; octet < slot.octets; octet += slot.lanes) {
-    double centred[OCTET];
-    slot.row.load(centred, octet, [&](Real value) { inspector.see(value); });
+  Real squared_length = 0;
+  bool has_fractions = false;
+  slot.for_each_octet(first, [&](int, const Octet& values, const Octet& centre) {
 #pragma unroll
     for (int k = 0; k < OCTET; ++k) {
-      squared_length = fused(centred[k], centred[k], squared_length);
-      if (!fractions) fractions = (centred[k] + 0x1.8p52) - 0x1.8p52 != centred[k];
+      inspector.see(values.at[k]);
+      const Real centred = values.at[k] - centre.at[k];
+      squared_length = fused(centred, centred, squared_length);
+      has_fractions |= PARTS && (centred + NO_FRACTION) - NO_FRACTION != centred;
     }
-  }
+  });
   inspector.report(reporter);
-  return {sum_over_lanes(squared_length, slot.lanes), sum_over_lanes(int(fractions), slot.lanes) == 0};
+  return slot.total(Survey{squared_length, float(has_fractions)});
 }
 
 #if PARTS == 0
 
-DEVICE RowTerms write_parts(const Slot& slot, const Survey& row, const Coefficients& weights, Status*) {
-#pragma unroll 2
-  for (int octet = slot.lane; octet < slot.octets; octet += slot.lanes) {
-    Pack<double, OCTET> centred;
-    slot.row.load(centred.at, octet);
-    slot.store(octet, centred);
-  }
-  return {row.squared_length, __fma_ru(weights.norm, row.squared_length, weights.floor), 1};
+DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Survey& row, const Preparation& job) {
+  slot.for_each_octet(first, [&](int octet, Octet values, const Octet& centre) {
+#pragma unroll
+    for (int k = 0; k < OCTET; ++k) values.at[k] -= centre.at[k];
+    slot.store(0, octet, values);
+  });
+  return {row.squared_length, __fma_ru(job.coefficients.norm, row.squared_length, job.coefficients.floor), 1};
 }
 
 #else
@@ -117,89 +80,34 @@ DEVICE RowTerms write_parts(const Slot& slot, const Survey& row, const Coefficie
 // The unit has 12 significant bits, so the product of two is exact. Integers get a power of two,
 // which keeps them integers.
 DEVICE float choose_unit(const Survey& row, double inverse_length) {
-  const float least = __fmul_ru(__fsqrt_ru(__double2float_ru(row.squared_length)), __double2float_ru(inverse_length));
-  const u32 dropped_bits = row.integers && least <= 1 ? 0x7FFFFF : 0xFFF;
-  return __uint_as_float((__float_as_uint(fmaxf(least, 0x1p-62f)) + dropped_bits) & ~dropped_bits);
+  const float least = square_root(fmaxf(float(row.squared_length), 0x1p-100f)) * float(inverse_length);
+  const u32 dropped_bits = !row.has_fractions && least <= 1 ? 0x7FFFFF : 0xFFF;
+  return __uint_as_float((__float_as_uint(least) + dropped_bits) & ~dropped_bits);
 }
 
-DEVICE float add_square_up(float sum, float value) { return __fmaf_ru(value, value, sum); }
-
-DEVICE float sum_up_over_lanes(float value, int lanes) {
-  for (int distance = lanes / 2; distance; distance /= 2)
-    value = add_up(value, __shfl_xor_sync(ALL_LANES, value, distance));
-  return value;
-}
-
-// Squared lengths, in units of the parts.
-struct Lengths {
-  double point = 0;
-  float residual = 0, low = 0, whole_error = 0;
-};
-
-struct TwoFeatures {
-  u32 high, low, whole;
-};
-
-DEVICE TwoFeatures split(double first, double second, bool is_y, Lengths& lengths) {
-  const auto leading = [](double value) { return PARTS == 3 ? (float(value) + 0x1.8p23f) - 0x1.8p23f : float(value); };
-  TwoFeatures parts = {round_to_halves(leading(first), leading(second))};
-  const float2 high = halves_to_floats(parts.high);
-  const float2 rest = {float(first - high.x), float(second - high.y)};
-  float2 low = {};
-  if (PARTS == 3) low = halves_to_floats(parts.low = round_to_halves(rest.x, rest.y));
-  // Each difference below is exact: it cancels the leading bits of its operands.
-  const auto tally = [&](float high, float rest, float low) {
-    const double point = PARTS == 3 ? double(high) + double(low) : double(high);
-    lengths.point = fused(point, point, lengths.point);
-    lengths.residual = add_square_up(lengths.residual, rest - low);
-    if (PARTS == 3) lengths.low = add_square_up(lengths.low, low);
-  };
-  tally(high.x, rest.x, low.x);
-  tally(high.y, rest.y, low.y);
-  if (PARTS == 3 && is_y) {
-    const float2 whole = halves_to_floats(parts.whole = round_to_halves(high.x + low.x, high.y + low.y));
-    lengths.whole_error = add_square_up(lengths.whole_error, (whole.x - high.x) - low.x);
-    lengths.whole_error = add_square_up(lengths.whole_error, (whole.y - high.y) - low.y);
-  }
-  return parts;
-}
-
-DEVICE RowTerms write_parts(const Slot& slot, const Survey& row, const Coefficients& weights, Status* status) {
+DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Survey& row, const Preparation& job) {
+  const Coefficients& weights = job.coefficients;
   const float unit = choose_unit(row, weights.inverse_length);
-  const double scale = 1 / double(unit);
-  Lengths lengths;
-#pragma unroll 2
-  for (int octet = slot.lane; octet < slot.octets; octet += slot.lanes) {
-    double centred[OCTET];
-    slot.row.load(centred, octet);
-    Vector<u32> high, low, whole;
-#pragma unroll
-    for (int k = 0; k < OCTET / 2; ++k) {
-      const TwoFeatures parts = split(centred[2 * k] * scale, centred[2 * k + 1] * scale, slot.is_y, lengths);
-      high.at[k] = parts.high, low.at[k] = parts.low, whole.at[k] = parts.whole;
-    }
-    if (PARTS == 1) {
-      slot.store(octet, high);
-      continue;
-    }
-    if (slot.is_y) slot.store(octet, whole);
-    slot.store((slot.is_y ? 1 : 0) * slot.octets + octet, low);
-    slot.store((slot.is_y ? 2 : 1) * slot.octets + octet, high);
-  }
+  Splitter<PARTS, Real> splitter = {unit, 1 / Real(unit), slot.is_y};
+  slot.for_each_octet(first, [&](int octet, const Octet& values, const Octet& centre) {
+    const Parts parts = splitter.split(values, centre);
+    if (PARTS == 3 && slot.is_y) slot.store(0, octet, parts.whole);
+    if (PARTS == 3) slot.store(slot.is_y, octet, parts.low);
+    slot.store(PARTS == 3 ? 1 + slot.is_y : 0, octet, parts.high);
+  });
+  const Lengths lengths = slot.total(splitter.lengths);
+  if (slot.lane) return {};
 
-  double scaled_share = __fma_ru(weights.residual, sum_up_over_lanes(lengths.residual, slot.lanes), weights.constant);
-  if (PARTS == 3) {
-    const float low = sum_up_over_lanes(lengths.low, slot.lanes);
-    scaled_share = __fma_ru(weights.low, low, scaled_share);
-    const float mismatch = slot.is_y ? sum_up_over_lanes(lengths.whole_error, slot.lanes) : low;
-    scaled_share = __fma_ru(slot.is_y ? weights.y_whole_error : weights.x_low, mismatch, scaled_share);
-    if (low > 0 && !status->has_low_parts) status->has_low_parts = 1;
-  }
-  const double squared_unit = double(unit) * unit, wide_norm = sum_over_lanes(lengths.point, slot.lanes) * squared_unit;
+  Status& status = *job.reporter.status;
+  if (PARTS == 3 && lengths.low > 0 && !status.has_low_parts) status.has_low_parts = 1;
+  double scaled = __fma_ru(weights.residual, lengths.residual, __fma_ru(weights.low, lengths.low, weights.constant));
+  scaled = slot.is_y ? __fma_ru(weights.y_whole_error, lengths.whole_error, scaled)
+                     : __fma_ru(weights.x_low, lengths.low, scaled);
+  const double squared_unit = double(unit) * unit, wide_norm = lengths.point * squared_unit;
   const float norm = float(wide_norm);
   // The estimate adds Y's norm last, so the rounding before that is of its size.
   const double rounding = __fma_ru(slot.is_y ? 0x1p-24 : 0, norm, fabs(norm - wide_norm));
-  double share = __fma_ru(scaled_share, squared_unit, weights.floor);
+  double share = __fma_ru(scaled, squared_unit, weights.floor);
   share = __fma_ru(weights.norm, wide_norm, __fma_ru(weights.rounding, rounding, share));
   return {norm, __double2float_ru(share), unit};
 }
@@ -208,26 +116,35 @@ DEVICE RowTerms write_parts(const Slot& slot, const Survey& row, const Coefficie
 
 extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Centring<Real> job) { find_centre(job); }
 
-extern "C" __global__ __launch_bounds__(TILE, 4) void prepare(const __grid_constant__ Preparation job) {
-  const int lanes = job.lanes, shift = __ffs(lanes) - 1;
-  const bool is_y = blockIdx.x >> shift >= job.x_panels;
-  const u32 panel = (blockIdx.x >> shift) - (is_y ? job.x_panels : 0), matrix = panel / job.panel_counts[is_y];
-  const int index = ((blockIdx.x & (lanes - 1)) * TILE + threadIdx.x) >> shift;
+extern "C" __global__ __launch_bounds__(PREPARE_WARPS * WARP, 2) void prepare(const __grid_constant__ Preparation job) {
+  constexpr int PANEL_GROUPS = TILE / WARP_SLOTS;
+  const u32 warps = job.warps_per_slot, warp = threadIdx.x / WARP;
+  const i64 group = (blockIdx.x * i64(PREPARE_WARPS) + warp) >> (__ffs(warps) - 1);
+  const bool is_y = group / PANEL_GROUPS >= job.x_panels;
+  const u32 panel = group / PANEL_GROUPS - (is_y ? job.x_panels : 0), matrix = panel / job.panel_counts[is_y];
+  const int index = group % PANEL_GROUPS * WARP_SLOTS + lane_index() / SLOT_LANES;
   const int in_panel = is_y ? y_row_in_slot(index) : x_row_in_slot(index);
-  const i64 in_matrix = i64(panel % job.panel_counts[is_y]) * TILE + in_panel;
+  const i64 in_matrix = i64(panel - matrix * job.panel_counts[is_y]) * TILE + in_panel;
   const Rows<Real>& rows = is_y ? job.pairs.y : job.pairs.x;
-
   const int octet_bytes = PARTS == 0 ? TILE * OCTET * 8 : (PARTS == 1 ? 1 : 2 + is_y) * HALF_OCTET_BYTES;
-  const CentredRow row = {in_matrix < rows.count ? rows.row(matrix, in_matrix) : nullptr,
-                          job.centres + i64(matrix) * job.octets * OCTET, job.pairs.vectors};
-  Slot slot = {row,   is_y, job.panels[is_y] + i64(panel) * job.octets * octet_bytes,
-               index, int(threadIdx.x) & (lanes - 1), lanes, job.octets};
+
+  Slot<Real> slot;
+  slot.row = rows.row(matrix, in_matrix);
+  slot.vectors = in_matrix < rows.count ? job.pairs.vectors : 0;
+  slot.centre = reinterpret_cast<const Octet*>(job.centres) + i64(matrix) * job.octets;
+  slot.is_y = is_y;
+  slot.panel = job.panels[is_y] + i64(panel) * job.octets * octet_bytes;
+  slot.index = index;
+  slot.lane = (warp & (warps - 1)) * SLOT_LANES + threadIdx.x % SLOT_LANES;
+  slot.lanes = warps * SLOT_LANES;
+  slot.octets = job.octets;
 
   // A row too long to estimate is stored as the centre, so that every estimate stays finite.
-  Survey surveyed = survey(slot, job.reporter);
-  const bool too_long = !(surveyed.squared_length <= job.coefficients.greatest_norm);
-  if (too_long) slot.row.values = nullptr, surveyed.squared_length = 0;
-  const RowTerms found = write_parts(slot, surveyed, job.coefficients, job.reporter.status);
+  Batch first = slot.load(0);
+  Survey surveyed = survey(slot, first, job.reporter);
+  const bool too_long = !(surveyed.squared_length <= Real(job.coefficients.greatest_norm));
+  if (too_long) slot.vectors = 0, first = {}, surveyed = {};
+  const RowTerms found = write_parts(slot, first, surveyed, job);
 
   if (slot.lane) return;
   Terms<Estimate>& terms = job.terms[is_y][panel];
