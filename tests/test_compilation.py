@@ -18,8 +18,8 @@ from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_row
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-HOPPER = Card("Hopper", 90, 132)
-OTHERS = [Card("Ampere", 80, 108), Card("Ada", 89, 128), Card("Blackwell", 120, 170)]
+HOPPER = Card("Hopper", 90, 132, 228 * 1024)
+OTHERS = [Card("A100", 80, 108, 164 * 1024), Card("Ada", 89, 128, 100 * 1024), Card("RTX 50", 120, 170, 100 * 1024)]
 FLOAT32, NARROWED, FLOAT64 = ("float32", True), ("float32", False), ("float64", False)
 
 

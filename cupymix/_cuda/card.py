@@ -9,6 +9,7 @@ class Card:
     name: str
     capability: int  # 90 for compute capability 9.0
     multiprocessors: int
+    shared_bytes: int  # of one multiprocessor
 
     @property
     def is_hopper(self) -> bool:
@@ -24,4 +25,5 @@ def card_of(device: int) -> Card:
     import cupy
 
     facts = cupy.cuda.runtime.getDeviceProperties(device)
-    return Card(facts["name"].decode(), 10 * facts["major"] + facts["minor"], facts["multiProcessorCount"])
+    capability = 10 * facts["major"] + facts["minor"]
+    return Card(facts["name"].decode(), capability, facts["multiProcessorCount"], facts["sharedMemPerMultiprocessor"])

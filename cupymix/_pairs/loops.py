@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
@@ -12,6 +13,10 @@ TILE = 128
 TEAM_THREADS = 128
 LOOP_NAMES = ("sm90", "sm80")
 
+# Every setting in this file was measured on an H100.
+_BAND_BYTES = 12 * 2**20  # of Y panels, that stay in L2 while the result streams through it
+_KEPT_STEPS = 30  # the longest X panel that the sm90 loop can keep
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -21,7 +26,6 @@ class Loop:
     constants: tuple[tuple[str, int], ...]
     threads: int
     shared_bytes: int
-    band: int  # column panels that are swept together
 
     def source(self, path: str, **constants: int | str) -> Source:
         mine = {"LOOP": f"LOOP_{self.name.upper()}", "SHARED_BYTES": self.shared_bytes, **dict(self.constants)}
@@ -33,19 +37,19 @@ class Loop:
         return 2 * tiles if self.name == "float64" else tiles
 
 
-def hopper_loop(*, stage_steps: int, buffers: int, run: int, band: int) -> Loop:
-    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers, "RUN": run}
-    return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024, band)
+def hopper_loop(*, stage_steps: int, buffers: int) -> Loop:
+    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers}
+    return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024)
 
 
-def ampere_loop(*, stage_steps: int, stages: int, band: int) -> Loop:
+def ampere_loop(*, stage_steps: int, stages: int) -> Loop:
     constants = {"STAGE_STEPS": stage_steps, "STAGES": stages}
-    return Loop("sm80", tuple(constants.items()), TEAM_THREADS, max(stage_steps * stages * 8, 32) * 1024 + 3200, band)
+    return Loop("sm80", tuple(constants.items()), TEAM_THREADS, max(stage_steps * stages * 8, 32) * 1024 + 3200)
 
 
-def float64_loop(*, stage_steps: int, stages: int, band: int, hopper_shape: bool) -> Loop:
+def float64_loop(*, stage_steps: int, stages: int, hopper_shape: bool) -> Loop:
     constants = {"STAGE_STEPS": stage_steps, "STAGES": stages, "HOPPER_SHAPE": hopper_shape}
-    return Loop("float64", tuple(constants.items()), TEAM_THREADS, stage_steps * stages * 12 * 1024 + 6400, band)
+    return Loop("float64", tuple(constants.items()), TEAM_THREADS, stage_steps * stages * 12 * 1024 + 6400)
 
 
 def requested_loop() -> str | None:
@@ -61,19 +65,38 @@ def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop
         raise ValueError(f"CUPYMIX_MAINLOOP=sm90 needs a Hopper GPU, not {card.name}; unset it")
     on_hopper = card.is_hopper and requested != "sm80"
     if parts == 0:
-        return float64_loop(stage_steps=1, stages=3, band=16, hopper_shape=on_hopper)
+        return float64_loop(stage_steps=1, stages=3, hopper_shape=on_hopper)
     if not on_hopper:
-        return ampere_loop(stage_steps=4, stages=3, band=16)
-    if steps <= 30:
-        return hopper_loop(stage_steps=3, buffers=13, run=8, band=8)
-    return hopper_loop(stage_steps=3, buffers=12, run=1, band=16)
+        # As much as lets two blocks share a multiprocessor.
+        if card.shared_bytes >= 200 * 1024:
+            return ampere_loop(stage_steps=4, stages=3)
+        if card.shared_bytes >= 160 * 1024:
+            return ampere_loop(stage_steps=2, stages=4)
+        return ampere_loop(stage_steps=1, stages=5)
+    # Small stages keep more loads in flight. Long tiles are bound by power, and save some with larger ones.
+    return hopper_loop(stage_steps=3, buffers=13) if steps <= 64 else hopper_loop(stage_steps=4, buffers=8)
 
 
-def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, band: int) -> Schedule:
+class TileOrder(NamedTuple):
+    band: int = 2**31  # column panels that are swept together
+    run: int = 1
+
+
+def plan_order(loop: Loop, steps: int, *, ragged: bool) -> TileOrder:
+    """`ragged` means that neighbouring tiles write to the same sectors, which is slow unless they do so together."""
+    panels_in_l2 = _BAND_BYTES // (steps * (8192 if loop.name == "float64" else 4096))
+    if ragged and panels_in_l2 >= 64:
+        return TileOrder(band=3 * panels_in_l2)
+    if loop.name == "sm90" and steps <= _KEPT_STEPS:
+        return TileOrder(band=8, run=8)
+    return TileOrder(band=32 if panels_in_l2 >= 32 else 16)
+
+
+def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, order: TileOrder) -> Schedule:
     row_panels, column_panels = ceil_div(rows, TILE), ceil_div(columns, TILE)
     height, width = row_panels, column_panels
     if triangular:
         height, width = ceil_div(row_panels, 2), row_panels | 1
-    band = min(band, width)
-    divisors = map(Divisor.of, (height * width, band * height, band, width % band or band))
+    band = min(order.band, width)
+    divisors = map(Divisor.of, (height * width, band * height, band, width % band or band, order.run))
     return Schedule(matrices * height * width, row_panels, column_panels, triangular, width // band, *divisors)

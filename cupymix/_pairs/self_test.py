@@ -16,7 +16,7 @@ from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import outside_capture_rules
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import OCTET, STEP, tensor_core_error
-from cupymix._pairs.loops import TILE, Loop, plan_schedule
+from cupymix._pairs.loops import TILE, Loop, TileOrder, plan_schedule
 
 Halves = NDArray[np.float16]
 Multiply = Callable[[Halves, Halves], NDArray[np.float32]]
@@ -106,7 +106,7 @@ def multiply_on_card(loop: Loop, device: int, x: Halves, y: Halves) -> NDArray[n
         )
         status = cupy.asarray(np.zeros(ctypes.sizeof(structs.Status), np.uint8))
         products = cupy.asarray(np.full((TILE, TILE), np.nan, np.float32))
-        schedule = plan_schedule(1, TILE, TILE, triangular=False, band=1)
+        schedule = plan_schedule(1, TILE, TILE, triangular=False, order=TileOrder())
         operands = structs.Product(x_panel.data.ptr, y_panel.data.ptr, status.data.ptr, schedule, x.shape[1] // STEP, 0)
         grid = (loop.blocks(1, card_of(device)),)
         Launch(kernel, grid, loop.threads, (operands, structs.ProbeArguments(products.data.ptr))).queue()

@@ -41,7 +41,7 @@ class Divisor(Structure):
 
 class Schedule(Structure):
     _fields_ = fields(c_uint32, "tiles row_panels column_panels triangular whole_bands") + fields(
-        Divisor, "matrix_tiles band_tiles band_width last_band_width"
+        Divisor, "matrix_tiles band_tiles band_width last_band_width run"
     )
 
 

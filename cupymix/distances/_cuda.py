@@ -11,8 +11,8 @@ from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.streams import HostFlag, Layout, Scratch
 from cupymix._pairs import structs
-from cupymix._pairs.loops import TEAM_THREADS, plan_schedule
-from cupymix._pairs.prepare import Preparer
+from cupymix._pairs.loops import TEAM_THREADS, TileOrder, plan_order, plan_schedule
+from cupymix._pairs.prepare import Preparer, panel_steps
 from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import RowReader, View
 from cupymix._pairs.self_test import rounds_as_modelled
@@ -59,7 +59,11 @@ class Pipeline:
         normalise = accuracy.metric == "cosine"
         self._reader = RowReader(inputs, plan.real, layout, device, normalise=normalise, inspect=loop is None)
         shape = problem.matrices, problem.rows, problem.columns
-        self._schedule = plan_schedule(*shape, triangular=problem.layout != "FULL", band=loop.band if loop else 1)
+        self._aligned = out.has_rows_on(32) and problem.layout != "CONDENSED"
+        order = TileOrder()
+        if loop:
+            order = plan_order(loop, panel_steps(accuracy.features, PARTS[plan.route]), ragged=not self._aligned)
+        self._schedule = plan_schedule(*shape, triangular=problem.layout != "FULL", order=order)
         self.preparer = None
         if plan.weights:
             points = problem.matrices, accuracy.features, plan.real
@@ -75,7 +79,7 @@ class Pipeline:
 
         matrix_stride, row_stride, column_stride = (stride // self._out.dtype.itemsize for stride in self._out.strides)
         row_stride = problem.rows if problem.layout == "CONDENSED" else row_stride
-        output = Output(out, matrix_stride, row_stride, column_stride, self._out.has_rows_on(32))
+        output = Output(out, matrix_stride, row_stride, column_stride, self._aligned)
         source = plan.source(problem, unit_stride=self._out.has_unit_stride)
 
         if self.preparer and (loop := plan.loop):

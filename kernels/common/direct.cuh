@@ -128,7 +128,7 @@ struct PairCode {
 template <int COLUMNS, class Real, int PAIRS>
 DEVICE void sum_staged_pairs(Real (&sums)[PAIRS], const PairCode (&codes)[PAIRS], int count, Team team,
                              StagedRows<Real>& staged, const RowPairs<Real>& pairs, const Patch& patch) {
-  constexpr int BATCH = 4;  // pairs whose loads are in flight together
+  constexpr int BATCH = 3;  // pairs whose loads are in flight together
   Real block[PAIRS];
 #pragma unroll
   for (int p = 0; p < PAIRS; ++p) sums[p] = block[p] = 0;

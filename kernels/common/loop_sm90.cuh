@@ -1,8 +1,8 @@
 // Hopper's main loop: persistent blocks of one producer and two teams. The teams take tiles in
 // turn, so one multiplies while the other stores. fp16 products, fp32 sums, in panel order.
 //
-// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, RUN, SHARED_BYTES.
-// Reads from L2 compete with the stores, so a block takes RUN tiles along a row, and keeps their
+// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, SHARED_BYTES.
+// Reads from L2 compete with the stores, so a block takes a run of tiles along a row, and keeps their
 // X panel if it fits.
 #pragma once
 #include "common/panels.cuh"
@@ -44,7 +44,7 @@ struct HopperLoop {
       first_step = product.first_step();
       steps = product.steps - first_step;
       const int stages = ceil_div(steps, STAGE_STEPS), whole_panels = ceil_div(MAX_DEPTH, stages) * stages;
-      keeps_x = RUN > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
+      keeps_x = product.schedule.run.value > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
       x_depth = keeps_x ? whole_panels : MAX_DEPTH;
       y_depth = min(MAX_DEPTH, BUFFERS - x_depth);
       x_skip = stages % x_depth, y_skip = stages % y_depth, parity_skip = stages / y_depth % 2;
@@ -74,8 +74,9 @@ struct HopperLoop {
 
   // The number of this block's `turn`-th tile. Tiles past the last whole round of runs go one by one.
   static DEVICE u32 tile_index(const Schedule& schedule, u32 turn) {
-    if (RUN == 1 || (turn / RUN + 1) * RUN * gridDim.x > schedule.tiles) return turn * gridDim.x + blockIdx.x;
-    return (turn / RUN * gridDim.x + blockIdx.x) * RUN + turn % RUN;
+    const u32 run = schedule.run.value, round = schedule.run.quotient(turn);
+    if ((round + 1) * run * gridDim.x > schedule.tiles) return turn * gridDim.x + blockIdx.x;
+    return (round * gridDim.x + blockIdx.x) * run + turn - round * run;
   }
 
   // X steps back where the small products end, which may be within a stage.

@@ -117,15 +117,16 @@ struct Output {
     }
   }
 
-  // A warp writes LENGTH values, in runs that start on 128-byte lines.
+  // A warp writes LENGTH values, in runs that start on 32-byte sectors.
   template <bool WHOLE, int LENGTH, class Value>
   DEVICE void store_line(Result* to, const Value* from, Span live, Team team) const {
-    const int first = team.lane() - int(u64(to) % 128 / sizeof(Result));
+    const int first = team.lane() - int(u32(u64(to)) % 32 / sizeof(Result));
+    to += first * column_step(), from += first;
 #pragma unroll
     for (int run = 0; run < LENGTH; run += WARP) {
       // The lanes that start before the line take its tail.
-      const int index = run ? first + run : first & (LENGTH - 1);
-      if (WHOLE || live.holds(index)) store_streaming(to + index * column_step(), Result(from[index]));
+      const int offset = run == 0 && first < 0 ? LENGTH : run;
+      if (WHOLE || live.holds(first + offset)) store_streaming(to + offset * column_step(), Result(from[offset]));
     }
   }
 
@@ -140,10 +141,13 @@ struct Output {
       for (int j = 0; j < values.WIDTH; j += QUAD)
         rows[team.lane() / QUAD][j + team.lane() % QUAD] = {at[j], at[j + 1], at[j + 2], at[j + 3]};
       __syncwarp();
+      int row = team.warp() * WARP + i;
+      Result* to = address(patch, row, 0);
 #pragma unroll(WHOLE ? 8 : 1)
       for (int slot = 0; slot < WARP / QUAD; ++slot) {
-        const int row = team.warp() * WARP + slot * QUAD + i;
-        store_line<WHOLE, COLUMNS>(address(patch, row, 0), rows[slot][0].at, live_columns(patch, row), team);
+        store_line<WHOLE, COLUMNS>(to, rows[slot][0].at, live_columns(patch, row), team);
+        row += QUAD;
+        to = LAYOUT == CONDENSED ? address(patch, row, 0) : to + QUAD * row_stride;
       }
       __syncwarp();
     }

@@ -80,7 +80,7 @@ struct Recomputer {
 
   // The queue's first `count` pairs, with their rows read from L2.
   DEVICE void few_pairs(const Patch& patch, int count) {
-    constexpr int PAIRS = 3, PAIRS_PER_WARP = PAIRS * WARP / LANES_PER_PAIR;
+    constexpr int PAIRS = 4, PAIRS_PER_WARP = PAIRS * WARP / LANES_PER_PAIR;
 #pragma unroll 1
     for (int first = team.warp() * PAIRS_PER_WARP; first < count; first += TEAM_WARPS * PAIRS_PER_WARP) {
       const int mine = first + team.lane() / LANES_PER_PAIR * PAIRS;
