@@ -11,7 +11,9 @@ import cupymix
 from cupymix._arrays.placement import gpu_obstacle
 from cupymix._pairs.switches import switched
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck])
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
 settings.load_profile("seeded")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -96,6 +98,15 @@ def engine(request):
     return request.param
 
 
+_TOGETHER = [PLANNED[:1], [engine for engine in PLANNED + EXPANDED + DIRECT if engine.gpu]]
+
+
+@pytest.fixture(params=[_TOGETHER[0], pytest.param(_TOGETHER[1], marks=pytest.mark.gpu)], ids=["twin", "gpu"])
+def every_engine(request):
+    """The twin, or a list of all the GPU's routes and loops."""
+    return request.param
+
+
 @pytest.fixture(params=_params(PLANNED), scope="session")
 def planned(request):
     """The twin and the GPU, each as users get it."""
@@ -105,11 +116,6 @@ def planned(request):
 @pytest.fixture(params=_params(EXPANDED), scope="session")
 def expanded(request):
     """Every engine that estimates, tests and repairs."""
-    return request.param
-
-
-@pytest.fixture(params=_params(HALF_ROUTES), scope="session")
-def half_route(request):
     return request.param
 
 

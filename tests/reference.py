@@ -1,7 +1,5 @@
 """References that share no code with the product."""
 
-from fractions import Fraction
-
 import numpy as np
 from scipy.spatial import distance
 
@@ -19,10 +17,6 @@ def distances(x, y, metric, wide=False):
     else:
         squares = distance.cdist(x, y, "sqeuclidean")
     return {"sqeuclidean": squares, "euclidean": np.sqrt(squares), "cosine": squares / 2}[metric]
-
-
-def exact_square(x, y):
-    return sum((Fraction(float(a)) - Fraction(float(b))) ** 2 for a, b in zip(x, y, strict=True))
 
 
 def share_of_tolerance(got, exact, metric="euclidean", rtol=None):

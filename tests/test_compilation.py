@@ -25,7 +25,9 @@ FLOAT32, NARROWED, FLOAT64 = ("float32", True), ("float32", False), ("float64", 
 
 def sources(card, types, layouts, loop=None, unit_stride=True):
     found = set()
-    for (result, exact), layout, route, features in itertools.product(types, layouts, [*PARTS, "direct_tiles"], (9, 999)):
+    for (result, exact), layout, route, features in itertools.product(
+        types, layouts, [*PARTS, "direct_tiles"], (9, 999)
+    ):
         problem = Problem(Accuracy("euclidean", 1e-2, result, features), 1, 1, 1, layout, exact)
         for switches in (Switches(route, loop), Switches("direct_pairs")):
             found |= sources_for_any_rows(problem, card, switches, unit_stride=unit_stride)

@@ -73,7 +73,7 @@ def hand_back(result: Any, like: Operand) -> Any:
     if like.kind is Kind.JAX:
         jax = sys.modules["jax"]
         # Otherwise JAX would narrow float64 in silence.
-        with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True):
+        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             if like.device is None:
                 return jax.device_put(result, next(iter(like.original.devices())))
             return jax.dlpack.from_dlpack(result)

@@ -76,7 +76,9 @@ class HostFlag:
     def __init__(self) -> None:
         import cupy
 
-        self._memory = cupy.cuda.PinnedMemory(4, cupy.cuda.runtime.hostAllocPortable | cupy.cuda.runtime.hostAllocMapped)
+        self._memory = cupy.cuda.PinnedMemory(
+            4, cupy.cuda.runtime.hostAllocPortable | cupy.cuda.runtime.hostAllocMapped
+        )
         self.address: int = self._memory.ptr
         self._word = ctypes.c_uint32.from_address(self.address)
         self._written = cupy.cuda.Event(disable_timing=True)

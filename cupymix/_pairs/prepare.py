@@ -75,12 +75,10 @@ class Preparer:
     def product(self, scratch: int, status: int) -> structs.Product:
         return structs.Product(*self.panels(scratch), status, self._schedule, self._steps, self._small_steps)
 
-    def launches(
-        self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter, *, clear_status: bool
-    ) -> list[Launch]:
+    def launches(self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter) -> list[Launch]:
         centre, prepare = (load_kernel(self._source, name, self._device) for name in ("centre", "prepare"))
         centres = scratch + self._centres
-        centring = structs.Centring(pairs, centres, reporter.status * clear_status, self._matrices, self._padded)
+        centring = structs.Centring(pairs, centres, reporter.status, self._matrices, self._padded)
         buffers = centres, self.panels(scratch), self.terms(scratch)
         shape = self._panel_counts, self._matrices * self._panel_counts[0], self._padded // OCTET, self._warps
         preparation = structs.Preparation(pairs, *buffers, reporter, self._coefficients, *shape)

@@ -73,7 +73,7 @@ class RowReader:
             usable = view.dtype == real and view.has_rows_on(16) and self._padded == features and not normalise
             self._copies.append(None if usable else layout.reserve(self._stored_rows(view) * self._vectors * 16))
         self._read = [side for side, copy in enumerate(self._copies) if inspect or copy is not None]
-        self.has_work = bool(self._read)
+        self._inspect = inspect
         self._dtypes = [DTYPES.index(view.dtype.name) for view in views]
 
     @staticmethod
@@ -85,6 +85,7 @@ class RowReader:
         if not self._read:
             return []
         sources = tuple(self._strided(side, addresses[side], scratch) for side in self._read)
+        reporter = reporter if self._inspect else structs.Reporter()
         job = structs.Conversion(sources, reporter, self._features, self._padded, self._lanes, self._normalise)
         grid = ceil_div(max(source.total for source in sources) * self._lanes, _THREADS), len(sources)
         return [Launch(load_kernel(self._source, "convert", self._device), grid, _THREADS, (job,))]

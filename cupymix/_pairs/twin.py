@@ -40,9 +40,9 @@ def normalised(rows: NDArray[Any]) -> Floats:
     return np.asarray(scaled / np.sqrt(sum_of_squares(scaled))[..., None])
 
 
-def from_squares(squares: Floats, metric: str, out: NDArray[Any]) -> None:
+def from_squares(squares: Floats, metric: str, out: NDArray[Any], arithmetic: Any = np.float64) -> None:
     if metric == "euclidean":
-        np.sqrt(squares, out=out, casting="same_kind")
+        np.sqrt(squares, out=out, dtype=arithmetic, casting="same_kind")
     else:
         np.multiply(squares, 0.5 if metric == "cosine" else 1.0, out=out, casting="same_kind")
 
@@ -73,7 +73,7 @@ def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
     scaled = sums[:, 0] + error
     from_squares(scaled, metric, scaled)
     distances = np.ldexp(scaled, exponents[:, 0] * (1 if metric == "euclidean" else 2))
-    return np.where(np.isfinite(largest), distances, largest)
+    return np.asarray(np.where(np.isfinite(largest), distances, largest))
 
 
 def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
@@ -86,7 +86,7 @@ def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
     if doubtful.any():
         doubtful[doubtful] = differences[doubtful].any(axis=-1)  # Equal rows are common, and need no care.
         distances[doubtful] = _compensated_distances(x[doubtful], y[doubtful], metric)
-    return np.asarray(distances)
+    return distances
 
 
 def find_centre(x: NDArray[Any], y: NDArray[Any]) -> Floats:

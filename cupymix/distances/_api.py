@@ -136,4 +136,6 @@ def _request_for_shapes(
     rows, columns = x[-2], y[-2]
     accuracy = checked_accuracy(metric, rtol, result, x[-1])
     shape = (rows * (rows - 1) // 2,) if layout == "CONDENSED" else (*stack, rows, columns)
-    return Request(Problem(accuracy, math.prod(stack), rows, columns, layout, exact_in_float32), shape, np.dtype(result))
+    return Request(
+        Problem(accuracy, math.prod(stack), rows, columns, layout, exact_in_float32), shape, np.dtype(result)
+    )

@@ -39,7 +39,9 @@ class Call:
             result, outcome = self._from_host()
         else:
             with OnDevice(device, self._operands) as stream:
-                result, view = (None, out.array) if out else results.empty_on_device(self._shape, self._dtype, self._like)
+                result, view = (
+                    (None, out.array) if out else results.empty_on_device(self._shape, self._dtype, self._like)
+                )
                 for operand in self._inputs:
                     if operand.device is None:
                         self._check_values(operand)

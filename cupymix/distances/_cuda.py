@@ -68,7 +68,6 @@ class Pipeline:
         if plan.weights:
             points = problem.matrices, accuracy.features, plan.real
             self.preparer = Preparer(self._schedule, *points, PARTS[plan.route], plan.weights, layout, device)
-        self.clears_status = not self._reader.has_work
         self.launches = LaunchSequence(self._describe, bases=3 + len(inputs))
 
     def _describe(self, bases: Sequence[int]) -> list[Launch]:
@@ -83,7 +82,7 @@ class Pipeline:
         source = plan.source(problem, unit_stride=self._out.has_unit_stride)
 
         if self.preparer and (loop := plan.loop):
-            launches += self.preparer.launches(pairs, scratch, reporter, clear_status=self.clears_status)
+            launches += self.preparer.launches(pairs, scratch, reporter)
             kernel = load_kernel(source, "expanded", self._device, loop.shared_bytes)
             product = self.preparer.product(scratch, scratch)
             arguments = product, ExpandedArguments(pairs, *self.preparer.terms(scratch), output)
@@ -123,7 +122,7 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
     pipeline = _pipeline(problem, forms, device, current_switches())
     addresses = [array.data.ptr for array in arrays]
     with Scratch(pipeline.layout.size, stream_pointer, capturing) as scratch:
-        if not pipeline.clears_status:
+        if not pipeline.preparer:  # which clears the status itself
             runtime.memsetAsync(scratch, 0, _STATUS_BYTES, stream_pointer)
         if check:
             flag = HostFlag.cleared(device)

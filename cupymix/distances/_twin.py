@@ -13,7 +13,8 @@ from cupymix._pairs.bounds import Weights, float64_bound
 from cupymix._pairs.switches import current_switches
 from cupymix.distances._plan import Problem
 
-_BLOCK_SIDE = 1024
+_BLOCK_SIDE = 768
+_MIRROR_ROWS = 16  # few enough that a transposed copy stays in cache
 _DIRECT_VALUES = 2**16  # differences held at once, to stay in cache
 _SMALL_MATRIX = 2**13  # differences; under this, preparing costs more than it saves
 
@@ -25,7 +26,9 @@ def compute(problem: Problem, inputs: list[Array], out: Array) -> int:
     if not out.size:
         return 0
     accuracy, switches = problem.accuracy, current_switches()
-    bound = float64_bound(accuracy)
+    # Estimates are rounded to the result's dtype before the square root, where that is faster. It costs one rounding.
+    rounding = 2.0**-24 * (1 + accuracy.rtol) if out.dtype == np.float32 else 0
+    bound = float64_bound(accuracy._replace(rtol=accuracy.rtol - rounding))
     weights = bound.weights if bound and bound.typical_share < 1 else None
     if weights and switches.repair_all:
         weights = dataclasses.replace(weights, floor=math.inf)
@@ -63,7 +66,10 @@ class _Matrix:
         self._prepared = None
         if weights:
             centre = twin.find_centre(x, y)
-            self._prepared = twin.Prepared.of(x, centre, weights, is_y=False), twin.Prepared.of(y, centre, weights, is_y=True)
+            self._prepared = (
+                twin.Prepared.of(x, centre, weights, is_y=False),
+                twin.Prepared.of(y, centre, weights, is_y=True),
+            )
         self._estimates = np.empty(min(len(x) * len(y), _BLOCK_SIDE**2))
 
     def _blocks(self) -> Iterator[tuple[slice, slice]]:
@@ -87,11 +93,8 @@ class _Matrix:
             rejected += len(i) if self._prepared else 0
             if self._layout == "CONDENSED":
                 self._condense(block, rows, columns, out)
-            elif on_diagonal:
-                upper = np.triu(block, 1)
-                np.add(upper, upper.T, out=block)
             elif self._triangular:
-                out[columns, rows] = block.T
+                self._mirror(rows, columns, out)
         return rejected
 
     def _estimate(self, rows: slice, columns: slice, block: Array) -> tuple[Array, Array]:
@@ -100,7 +103,7 @@ class _Matrix:
         x, y = self._prepared
         estimates = self._estimates[: block.size].reshape(block.shape)
         np.matmul(x.operand[rows], y.operand[columns].T, out=estimates)
-        twin.from_squares(estimates, self._metric, block)
+        twin.from_squares(estimates, self._metric, block, block.dtype)
         # One pass clears most rows whole.
         x_shares, y_shares = x.shares[rows], y.shares[columns]
         (suspects,) = np.nonzero(estimates.min(axis=1) <= x_shares + y_shares.max())
@@ -113,6 +116,16 @@ class _Matrix:
         for start in range(0, len(i), step):
             some_i, some_j = i[start : start + step], j[start : start + step]
             block[some_i, some_j] = twin.direct_distances(x[some_i], y[some_j], self._metric)
+
+    @staticmethod
+    def _mirror(rows: slice, columns: slice, out: Array) -> None:
+        for top in range(rows.start, rows.stop, _MIRROR_ROWS):
+            strip = slice(top, min(top + _MIRROR_ROWS, rows.stop))
+            right = slice(max(columns.start, strip.stop), columns.stop)
+            out[right, strip] = out[strip, right].T
+            if rows == columns:
+                upper = np.triu(out[strip, strip], 1)
+                out[strip, strip] = upper + upper.T
 
     def _condense(self, block: Array, rows: slice, columns: slice, out: Array) -> None:
         n = len(self._x)

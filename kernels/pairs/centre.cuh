@@ -8,7 +8,7 @@ template <class Real>
 struct Centring {
   RowPairs<Real> pairs;
   Real* centres;   // [matrix][padded_features]
-  Status* status;   // to clear, if this kernel is the call's first
+  Status* status;   // to clear, which saves the host a call
   i64 matrices;
   i64 padded_features;
 };
@@ -19,7 +19,7 @@ DEVICE void find_centre(const Centring<Real>& job) {
   const int lane = lane_index();
   const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
   const i64 matrix = index / job.padded_features, feature = index % job.padded_features;
-  if (index == 0 && lane == 0 && job.status) *job.status = {};
+  if (index == 0 && lane == 0) *job.status = {};
   if (matrix >= job.matrices) return;
 
   // The two operands' samples interleave, in case one is a copy of the other.

@@ -18,7 +18,7 @@ struct Strided {
 
 struct Conversion {
   Strided sources[2];
-  Reporter reporter;
+  Reporter reporter;  // null when a later kernel inspects the rows
   int features, padded_features, lanes, normalise;
 };
 
@@ -96,5 +96,5 @@ extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant_
 #pragma unroll
     for (const Real value : values.at) inspector.see(value);
   }
-  inspector.report(job.reporter);
+  if (job.reporter.status) inspector.report(job.reporter);
 }

@@ -1,0 +1,1 @@
+"""Experiments described in YAML, for `cupymix run`. The file format is public; this package is not."""

@@ -1,0 +1,130 @@
+"""The points of a case: a bundled sample, a generator or a file."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cupymix._arrays.points import check_values, take_points
+from cupymix._arrays.results import empty_on_host
+from cupymix._io.points import read_points
+from cupymix.experiments.entry import Entry, Skipped
+from cupymix.experiments.nodes import Node, Parser, one_of, whole_number
+
+Array = NDArray[Any]
+Draw = Callable[[int | None], Array]  # so many rows, or all there are
+
+
+class Points(NamedTuple):
+    x: Any
+    y: Any  # None for X against itself
+
+
+@dataclass(frozen=True)
+class Source:
+    open: Callable[[Entry, np.random.Generator], Draw]
+    options: Mapping[str, Parser]
+    required: tuple[str, ...] = ()
+    dtype: str | None = None  # None keeps the data's own
+    y: str = "self"
+
+
+def _shift(node: Node, what: str) -> float | tuple[float, ...]:
+    return tuple(item.number(what) for item in node.items(what)) if node.is_list else node.number(what)
+
+
+_COMMON: dict[str, Parser] = {
+    "rows": whole_number(1),
+    "y_rows": whole_number(1),
+    "y": one_of("self", "copy", "separate"),
+    "dtype": one_of("uint8", "int32", "float16", "float32", "float64"),
+    "shift": _shift,
+}
+
+
+def _in_order(table: Array) -> Draw:
+    """Each draw takes the rows after the last one's."""
+    taken = 0
+
+    def draw(rows: int | None) -> Array:
+        nonlocal taken
+        first, taken = taken, len(table) if rows is None else taken + rows
+        if taken > len(table) or first == taken:
+            raise Skipped(f"the data has only {len(table)} rows; lower rows or y_rows")
+        return np.array(table[first:taken])
+
+    return draw
+
+
+def _sample(entry: Entry, _: np.random.Generator) -> Draw:
+    from sklearn import datasets
+
+    return _in_order(getattr(datasets, f"load_{entry.name}")().data)
+
+
+def _file(entry: Entry, _: np.random.Generator) -> Draw:
+    assert entry.file
+    if not entry.file.exists():
+        raise Skipped(f"{entry.file} does not exist")
+    return _in_order(read_points(entry.file))
+
+
+def _noise(features: int, rng: np.random.Generator, rows: int | None) -> Array:
+    return np.asarray(rng.standard_normal(out=empty_on_host((rows or 0, features), np.dtype(np.float64))))
+
+
+def _gaussian(entry: Entry, rng: np.random.Generator) -> Draw:
+    return functools.partial(_noise, entry.settings["features"], rng)
+
+
+def _blobs(entry: Entry, rng: np.random.Generator) -> Draw:
+    features, count = entry.settings["features"], entry.settings.get("centers", 10)
+    centres = 20 * rng.random(out=empty_on_host((count, features), np.dtype(np.float64))) - 10
+    return lambda rows: _noise(features, rng, rows) + centres[rng.integers(count, size=rows)]
+
+
+_GENERATED = {**_COMMON, "features": whole_number(1)}
+SOURCES = {
+    **dict.fromkeys(("breast_cancer", "diabetes", "digits", "iris", "wine"), Source(_sample, _COMMON)),
+    "gaussian": Source(_gaussian, _GENERATED, ("rows", "features"), "float32", "separate"),
+    "blobs": Source(_blobs, {**_GENERATED, "centers": whole_number(1)}, ("rows", "features"), "float32", "copy"),
+}
+FILE = Source(_file, {**_COMMON, "optional": Node.boolean})
+ALL_OPTIONS = list(dict.fromkeys(key for source in (*SOURCES.values(), FILE) for key in source.options))
+
+
+def check_file(path: Path) -> None:
+    check_values(take_points(str(path), read_points(path), stacks=False), finite=True, nonzero_rows=False)
+
+
+def _shifted_and_cast(points: Array, shift: Any, dtype: Any) -> Array:
+    if np.size(shift) not in (1, points.shape[1]):
+        raise Skipped(f"shift has {np.size(shift)} values, but the data has {points.shape[1]} features")
+    with np.errstate(all="ignore"):
+        shifted = points + np.float64(shift) if np.any(shift) else points
+        cast = shifted.astype(dtype)
+    if not (np.isfinite(cast) if cast.dtype.kind == "f" else cast == shifted).all():
+        raise Skipped(f"{cast.dtype} cannot hold the data; choose another dtype")
+    return cast
+
+
+def make_points(entry: Entry, seed: int) -> Points:
+    source, settings = FILE if entry.file else SOURCES[entry.name], entry.settings
+    pairing = settings.get("y", "separate" if "y_rows" in settings else source.y)
+    if pairing != "separate" and "y_rows" in settings:
+        raise Skipped("y_rows needs y: separate")
+    draw = source.open(entry, np.random.default_rng(seed))
+
+    def points(rows: int | None) -> Array:
+        drawn = draw(rows)
+        dtype = settings.get("dtype") or source.dtype or drawn.dtype.newbyteorder("=")
+        return _shifted_and_cast(drawn, settings.get("shift", 0), dtype)
+
+    x = points(settings.get("rows"))
+    if pairing == "separate":
+        return Points(x, points(settings.get("y_rows", len(x))))
+    return Points(x, x.copy() if pairing == "copy" else None)

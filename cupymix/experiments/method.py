@@ -1,0 +1,26 @@
+"""What the runner needs of a method."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cupymix.experiments.nodes import Parser
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A method with its inputs in place, converted as it wants them."""
+
+    call: Callable[[], Any]  # what is timed; it returns the matrix
+    metric: str = "euclidean"
+    on_host: bool = False  # even when the experiment is on a GPU
+    rtol: float | None = None
+    with_info: Callable[[], Any] | None = None  # returns an object with distances and fallback_fraction
+    context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+
+
+@dataclass(frozen=True)
+class Method:
+    bind: Callable[..., Bound]  # from (points, on_gpu, **settings)
+    options: Mapping[str, Parser]

@@ -1,0 +1,5 @@
+"""The methods that each task offers."""
+
+from cupymix.experiments import distance_methods
+
+TASKS = {"distances": distance_methods.METHODS}

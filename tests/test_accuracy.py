@@ -1,0 +1,126 @@
+"""Every entry within its tolerance: on real data, on drawn problems, and at the threshold."""
+
+import adversaries
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import assert_within, distances, share_of_tolerance
+
+from cupymix._pairs.bounds import float64_bound, half_bound
+from cupymix._pairs.tolerance import METRICS, Accuracy
+from cupymix.distances._plan import PARTS
+
+DATA_SETS = (
+    "sift_photos mnist_5k minilm_sentences cities_latlon diamonds diamonds_carat breast_cancer shuttle coffee_rgb "
+    "autzen_lidar"
+)
+
+
+def test_the_check_fails_the_plain_formula():
+    x = (1000 + np.random.default_rng(0).standard_normal((50, 16))).astype("f4")
+    norms = (x * x).sum(axis=1)
+    plain = np.sqrt(np.maximum(norms[:25, None] - 2 * x[:25] @ x[25:].T + norms[25:], 0))
+    with pytest.raises(AssertionError, match="times its tolerance"):
+        assert_within(plain, x[:25], x[25:])
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, -0.0, 1e-45])
+def test_the_check_fails_anything_but_zero_for_equal_rows(wrong):
+    assert share_of_tolerance(np.float32([[wrong]]), np.zeros((1, 1))) > 1
+
+
+@pytest.fixture(params=DATA_SETS.split())
+def real_data(request, data_folder):
+    points = np.load(data_folder / f"{request.param}.npz")["X"]
+    sampled = len(points) > 5000
+    queries = points[np.random.default_rng(0).choice(len(points), 512, replace=False)] if sampled else points
+    if points.dtype == np.uint8:  # Every sum is a small integer, so this is exact, and far quicker.
+        x, y = queries.astype("f8"), points.astype("f8")
+        return queries, points, np.sqrt((x * x).sum(axis=1)[:, None] + (y * y).sum(axis=1) - 2 * x @ y.T)
+    return queries, points, distances(queries, points, "euclidean")
+
+
+def test_real_data(real_data, every_engine, record_property):
+    """One test a data set, since its reference takes longer than all the engines do."""
+    queries, points, exact = real_data
+    for engine in every_engine:
+        rtol = 1e-3 if engine.route == "one_product" else None
+        # The fp16 routes cannot meet float64's default, so they are asked for float32.
+        dtype = "f4" if PARTS.get(engine.route) else None
+        got = engine.cdist(queries, None if queries is points else points, rtol=rtol, dtype=dtype)
+        share = max(
+            share_of_tolerance(got[top : top + 8], exact[top : top + 8], rtol=rtol) for top in range(0, len(got), 8)
+        )
+        assert share <= 1, engine
+        record_property(f"real data, {engine}", share)
+
+
+@pytest.mark.parametrize("name", ["minilm_sentences", "breast_cancer", "diamonds"])
+@pytest.mark.parametrize("metric", ["sqeuclidean", "cosine"])
+def test_real_data_in_the_other_metrics(planned, data_folder, name, metric):
+    points = np.load(data_folder / f"{name}.npz")["X"][:1500]
+    assert_within(planned.cdist(points, None, metric), points, None, metric)
+
+
+@st.composite
+def problems(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    features = draw(st.integers(1, 40) | st.sampled_from([63, 100, 130, 300]))
+    dtype = draw(st.sampled_from(["f4", "f4", "f4", "f8", "f2", "i2"]))
+    wide = dtype in ("f4", "f8")
+    scale = 10.0 ** draw(st.integers(-30, 24)) if wide and draw(st.booleans()) else 1
+    offset = draw(st.sampled_from([0, 1, 1e3, 1e6] if wide else [0, 1e3])) * rng.standard_normal(features)
+    kind = draw(st.sampled_from(adversaries.KINDS if wide else [adversaries.gaussian, adversaries.integers]))
+    seeds = kind(draw(st.sampled_from([1, 3, 30, 300])), features, rng)
+
+    def operand():
+        rows = draw(st.integers(1, 270))
+        points = seeds[rng.integers(len(seeds), size=rows)]
+        points = adversaries.with_neighbours(points, 10.0 ** rng.uniform(draw(st.integers(-16, 0)), 0, rows), rng)
+        if wide and draw(st.booleans()):
+            points[rng.integers(rows, size=3)] *= 1e5
+        points = ((points + offset) * scale).astype(dtype)
+        points[~points.any(axis=1), 0] = 1
+        order = draw(st.sampled_from(["C", "F", "spaced", "reversed"]))
+        if order in "CF":
+            return points.copy(order)
+        return points.repeat(2, axis=1)[:, ::2] if order == "spaced" else points[::-1].copy()[::-1]
+
+    x = operand()
+    y = draw(st.sampled_from([lambda: None, x.copy, operand]))()
+    return x, y, draw(st.sampled_from(METRICS)), draw(st.sampled_from([None, None, 1e-6, 1e-4, 1e-3, 0.3]))
+
+
+def test_drawn_problems(engine, record_property):
+    @settings(max_examples=60)
+    @given(problems())
+    def check(problem):
+        x, y, metric, rtol = problem
+        record_property(
+            f"drawn problems, {engine}", assert_within(engine.cdist(x, y, metric, rtol=rtol), x, y, metric, rtol)
+        )
+        if y is None:
+            assert_within(engine.pdist(x, metric, rtol=rtol), x, None, metric, rtol)
+
+    check()
+
+
+@pytest.mark.parametrize("kind", adversaries.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("features", [24, 200])
+def test_pairs_on_either_side_of_the_threshold(expanded, kind, features, record_property):
+    parts, rng = PARTS[expanded.route], np.random.default_rng(0)
+    dtype, rtol = {0: ("float64", 1e-11), 1: ("float32", 2e-3), 3: ("float32", 1e-5)}[parts]
+    accuracy = Accuracy("sqeuclidean", rtol, dtype, features)
+    typical = (half_bound(accuracy, parts, 16) if parts else float64_bound(accuracy)).typical_share
+    # One row, and neighbours whose squared distances step by 2% from far under the threshold to far over it.
+    x = kind(1, features, rng).astype(dtype)
+    y = adversaries.with_neighbours(x.repeat(600, axis=0), typical * np.geomspace(3e-3, 300, 600), rng).astype(dtype)
+    x, y = adversaries.about_the_origin(x.repeat(5, axis=0)), adversaries.about_the_origin(y)
+
+    info = expanded.info(x, y, "sqeuclidean", rtol=rtol)
+    record_property(
+        f"at the threshold, {expanded}", assert_within(info.distances, x, y, "sqeuclidean", rtol, not parts)
+    )
+    rejected_neighbours = (info.fallback_count - 40 * 4800) / 5  # Zero rows against zero rows are rejected too.
+    assert 50 < rejected_neighbours < 550

@@ -1,0 +1,42 @@
+"""Imports point one way."""
+
+import ast
+from pathlib import Path
+
+import cupymix
+
+PACKAGE = Path(cupymix.__file__).parent
+LAYERS = [
+    {"_version"},
+    {"_cuda", "_arrays"},
+    {"_pairs"},
+    {"distances"},
+    {"_io", "_build"},
+    {"experiments"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            modules = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        yield from ([*module.split("."), "__init__"][1] for module in modules if module.split(".")[0] == "cupymix")
+
+
+def test_each_part_imports_only_from_the_layers_below_it():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for imported in imported_parts(path):
+            assert imported == part or LEVEL[imported] < LEVEL[part], f"{path} imports {imported}"
+
+
+def test_cuda_stays_in_its_own_files_and_one_module_knows_nvrtc():
+    texts = {path.name: path.read_text() for path in PACKAGE.rglob("*.py")}
+    assert [name for name, text in texts.items() if "__global__" in text] == []
+    assert [name for name, text in texts.items() if "import nvrtc" in text] == ["compiler.py"]

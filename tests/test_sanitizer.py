@@ -1,0 +1,42 @@
+"""compute-sanitizer over every route, layout and repair regime, at sizes around the tile edges."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+PROGRAM = """
+import cupy, numpy, cupymix
+from cupymix._pairs.switches import switched
+
+cupy.cuda.set_allocator(None)  # A pool would hide a read past the end of an array.
+rng = numpy.random.default_rng(0)
+
+def blobs(rows, features, count):
+    centres = numpy.random.default_rng(1).standard_normal((count, features))
+    return cupy.asarray((centres[rng.integers(count, size=rows)] + 1e-6 * rng.random((rows, features))).astype("f4"))
+
+for route in [("three_products",), ("three_products", "sm80"), ("float64",), ("direct_tiles",), ("direct_pairs",)]:
+    with switched(*route):
+        for n, m, features, count in [(1, 1, 1, 1), (127, 129, 17, 99), (128, 256, 36, 9), (257, 127, 20, 3)]:
+            x, y = blobs(n, features, count), blobs(m, features, count)
+            cupymix.cdist(x, y), cupymix.cdist(y), cupymix.pdist(x)
+        cupymix.cdist(cupy.asarray(rng.random((2, 129, 20), "f4") * 1e-30))
+# Several tiles to a persistent block, and rows that take several warps to prepare.
+cupymix.cdist(blobs(2176, 20, 999), blobs(2176, 20, 999))
+cupymix.cdist(blobs(130, 600, 50), blobs(129, 600, 50))
+cupy.cuda.Device().synchronize()
+print("finished")
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable, "-c", PROGRAM]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[:6000] + done.stderr[-2000:]
+    assert "finished" in done.stdout
