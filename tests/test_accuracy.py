@@ -124,3 +124,12 @@ def test_pairs_on_either_side_of_the_threshold(expanded, kind, features, record_
     )
     rejected_neighbours = (info.fallback_count - 40 * 4800) / 5  # Zero rows against zero rows are rejected too.
     assert 50 < rejected_neighbours < 550
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("first_outlier", [0, 5, 10, 15])
+def test_periodic_outliers_and_constant_features_do_not_drag_the_centre(planned, dtype, first_outlier):
+    x = np.random.default_rng(0).standard_normal((640, 64)).astype(dtype)
+    x[first_outlier::40] *= 1e9
+    x[:, 7] = 1.2345e17
+    assert planned.info(x).fallback_count == 0

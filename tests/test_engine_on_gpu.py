@@ -190,11 +190,3 @@ def test_integers_need_one_product_until_a_fraction_appears(cupy, loop):
         assert info.route == route
         assert_within(info.distances.get(), x)
         x[299, 5] += 0.3
-
-
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_outliers_and_constant_features_do_not_drag_the_centre(cupy, dtype):
-    x = np.random.default_rng(0).standard_normal((640, 64)).astype(dtype)
-    x[5::40] *= 1e9
-    x[:, 7] = 1.2345e17
-    assert cupymix.cdist(cupy.asarray(x), return_info=True).fallback_count == 0

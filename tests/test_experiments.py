@@ -58,7 +58,7 @@ def test_the_quickstart_shows_cdist_right_and_the_formula_wrong(device, write, m
 def test_the_module_runs_and_prints_every_column(write):
     done = subprocess.run([sys.executable, "-m", "cupymix", "run", write()], capture_output=True, text=True, check=True)
     header, row = done.stdout.splitlines()
-    assert header.split() == ["case", "method", "ms", "ratio", "worst", "error", "beyond", "rtol", "recomputed", "card"]
+    assert " ".join(header.split()) == "case method ms ratio from idle worst error beyond rtol recomputed card"
     assert row.startswith("gaussian rows=40 features=6  cdist")
     assert done.stderr == ""
 

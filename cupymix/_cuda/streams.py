@@ -2,25 +2,27 @@
 
 import contextlib
 import ctypes
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 
+_RELAXED_CAPTURE = 2
+
+
 @contextlib.contextmanager
 def outside_capture_rules() -> Iterator[None]:
     """Lets one-off set-up run while another stream is captured in the strict mode that PyTorch uses."""
-    import cupy
-    from cuda.bindings import driver
-
-    cupy.cuda.runtime.getDevice()  # initialises the driver
-    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    failed, before = driver.cuThreadExchangeStreamCaptureMode(relaxed)
+    # CuPy lacks this call, and loading cuda.bindings.driver for it makes compute-sanitizer report errors.
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    mode = ctypes.c_int(_RELAXED_CAPTURE)
+    failed = driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
     try:
         yield
     finally:
         if not failed:
-            driver.cuThreadExchangeStreamCaptureMode(before)
+            driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
 class Layout:

@@ -15,6 +15,7 @@ LOOP_NAMES = ("sm90", "sm80")
 
 # Every setting in this file was measured on an H100.
 _BAND_BYTES = 12 * 2**20  # of Y panels, that stay in L2 while the result streams through it
+_FEW_STEPS = 9  # up to which loads cost too little to order tiles by
 _KEPT_STEPS = 30  # the longest X panel that the sm90 loop can keep
 
 
@@ -80,16 +81,18 @@ def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop
 class TileOrder(NamedTuple):
     band: int = 2**31  # column panels that are swept together
     run: int = 1
+    claimed: bool = True
 
 
-def plan_order(loop: Loop, steps: int, *, ragged: bool) -> TileOrder:
+def plan_order(loop: Loop, steps: int, *, ragged: bool, triangular: bool) -> TileOrder:
     """`ragged` means that neighbouring tiles write to the same sectors, which is slow unless they do so together."""
     panels_in_l2 = _BAND_BYTES // (steps * (8192 if loop.name == "float64" else 4096))
-    if ragged and panels_in_l2 >= 64:
-        return TileOrder(band=3 * panels_in_l2)
+    if steps <= _FEW_STEPS or (ragged and panels_in_l2 >= 64):
+        return TileOrder(band=3 * panels_in_l2)  # Whole rows are the fastest to write.
     if loop.name == "sm90" and steps <= _KEPT_STEPS:
-        return TileOrder(band=8, run=8)
-    return TileOrder(band=32 if panels_in_l2 >= 32 else 16)
+        return TileOrder(band=4, run=4) if triangular else TileOrder(band=8, run=8)
+    # Long tiles are bound by their loads, which are cheaper when neighbouring blocks make them in step.
+    return TileOrder(band=32 if panels_in_l2 >= 32 else 16, claimed=False)
 
 
 def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, order: TileOrder) -> Schedule:
@@ -98,5 +101,14 @@ def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, o
     if triangular:
         height, width = ceil_div(row_panels, 2), row_panels | 1
     band = min(order.band, width)
-    divisors = map(Divisor.of, (height * width, band * height, band, width % band or band, order.run))
-    return Schedule(matrices * height * width, row_panels, column_panels, triangular, width // band, *divisors)
+    divisors = map(Divisor.of, (height * width, band * height, band, width % band or band))
+    return Schedule(
+        matrices * height * width,
+        row_panels,
+        column_panels,
+        triangular,
+        width // band,
+        *divisors,
+        order.run,
+        order.claimed,
+    )

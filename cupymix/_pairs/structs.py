@@ -15,7 +15,7 @@ def fields(ctype: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Status(Structure):
-    _fields_ = fields(c_uint32, "refused has_low_parts") + fields(c_uint64, "has_extremes rejected")
+    _fields_ = fields(c_uint32, "refused has_low_parts has_extremes claims") + fields(c_uint64, "rejected")
 
 
 class Reporter(Structure):
@@ -40,8 +40,10 @@ class Divisor(Structure):
 
 
 class Schedule(Structure):
-    _fields_ = fields(c_uint32, "tiles row_panels column_panels triangular whole_bands") + fields(
-        Divisor, "matrix_tiles band_tiles band_width last_band_width run"
+    _fields_ = (
+        fields(c_uint32, "tiles row_panels column_panels triangular whole_bands")
+        + fields(Divisor, "matrix_tiles band_tiles band_width last_band_width")
+        + fields(c_uint32, "run claimed")
     )
 
 

@@ -91,8 +91,11 @@ def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
 
 def find_centre(x: NDArray[Any], y: NDArray[Any]) -> Floats:
     """The median of a few rows of each operand, which outliers cannot drag. It affects only speed."""
-    picks = np.arange(_CENTRE_SAMPLES // 2) * 2 + 1
-    sample = np.vstack([rows[picks * len(rows) // _CENTRE_SAMPLES].astype(np.float64) for rows in (x, y)])
+    # Multiples of the golden ratio are spread evenly, and in step with no period.
+    places = (np.arange(_CENTRE_SAMPLES) * 0.6180339887 % 1).reshape(2, -1)
+    sample = np.vstack(
+        [rows[(at * len(rows)).astype(int)].astype(float) for rows, at in zip((x, y), places, strict=True)]
+    )
     sample[~np.isfinite(sample)] = 0
     return np.asarray(np.sort(sample, axis=0)[_CENTRE_SAMPLES // 2])
 

@@ -60,10 +60,13 @@ class Pipeline:
         self._reader = RowReader(inputs, plan.real, layout, device, normalise=normalise, inspect=loop is None)
         shape = problem.matrices, problem.rows, problem.columns
         self._aligned = out.has_rows_on(32) and problem.layout != "CONDENSED"
-        order = TileOrder()
+        order, triangular = TileOrder(), problem.layout != "FULL"
         if loop:
-            order = plan_order(loop, panel_steps(accuracy.features, PARTS[plan.route]), ragged=not self._aligned)
-        self._schedule = plan_schedule(*shape, triangular=problem.layout != "FULL", order=order)
+            # Integers seldom have low parts, though only the GPU will know.
+            integers = all(view.dtype.kind in "biu" for view in inputs)
+            steps = panel_steps(accuracy.features, min(PARTS[plan.route], 1 if integers else 3))
+            order = plan_order(loop, steps, ragged=not self._aligned, triangular=triangular)
+        self._schedule = plan_schedule(*shape, triangular=triangular, order=order)
         self.preparer = None
         if plan.weights:
             points = problem.matrices, accuracy.features, plan.real

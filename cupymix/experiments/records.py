@@ -14,7 +14,7 @@ from cupymix.experiments.entry import Entry, show
 from cupymix.experiments.runner import Row
 
 _LIBRARIES = ("cupymix", "numpy", "scipy", "sklearn", "cupy", "torch")
-_FIGURES = ("milliseconds", "ratio", "worst_error", "beyond_rtol", "recomputed", "checked_rows")
+_FIGURES = ("milliseconds", "ratio", "from_idle", "worst_error", "beyond_rtol", "recomputed", "checked_rows")
 
 
 def _entry(entry: Entry) -> dict[str, Any]:
@@ -53,7 +53,12 @@ def write_json(path: Path, experiments: list[Experiment], rows: list[Row]) -> No
     def record(row: Row) -> dict[str, Any]:
         # JSON has no infinity.
         summary = {key: "inf" if value == math.inf else value for key, value in _summary(row).items()}
-        return {**summary, "times": row.times, "data": _entry(row.case), "settings": _entry(row.method)}
+        return {
+            **summary,
+            "times": [timing.milliseconds for timing in row.times],
+            "data": _entry(row.case),
+            "settings": _entry(row.method),
+        }
 
     document = {
         "version": 1,

@@ -12,7 +12,7 @@ from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound
 from cupymix.experiments.scoring import Reference
 from cupymix.experiments.tasks import TASKS
-from cupymix.experiments.timing import GpuClock, HostClock
+from cupymix.experiments.timing import GpuClock, HostClock, Timing
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Row:
     device: str
     card: str
     skipped: str | None = None
-    times: list[float] = field(default_factory=list)
+    times: list[Timing] = field(default_factory=list)
     ratio: float | None = None  # the baseline's time over this one
     worst_error: float | None = None
     beyond_rtol: float | None = None
@@ -33,7 +33,12 @@ class Row:
 
     @property
     def milliseconds(self) -> float | None:
-        return statistics.median(self.times) if self.times else None
+        return statistics.median(timing.milliseconds for timing in self.times) if self.times else None
+
+    @property
+    def from_idle(self) -> float | None:
+        times = [timing.from_idle for timing in self.times if timing.from_idle is not None]
+        return statistics.median(times) if times else None
 
 
 def _reasons_to_skip() -> tuple[type[BaseException], ...]:
@@ -105,6 +110,6 @@ class Runner:
         for round_number in range(1 + self._experiment.repeats):
             for row, bound in runnable:
                 with bound.context():
-                    elapsed = (self._host_clock if bound.on_host else self._clock).milliseconds(bound.call)
+                    elapsed = (self._host_clock if bound.on_host else self._clock).time(bound.call)
                 if round_number:
                     row.times.append(elapsed)

@@ -3,14 +3,14 @@
 from cupymix._io.writing import printable
 from cupymix.experiments.runner import Row
 
-_HEADER = ("case", "method", "ms", "ratio", "worst error", "beyond rtol", "recomputed", "card")
-_TEXT_COLUMNS = (0, 1, 7)
+_HEADER = ("case", "method", "ms", "ratio", "from idle", "worst error", "beyond rtol", "recomputed", "card")
+_TEXT_COLUMNS = (0, 1, 8)
 
 
 def _percent(share: float | None) -> str:
     if share is None:
         return "-"
-    return "<0.01%" if 0 < share < 1e-4 else f"{100 * share:.3g}%"
+    return "<0.01%" if 0 < share < 1e-4 else f"{round(100 * share, 2):.3g}%"
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -19,7 +19,8 @@ def _cells(row: Row) -> tuple[str, ...]:
     if row.skipped is not None:
         return *names, f"skipped: {row.skipped}"
     ratio = "-" if row.ratio is None else f"{row.ratio:.2f}x"
-    figures = f"{row.milliseconds:.3f}", ratio, f"{row.worst_error:.1e}"
+    from_idle = "-" if row.from_idle is None else f"{row.from_idle:.3f}"
+    figures = f"{row.milliseconds:.3f}", ratio, from_idle, f"{row.worst_error:.1e}"
     return *names, *figures, _percent(row.beyond_rtol), _percent(row.recomputed), row.card
 
 

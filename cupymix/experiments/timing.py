@@ -1,13 +1,18 @@
-"""Timing whole calls, each from an idle machine."""
+"""Timing whole calls."""
 
 import platform
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cupymix._cuda.card import card_of
+
+
+class Timing(NamedTuple):
+    milliseconds: float
+    from_idle: float | None = None
 
 
 class HostClock:
@@ -19,19 +24,23 @@ class HostClock:
         names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
         self.card = f"CPU: {names[0] if names else platform.processor() or platform.machine()}"
 
-    def milliseconds(self, call: Callable[[], Any]) -> float:
+    def time(self, call: Callable[[], Any]) -> Timing:
         start = time.perf_counter()
         result = call()
         elapsed = time.perf_counter() - start
         del result  # Freeing it is not part of the call.
-        return 1e3 * elapsed
+        return Timing(1e3 * elapsed)
 
     def release_memory(self) -> None:
         """Nothing is pooled on the host."""
 
 
 class GpuClock:
-    """The GPU is idle and L2 is cold when a call starts, so the host's time to launch counts too."""
+    """Times two calls in a row, by events.
+
+    The first finds the GPU idle and L2 cold, so all of the host's work before its launches counts. The
+    second is a call among others: the host's work counts where the first call's kernels do not cover it.
+    """
 
     device = "cuda"
 
@@ -41,16 +50,20 @@ class GpuClock:
         self._cupy, self._device = cupy, cupy.cuda.Device()
         self.card = card_of(self._device.id).name
         self._eviction = cupy.cuda.alloc(2 * self._device.attributes["L2CacheSize"])
-        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+        self._events = [cupy.cuda.Event() for _ in range(3)]
 
-    def milliseconds(self, call: Callable[[], Any]) -> float:
+    def time(self, call: Callable[[], Any]) -> Timing:
         self._eviction.memset_async(0, self._eviction.mem.size)
         self._device.synchronize()
-        self._start.record()
+        start, middle, end = self._events
+        start.record()
         call()
-        self._end.record()
-        self._end.synchronize()
-        return float(self._cupy.cuda.get_elapsed_time(self._start, self._end))
+        middle.record()
+        call()
+        end.record()
+        end.synchronize()
+        elapsed = self._cupy.cuda.get_elapsed_time
+        return Timing(elapsed(middle, end), from_idle=elapsed(start, middle))
 
     def release_memory(self) -> None:
         self._cupy.get_default_memory_pool().free_all_blocks()

@@ -50,6 +50,7 @@ template <int COLUMNS, bool SWIZZLE, class Real>
 DEVICE void stage_chunk(Team team, StagedRows<Real>& staged, const RowPairs<Real>& pairs, const Patch& patch,
                         int first_vector) {
   constexpr int ROWS_AT_ONCE = TEAM_THREADS / CHUNK_VECTORS;
+  team.begin_phase();
   const int vector = team.thread() % CHUNK_VECTORS, top = team.thread() / CHUNK_VECTORS;
   const auto stage = [&](auto& to, const Rows<Real>& rows, i64 first, int present, int wanted) {
     const Vector<Real>* from = rows.row(patch.matrix, first + top) + first_vector + vector;

@@ -7,6 +7,7 @@
 #pragma once
 #include "common/panels.cuh"
 #include "common/ptx_sm90.cuh"
+#include "common/tile_queue_sm90.cuh"
 
 struct HopperLoop {
   using Estimate = float;
@@ -29,6 +30,7 @@ struct HopperLoop {
     typename Epilogue::Workspace workspace[TEAMS];
     typename Epilogue::Memory memory[TEAMS];
     Barriers barriers;
+    TileQueue queue;
   };
 
   // The buffers form two rings. Y's ring carries the barriers. X's is at least as long, so a free
@@ -44,7 +46,7 @@ struct HopperLoop {
       first_step = product.first_step();
       steps = product.steps - first_step;
       const int stages = ceil_div(steps, STAGE_STEPS), whole_panels = ceil_div(MAX_DEPTH, stages) * stages;
-      keeps_x = product.schedule.run.value > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
+      keeps_x = product.schedule.run > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
       x_depth = keeps_x ? whole_panels : MAX_DEPTH;
       y_depth = min(MAX_DEPTH, BUFFERS - x_depth);
       x_skip = stages % x_depth, y_skip = stages % y_depth, parity_skip = stages / y_depth % 2;
@@ -72,13 +74,6 @@ struct HopperLoop {
     }
   };
 
-  // The number of this block's `turn`-th tile. Tiles past the last whole round of runs go one by one.
-  static DEVICE u32 tile_index(const Schedule& schedule, u32 turn) {
-    const u32 run = schedule.run.value, round = schedule.run.quotient(turn);
-    if ((round + 1) * run * gridDim.x > schedule.tiles) return turn * gridDim.x + blockIdx.x;
-    return (round * gridDim.x + blockIdx.x) * run + turn - round * run;
-  }
-
   // X steps back where the small products end, which may be within a stage.
   static DEVICE void load_x(const Product& product, const char* panel, int step, u32 bytes, u32 to, u32 full) {
     const u32 head = step < product.small_steps ? min(u32(product.small_steps - step) * HALF_STEP_BYTES, bytes) : bytes;
@@ -86,13 +81,12 @@ struct HopperLoop {
     if (head < bytes) bulk_load(to + head, panel + product.small_steps / 2 * HALF_STEP_BYTES, bytes - head, full);
   }
 
-  static DEVICE void produce(const Product& product, const Rings& rings) {
-    const Schedule& schedule = product.schedule;
+  struct Loader {
     Cursor cursor;
     const char* last_x = nullptr;
     u32 x_buffers_in_place = 0;
-    for (u32 turn = 0, index; (index = tile_index(schedule, turn)) < schedule.tiles; ++turn) {
-      const Tile tile = schedule.tile(index);
+
+    DEVICE void load(const Product& product, const Rings& rings, Tile tile) {
       const char* x = product.x_panels + product.x_panel(tile) * product.x_steps() * HALF_STEP_BYTES;
       const char* y = product.y_panels + product.y_panel(tile) * product.steps * HALF_STEP_BYTES;
       if (x != last_x) x_buffers_in_place = 0, last_x = x;
@@ -110,6 +104,17 @@ struct HopperLoop {
         cursor.advance(rings);
       }
     }
+  };
+
+  static DEVICE void produce(const Product& product, const Rings& rings, TileQueue& queue) {
+    TileClaims claims(product.schedule, &product.status->claims);
+    Loader loader;
+    u32 turn = 0;
+    for (u32 index; (index = claims.next()) < product.schedule.tiles; ++turn) {
+      queue.push(turn, index);
+      loader.load(product, rings, product.schedule.tile(index));
+    }
+    for (int team = 0; team < TEAMS; ++team) queue.push(turn + team, product.schedule.tiles);
   }
 
   static DEVICE void arrive_as_warp(u32 barrier) {
@@ -181,6 +186,7 @@ struct HopperLoop {
         barrier_init(rings.empty(slot), TEAM_WARPS);
       }
       for (int team = 0; team < TEAMS; ++team) barrier_init(rings.turn(team), TEAM_WARPS);
+      shared.queue.init();
       publish_barriers();
     }
     __syncthreads();
@@ -189,14 +195,14 @@ struct HopperLoop {
     const int role = __shfl_sync(ALL_LANES, threadIdx.x / TEAM_THREADS, 0);
     if (role == TEAMS) {
       shrink_registers_to<40>();
-      if (threadIdx.x % TEAM_THREADS == 0) produce(product, rings);
+      if (threadIdx.x % TEAM_THREADS == 0) produce(product, rings, shared.queue);
     } else {
       grow_registers_to<232>();
       const Schedule& schedule = product.schedule;
       Epilogue epilogue(product, arguments, Team{role + 1}, shared.memory[role], shared.workspace[role]);
       Cursor cursor;
       if (role) cursor.skip_tile(rings);
-      for (u32 turn = role, index; (index = tile_index(schedule, turn)) < schedule.tiles; turn += TEAMS) {
+      for (u32 turn = role, index; (index = shared.queue.pop(turn)) < schedule.tiles; turn += TEAMS) {
         const Tile tile = schedule.tile(index);
         epilogue.begin(tile);
         Products products;

@@ -20,9 +20,8 @@ DEVICE void barrier_arrive_expecting(u32 barrier, u32 bytes) {
 }
 
 // Returns once the phase of this parity is over. On a fresh barrier, parity 1 counts as over.
-// The time limit, in nanoseconds, lets the warp sleep instead of spending power on polling.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {
-  asm volatile("{.reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1, 1000000;"
+  asm volatile("{.reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;"
                " @!over bra AGAIN;}" ::"r"(barrier), "r"(parity) : "memory");
 }
 

@@ -5,7 +5,8 @@
 struct Status {
   u32 refused;        // The call will raise, so later kernels must leave the result alone.
   u32 has_low_parts;  // Without any, one product is as good as three.
-  u64 has_extremes;   // Some value could make a square overflow or underflow.
+  u32 has_extremes;   // Some value could make a square overflow or underflow.
+  u32 claims;         // of tiles, by persistent blocks
   u64 rejected;       // entries that failed the test
 };
 

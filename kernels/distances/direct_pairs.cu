@@ -2,7 +2,7 @@
 // LANES_PER_PAIR lanes own an entry.
 #include "distances/direct_job.cuh"
 
-extern "C" __global__ __launch_bounds__(TEAM_THREADS) void direct_pairs(const __grid_constant__ DirectJob job) {
+extern "C" __global__ __launch_bounds__(TEAM_THREADS, 8) void direct_pairs(const __grid_constant__ DirectJob job) {
   if (job.status->refused) return;
   const RowPairs<Real>& pairs = job.pairs;
   const bool has_extremes = job.status->has_extremes;

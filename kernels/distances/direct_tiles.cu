@@ -4,8 +4,9 @@
 
 // Short rows are bound by the stores. float32 is fastest with whole rows of the tile at once, and
 // float64, which stores through shared memory, with more blocks.
-constexpr bool WHOLE_TILE = ONE_BLOCK && sizeof(Real) == 4;
-constexpr int PASS = WHOLE_TILE ? TILE : 256 / sizeof(Real), BLOCKS = ONE_BLOCK && !WHOLE_TILE ? 3 : 2;
+// Blackwell has no registers for a whole tile and its mirror image.
+constexpr bool WHOLE_TILE = ONE_BLOCK && sizeof(Real) == 4 && (LAYOUT != SYMMETRIC || __CUDA_ARCH__ < 1000);
+constexpr int PASS = WHOLE_TILE ? TILE : 256 / sizeof(Real), BLOCKS = ONE_BLOCK && sizeof(Real) == 8 ? 3 : 2;
 
 extern "C" __global__ __launch_bounds__(TEAM_THREADS, BLOCKS) void direct_tiles(const __grid_constant__ DirectJob job) {
   __shared__ Recomputer::Workspace workspace;

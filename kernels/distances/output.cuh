@@ -69,8 +69,8 @@ struct Output {
   }
 
   DEVICE void store_entry(u32 matrix, i64 row, i64 column, Result value) const {
-    *address(matrix, row, column) = value;
-    if (LAYOUT == SYMMETRIC) *address(matrix, column, row) = value;
+    store_streaming(address(matrix, row, column), value);
+    if (LAYOUT == SYMMETRIC) store_streaming(address(matrix, column, row), value);
   }
 
   DEVICE void store_entry(const Patch& patch, int row, int column, Result value) const {
@@ -83,16 +83,19 @@ struct Output {
   template <class Value, int COLUMNS, class Finish>
   DEVICE void store(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, StoreRoom& room,
                     Finish finish) const {
-    if (sizeof(Result) == 4 && LAYOUT != CONDENSED && UNIT_STRIDE && aligned && is_whole<COLUMNS>(patch)) {
+    constexpr bool FLOATS = sizeof(Result) == 4 && sizeof(Value) == 4;
+    if (FLOATS && LAYOUT != CONDENSED && UNIT_STRIDE && aligned && is_whole<COLUMNS>(patch)) {
       store_vectors(values, patch, team, finish);
       return;
     }
 #pragma unroll
-    for (int j = 0; j < values.WIDTH; j += QUAD) finish(j);
-    team.begin_phase();
+    for (int j = 0; j < values.WIDTH; j += QUAD) {
+      finish(j);
+      if (sizeof(Value) == 8) __syncwarp();  // or the compiler starts more blocks than the registers hold
+    }
     static_assert(sizeof(Turntable<Value, COLUMNS>) <= sizeof(room), "the fragment is too wide");
     auto& turntable = *reinterpret_cast<Turntable<Value, COLUMNS>*>(room.bytes);
-    if (is_whole<COLUMNS>(patch)) store_runs<true>(values, patch, team, turntable);
+    if (sizeof(Value) <= sizeof(Result) && is_whole<COLUMNS>(patch)) store_runs<true>(values, patch, team, turntable);
     else store_runs<false>(values, patch, team, turntable);
     if (LAYOUT != SYMMETRIC) return;
     store_mirrored_runs(values, patch, team, turntable);
@@ -133,9 +136,10 @@ struct Output {
   template <bool WHOLE, class Value, int COLUMNS>
   DEVICE void store_runs(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team,
                          Turntable<Value, COLUMNS>& turntable) const {
-    auto& rows = turntable.rows[team.warp()];
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) {
+      team.begin_phase();
+      auto& rows = turntable.rows[team.warp()];
       const Value* at = values.at[i];
 #pragma unroll
       for (int j = 0; j < values.WIDTH; j += QUAD)
@@ -143,7 +147,7 @@ struct Output {
       __syncwarp();
       int row = team.warp() * WARP + i;
       Result* to = address(patch, row, 0);
-#pragma unroll(WHOLE ? 8 : 1)
+#pragma unroll(WHOLE ? 4 : 1)
       for (int slot = 0; slot < WARP / QUAD; ++slot) {
         store_line<WHOLE, COLUMNS>(to, rows[slot][0].at, live_columns(patch, row), team);
         row += QUAD;
@@ -161,12 +165,13 @@ struct Output {
 #pragma unroll
     for (int first = 0; first < values.WIDTH; first += ENTRIES) {
       team.sync();  // What was here has been written out.
+      team.begin_phase();
 #pragma unroll
       for (int j = first; j < first + ENTRIES; ++j)
         turntable.columns[(j - first) * QUAD + team.lane() % QUAD][team.thread() / QUAD] = {at[0][j], at[1][j], at[2][j], at[3][j]};
       team.sync();
       // Warp w writes the columns that lanes 4g + w held.
-#pragma unroll 4
+#pragma unroll 2
       for (int j = 0; j < ENTRIES; ++j) {
         const int column = (first + j) / QUAD * GROUP_COLUMNS + team.warp() * QUAD + j % QUAD;
         const Span live = {0, column < patch.columns ? min(patch.rows, column - diagonal_offset(patch)) : 0};

@@ -22,12 +22,13 @@ DEVICE void find_centre(const Centring<Real>& job) {
   if (index == 0 && lane == 0) *job.status = {};
   if (matrix >= job.matrices) return;
 
-  // The two operands' samples interleave, in case one is a copy of the other.
+  // One row from each 32nd of an operand, at a scattered place, so that periodic data is sampled fairly.
   Real samples[2] = {};
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     const Rows<Real>& rows = side ? job.pairs.y : job.pairs.x;
-    const Real* row = rows.row(matrix, (4 * lane + 2 * side + 1) * rows.count / (2 * SAMPLES))->at;
+    const u32 key = (2 * lane + side + 1) * 0x9E3779B9u, scatter = (key ^ key >> 15) * 0x85EBCA6Bu >> 16;
+    const Real* row = rows.row(matrix, (lane * 65536 + scatter) * rows.count / (WARP * 65536))->at;
     if (feature < job.pairs.vectors * i64(16 / sizeof(Real)) && isfinite(row[feature])) samples[side] = row[feature];
   }
 
