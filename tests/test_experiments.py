@@ -1,6 +1,7 @@
 """`cupymix run`."""
 
 import csv
+import importlib
 import json
 import subprocess
 import sys
@@ -152,6 +153,7 @@ def test_points_from_files_beside_the_experiment(write, tmp_path, capsys):
 
 
 def test_what_cannot_run_is_a_skipped_row_with_the_reason(write, monkeypatch):
+    importlib.import_module("sklearn.datasets")  # SciPy's import trips over a blocked module.
     monkeypatch.setitem(sys.modules, "torch", None)
     path = write(
         "methods:\n  - {name: cdist}",

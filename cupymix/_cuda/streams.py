@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-
 _RELAXED_CAPTURE = 2
 
 
