@@ -1,8 +1,56 @@
 """Pairwise distances at tensor-core speed, with every entry inside a proven tolerance."""
 
-from cupymix._arrays.placement import use_device
-from cupymix._build import build_cuda
-from cupymix._version import __version__
-from cupymix.distances import CdistResult, cdist, pdist
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["CdistResult", "__version__", "build_cuda", "cdist", "pdist", "use_device"]
+from cupymix._version import __version__
+
+if TYPE_CHECKING:
+    from cupymix._arrays.placement import use_device
+    from cupymix._build import build_cuda, get_include
+    from cupymix.distances import CdistResult, cdist, pdist
+    from cupymix.paper import (
+        DistanceResult,
+        controlled_squared_distances,
+        direct_squared_distances,
+        pairwise_distances,
+        pairwise_squared_distances,
+    )
+
+__all__ = [
+    "CdistResult",
+    "DistanceResult",
+    "__version__",
+    "build_cuda",
+    "cdist",
+    "controlled_squared_distances",
+    "direct_squared_distances",
+    "get_include",
+    "pairwise_distances",
+    "pairwise_squared_distances",
+    "pdist",
+    "use_device",
+]
+
+# Names load at first use, so that importing the package, or asking the command for help, loads nothing else.
+_HOMES = {
+    "_arrays.placement": "use_device",
+    "_build": "build_cuda get_include",
+    "distances": "CdistResult cdist pdist",
+    "paper": "DistanceResult controlled_squared_distances direct_squared_distances pairwise_distances "
+    "pairwise_squared_distances",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            globals()[name] = getattr(importlib.import_module(f"cupymix.{home}"), name)
+            return globals()[name]
+    if name in ("distances", "paper"):
+        return importlib.import_module(f"cupymix.{name}")
+    raise AttributeError(f"module 'cupymix' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,10 +1,12 @@
-"""Compiling ahead of the first call."""
+"""Compiling ahead of the first call, and from C++."""
 
 from cupymix._arrays.placement import gpu_obstacle
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all
+from cupymix._cuda.sources import kernel_root
 from cupymix._pairs.switches import current_switches
 from cupymix.distances._plan import usual_sources
+from cupymix.paper._method import Method
 
 
 def build_cuda() -> None:
@@ -21,4 +23,10 @@ def build_cuda() -> None:
     import cupy
 
     card = card_of(cupy.cuda.runtime.getDevice())
-    compile_all(usual_sources(card, current_switches()), card.architecture)
+    paper = Method("list", "fp16"), Method("mask", "fp16", storage="fp32"), Method("direct", "fp64")
+    compile_all(usual_sources(card, current_switches()) | {method.source() for method in paper}, card.architecture)
+
+
+def get_include() -> str:
+    """The folder that holds `cupymix/distance.cuh` and, beside that header, its CMake file."""
+    return str(kernel_root() / "include")

@@ -15,6 +15,8 @@ from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_rows
+from cupymix.paper import _cuda as paper_structs
+from cupymix.paper._method import DIRECT_OPTIONS, LIST_OPTIONS, MASK_OPTIONS, Method
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -34,6 +36,11 @@ def sources(card, types, layouts, loop=None, unit_stride=True):
     return found
 
 
+def paper_methods():
+    for path, options in [("list", LIST_OPTIONS), ("mask", MASK_OPTIONS), ("direct", DIRECT_OPTIONS)]:
+        yield from (Method(path, *values) for values in itertools.product(*options.values()))
+
+
 def builds():
     """Each layout in float32 and float64 for Hopper; for the others, the largest code of each type."""
     chosen = {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32, FLOAT64], LAYOUTS)}
@@ -41,6 +48,8 @@ def builds():
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [NARROWED], ["FULL"], unit_stride=False)}
     for card in OTHERS:
         chosen |= {(source, card.architecture) for source in sources(card, [FLOAT32, FLOAT64], ["SYMMETRIC"])}
+    chosen |= {(method.source(), "sm_90a") for method in paper_methods()}
+    chosen |= {(method.source(), card.architecture) for method in paper_methods() for card in OTHERS}
     return sorted(chosen, key=repr)
 
 
@@ -62,7 +71,8 @@ def test_compiles_without_spills(source, architecture):
 
 def test_every_kernel_file_is_built():
     reached = {name for source, _ in builds() for name in source.files()}
-    assert reached == {path.relative_to(kernel_root()).as_posix() for path in kernel_root().rglob("*.cu*")}
+    present = {path.relative_to(kernel_root()).as_posix() for path in kernel_root().rglob("*.cu*")}
+    assert reached == {name for name in present if not name.startswith("include/")}
 
 
 def mirrors(struct, name):
@@ -75,6 +85,10 @@ def mirrors(struct, name):
 
 
 SHARED_DECLARATIONS = {
+    "paper/direct.cu": (
+        {name: getattr(paper_structs, name) for name in ("Operand", "Thresholds", "Lists", "Chunk")},
+        [],
+    ),
     "pairs/convert.cu": (
         {"Strided": structs.Strided, "Conversion": structs.Conversion, "Reporter": structs.Reporter},
         [name.upper() for name in DTYPES],
@@ -112,7 +126,7 @@ def test_python_and_cuda_agree_on_structs_and_enums(path, monkeypatch):
     declared, enum = SHARED_DECLARATIONS[path]
     checks = [line for name, struct in declared.items() for line in mirrors(struct, name)]
     checks += [f'static_assert({name} == {value}, "{name}");' for value, name in enumerate(enum)]
-    source = min((source for source in sources(OTHERS[0], [FLOAT64], ["FULL"]) if source.path == path), key=repr)
+    source = min((source for source, target in builds() if (source.path, target) == (path, "sm_80")), key=repr)
     files = source.files()
 
     monkeypatch.setattr(Source, "files", lambda _: {**files, path: files[path] + "\n".join(checks).encode()})

@@ -6,12 +6,13 @@ import json
 import subprocess
 import sys
 
+import matplotlib.text
 import numpy as np
 import pytest
 from conftest import ROOT
 
 from cupymix.cli import main
-from cupymix.experiments import data, runner
+from cupymix.experiments import data, plots, runner
 from cupymix.experiments.config import load_experiments
 from cupymix.experiments.scoring import Reference
 
@@ -212,3 +213,50 @@ def test_an_interrupted_run_keeps_its_finished_rows(write, monkeypatch, capsys):
     assert "rows=40" in capsys.readouterr().out
     saved = json.loads((path.parent / "out" / "results.json").read_text())
     assert (saved["complete"], len(saved["rows"]), saved["versions"]["numpy"]) == (False, 1, np.__version__)
+
+
+PAPER = """\
+version: 1
+task: paper
+device: cpu
+data:
+  - {name: gaussian, label: "$\\\\frac{$ 点", rows: 30, features: [4, 300]}
+methods:
+  - {name: cdist, label: "_ours $x^$", metric: sqeuclidean}
+  - {name: pairwise_squared_distances, rho: [0.5, 2, 5]}
+  - {name: pairwise_distances, correction: same}
+  - {name: controlled_squared_distances, backend: sequential}
+  - {name: direct_squared_distances}
+repeats: 1
+output: out
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_paper_task_runs_and_plots_each_sweep(device, write):
+    path = write("cpu", device, PAPER)
+    rows = {(row["data"]["features"], row["method"]): row for row in results(path)["rows"]}
+    assert "rho must be above 1" in rows[4, "pairwise_squared_distances rho=0.5"]["skipped"]
+    assert rows[4, "pairwise_squared_distances rho=5"]["worst_error"] > 1e-4
+    assert rows[300, "pairwise_squared_distances rho=5"]["recomputed"] == 1
+    assert rows[300, "direct_squared_distances"]["worst_error"] < 1e-14
+    names = sorted(plot.name for plot in (path.parent / "out").glob("*.png"))
+    assert names == ["against_features.png", "against_rho.png", "time_against_error.png"]
+
+
+def test_names_stay_text_in_plots(write, monkeypatch):
+    texts = set()
+
+    def collect(figure, _):
+        figure.draw_without_rendering()
+        texts.update((text.get_text(), text.get_parse_math()) for text in figure.findobj(matplotlib.text.Text))
+
+    monkeypatch.setattr(plots, "_save", collect)
+    results(write(text=PAPER))
+    assert {("_ours $x^$", False), ("$\\frac{$ 点", False)} <= texts
+
+
+def test_without_matplotlib_the_rows_are_saved_with_a_note(write, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert results(write())["complete"]
+    assert '".[plot]"' in capsys.readouterr().err

@@ -10,7 +10,7 @@ LAYERS = [
     {"_version"},
     {"_cuda", "_arrays"},
     {"_pairs"},
-    {"distances"},
+    {"distances", "paper"},
     {"_io", "_build"},
     {"experiments"},
     {"cli"},

@@ -106,7 +106,7 @@ def test_stacks(engine, x_stack, y_stack):
         assert_within(got[index], np.broadcast_to(x, (*stack, 131, 21))[index], other, rtol=rtol)
 
 
-@pytest.mark.parametrize(("n", "m", "features"), [(4400, 4300, 24), (2300, 2000, 128), (2100, 2100, 136)])
+@pytest.mark.parametrize(("n", "m", "features"), [(4400, 4300, 24), (2300, 2000, 128), (2100, 2100, 170)])
 def test_many_tiles_for_each_block(expanded, n, m, features):
     """Persistent blocks go round their rings, keep Y panels, and end on an odd number of tiles."""
     x, y, rtol = points(n, features), points(m, features, 1), rtol_for(expanded)

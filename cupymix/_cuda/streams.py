@@ -5,7 +5,9 @@ import ctypes
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
+
+Struct = TypeVar("Struct", bound=ctypes.Structure)
 
 _RELAXED_CAPTURE = 2
 
@@ -67,6 +69,18 @@ class Scratch:
 
             cupy.cuda.runtime.freeAsync(self._memory, self._stream)
         self._memory = None
+
+
+def read_back(struct: Struct, address: int, stream: Any) -> Struct:
+    """Fills the struct from device memory, once the stream's work is done."""
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    runtime.memcpyAsync(
+        ctypes.addressof(struct), address, ctypes.sizeof(struct), runtime.memcpyDeviceToHost, stream.ptr
+    )
+    stream.synchronize()
+    return struct
 
 
 class HostFlag:

@@ -52,11 +52,20 @@ def convert_source(real: str) -> Source:
 class RowReader:
     """Copies the operands that are not in that form, and inspects values if no later step will.
 
-    `views` holds X's and Y's, or X's alone when it stands for both.
+    `views` holds X's and Y's, or X's alone when it stands for both. With `any_strides`, only other
+    dtypes are copied, and the rows are found by `strided_rows`.
     """
 
     def __init__(
-        self, views: tuple[View, ...], real: str, layout: Layout, device: int, *, normalise: bool, inspect: bool
+        self,
+        views: tuple[View, ...],
+        real: str,
+        layout: Layout,
+        device: int,
+        *,
+        normalise: bool,
+        inspect: bool,
+        any_strides: bool = False,
     ) -> None:
         self._views, self._normalise, self._device = views, normalise, device
         self._source = convert_source(real)
@@ -68,10 +77,15 @@ class RowReader:
         # About eight features a lane. It depends on nothing else, so equal rows are normalised alike.
         self._lanes = min(32, 1 << (ceil_div(features, 8) - 1).bit_length())
 
-        self._copies: list[int | None] = []
-        for view in views:
-            usable = view.dtype == real and view.has_rows_on(16) and self._padded == features and not normalise
-            self._copies.append(None if usable else layout.reserve(self._stored_rows(view) * self._vectors * 16))
+        self._in_form = [
+            view.dtype == real and view.has_rows_on(16) and self._padded == features and not normalise for view in views
+        ]
+        self._copies = [
+            None
+            if in_form or (any_strides and view.dtype == real)
+            else layout.reserve(self._stored_rows(view) * self._vectors * 16)
+            for view, in_form in zip(views, self._in_form, strict=True)
+        ]
         self._read = [side for side, copy in enumerate(self._copies) if inspect or copy is not None]
         self._inspect = inspect
         self._dtypes = [DTYPES.index(view.dtype.name) for view in views]
@@ -94,11 +108,17 @@ class RowReader:
         rows = [self._rows(side, address, scratch) for side, address in enumerate(addresses)]
         return structs.RowPairs(rows[0], rows[-1], self._vectors, self._block_vectors)
 
+    def strided_rows(self, side: int, address: int, scratch: int) -> tuple[int, int, int]:
+        """An operand's address, and its strides in values between rows and between features."""
+        rows = self._rows(side, address, scratch)
+        feature_stride = self._views[side].strides[2] // self._itemsize if self._copies[side] is None else 1
+        return rows.data, rows.row_stride, feature_stride
+
     def _strided(self, side: int, address: int, scratch: int) -> structs.Strided:
         view, copy = self._views[side], self._copies[side]
         destination = 0 if copy is None else scratch + copy
-        total = self._stored_rows(view)
-        return structs.Strided(address, *view.strides, view.shape[1], total, self._dtypes[side], destination)
+        shape = view.shape[1], self._stored_rows(view)
+        return structs.Strided(address, *view.strides, *shape, self._dtypes[side], self._in_form[side], destination)
 
     def _rows(self, side: int, address: int, scratch: int) -> structs.Rows:
         (_, (_, count, _), (matrix_stride, row_stride, _), _), copy = self._views[side], self._copies[side]

@@ -58,7 +58,7 @@ class Product(Structure):
 class Strided(Structure):
     _fields_ = (
         fields(Pointer, "data")
-        + fields(c_int64, "matrix_stride row_stride feature_stride count total dtype")
+        + fields(c_int64, "matrix_stride row_stride feature_stride count total dtype in_form")
         + fields(Pointer, "rows")
     )
 

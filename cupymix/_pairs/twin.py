@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._pairs.bounds import Weights
+from cupymix._pairs.exact import add_exactly, multiply_exactly
 from cupymix._pairs.tolerance import block_length
 
 Floats = NDArray[np.float64]
@@ -47,26 +48,16 @@ def from_squares(squares: Floats, metric: str, out: NDArray[Any], arithmetic: An
         np.multiply(squares, 0.5 if metric == "cosine" else 1.0, out=out, casting="same_kind")
 
 
-def _add_exactly(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
-
-
 def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
     """Right at any magnitude: scaled by a power of two, with every rounding error carried along."""
-    difference, lost = _add_exactly(x, -y)
+    difference, lost = add_exactly(x, -y)
     largest, exponents = abs(difference).max(axis=-1), _exponents(difference)
     difference, lost = np.ldexp(difference, -exponents), np.ldexp(lost, -exponents)
 
-    # Halves of 26 bits multiply exactly, which stands in for an FMA.
-    spread = difference * (2.0**27 + 1)
-    high = spread - (spread - difference)
-    low = difference - high
-    sums = difference * difference
-    error = (((high * high - sums) + 2 * high * low) + low * low + 2 * difference * lost).sum(axis=-1)
+    sums, lacking = multiply_exactly(difference, difference)
+    error = (lacking + 2 * difference * lost).sum(axis=-1)
     while (width := sums.shape[-1]) > 1:
-        pairs, lost = _add_exactly(sums[:, : width // 2], sums[:, width // 2 : width // 2 * 2])
+        pairs, lost = add_exactly(sums[:, : width // 2], sums[:, width // 2 : width // 2 * 2])
         sums = np.hstack([pairs, sums[:, width // 2 * 2 :]])
         error += lost.sum(axis=-1)
 

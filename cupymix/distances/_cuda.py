@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
-from cupymix._cuda.streams import HostFlag, Layout, Scratch
+from cupymix._cuda.streams import HostFlag, Layout, Scratch, read_back
 from cupymix._pairs import structs
 from cupymix._pairs.loops import TEAM_THREADS, TileOrder, plan_order, plan_schedule
 from cupymix._pairs.prepare import Preparer, panel_steps
@@ -136,9 +136,7 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
             pipeline.launches.queue((scratch, 0, *addresses))
         if not report:
             return Outcome(False)
-        status = structs.Status()
-        runtime.memcpyAsync(ctypes.addressof(status), scratch, _STATUS_BYTES, runtime.memcpyDeviceToHost, stream.ptr)
-        stream.synchronize()
+        status = read_back(structs.Status(), scratch, stream)
     route = pipeline.plan.route
     if route == "three_products" and not status.has_low_parts:
         route = "one_product"

@@ -1,6 +1,7 @@
 """A whole experiment file, from loading it to printing and saving its results."""
 
 import os
+import sys
 from pathlib import Path
 
 from tqdm import tqdm
@@ -8,6 +9,7 @@ from tqdm import tqdm
 from cupymix.experiments import records
 from cupymix.experiments.config import Experiment, load_experiments
 from cupymix.experiments.nodes import ConfigError
+from cupymix.experiments.plots import write_plots
 from cupymix.experiments.runner import Row, Runner, uses_gpu
 from cupymix.experiments.table import format_table
 
@@ -30,7 +32,8 @@ def run_file(path: Path) -> None:
                         _save(experiment.output, experiments, rows)
     finally:
         if rows:
-            print(format_table(rows))
+            print(format_table(rows), flush=True)
+            _plot(rows)
 
 
 def _check_machine(path: Path, experiment: Experiment) -> None:
@@ -52,3 +55,12 @@ def _save(folder: Path, experiments: list[Experiment], rows: list[Row]) -> None:
     mine = [row for row in rows if row.experiment.output == folder]
     records.write_csv(folder / "results.csv", mine)
     records.write_json(folder / "results.json", [each for each in experiments if each.output == folder], mine)
+
+
+def _plot(rows: list[Row]) -> None:
+    for folder in dict.fromkeys(row.experiment.output for row in rows if row.experiment.output):
+        try:
+            write_plots(folder, [row for row in rows if row.experiment.output == folder])
+        except ImportError:
+            print('cupymix: plots need Matplotlib; in cupymix\'s folder run pip install ".[plot]"', file=sys.stderr)
+            return

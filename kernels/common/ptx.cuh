@@ -35,6 +35,12 @@ DEVICE u32 round_to_halves(float first, float second) {
   return halves;
 }
 
+DEVICE u16 round_to_bfloat(float value) {
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
 DEVICE float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -81,6 +87,8 @@ DEVICE void store_streaming(void* to, float a, float b, float c, float d) {
 
 DEVICE float add_up(float a, float b) { return __fadd_ru(a, b); }
 DEVICE double add_up(double a, double b) { return __dadd_ru(a, b); }
+DEVICE float multiply_up(float a, float b) { return __fmul_ru(a, b); }
+DEVICE double multiply_up(double a, double b) { return __dmul_ru(a, b); }
 
 // The strict flag set never fuses by itself, so every FMA in a bound is one written here.
 DEVICE float fused(float a, float b, float c) { return __fmaf_rn(a, b, c); }

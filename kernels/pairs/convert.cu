@@ -13,7 +13,8 @@ struct Strided {
   i64 matrix_stride, row_stride, feature_stride;  // in bytes
   i64 count, total;                               // rows in a matrix, and in all
   Dtype dtype;
-  Real* rows;  // null when the source is in that form already
+  i64 in_form;  // The source is `Rows<Real>` already.
+  Real* rows;   // null to inspect it only
 };
 
 struct Conversion {
@@ -33,10 +34,8 @@ DEVICE double exact_or_nan(u64 size, double rounded) {
   return fits ? rounded : __longlong_as_double(0x7ff8000000000000);
 }
 
-DEVICE Real read(const char* address, Dtype dtype) {
-  if (dtype == FLOAT32) return read_as<float>(address);
+DEVICE double read_wide(const char* address, Dtype dtype) {
   if (dtype == FLOAT64) return read_as<double>(address);
-  if (dtype == UINT8) return read_as<u8>(address);
   switch (dtype) {
     case BOOL: return read_as<u8>(address) != 0;
     case INT8: return read_as<signed char>(address);
@@ -52,6 +51,14 @@ DEVICE Real read(const char* address, Dtype dtype) {
       return exact_or_nan(value < 0 ? 0 - u64(value) : u64(value), value);
     }
   }
+}
+
+// A value that Real cannot hold becomes NaN too.
+DEVICE Real read(const char* address, Dtype dtype) {
+  if (dtype == FLOAT32) return read_as<float>(address);
+  if (dtype == UINT8) return read_as<u8>(address);
+  const double wide = read_wide(address, dtype);
+  return Real(wide) == wide ? Real(wide) : Real(__int_as_float(0x7fc00000));
 }
 
 extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant__ Conversion job) {
@@ -83,13 +90,13 @@ extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant_
   constexpr int WIDTH = 16 / sizeof(Real);
   for (int vector = lane; vector * WIDTH < job.padded_features; vector += lanes) {
     Vector<Real> values;
-    if (source.rows) {
+    if (!source.in_form) {
 #pragma unroll
       for (int i = 0, k = vector * WIDTH; i < WIDTH; ++i, ++k) {
         values.at[i] = k < features ? feature(k) : 0;
         if (sizeof(Real) == 8 && job.normalise) values.at[i] = values.at[i] * scale * inverse_length;
       }
-      reinterpret_cast<Vector<Real>*>(source.rows + index * job.padded_features)[vector] = values;
+      if (source.rows) reinterpret_cast<Vector<Real>*>(source.rows + index * job.padded_features)[vector] = values;
     } else {
       values = reinterpret_cast<const Vector<Real>*>(row)[vector];
     }
