@@ -268,9 +268,9 @@ def test_past_the_limits_is_refused_at_once(planned):
 
 
 @pytest.mark.parametrize("features", [1, 128, 5000, 2**18])
-def test_chunks_cover_the_result_and_stay_small(features):
-    for n, m in itertools.product([1, 64, 65, 5000, 10**9], repeat=2):
-        chunks = Chunks.of(n, m, features)
+def test_chunks_are_whole_tiles_and_stay_small(features):
+    for n, m, product_bytes in itertools.product(*[[1, 64, 65, 5000, 10**9]] * 2, [2, 4]):
+        chunks = Chunks.of(n, m, features, product_bytes)
         assert chunks.rows % 64 == chunks.columns % 64 == 0 < min(chunks.rows, chunks.columns)
         operands = (chunks.rows + chunks.columns) * (4 * chunks.padded_features + 28)
-        assert operands + chunks.rows * chunks.columns * 4.2 < 512e6
+        assert operands + chunks.rows * chunks.columns * (product_bytes + 0.2) < 512e6

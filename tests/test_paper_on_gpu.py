@@ -61,7 +61,7 @@ def test_chunks_change_nothing(cupy, function, monkeypatch):
     options = {} if function is direct else {"return_info": True}
     twin = on_host(function, x, y, **options)
     monkeypatch.setattr(_chunks, "_COLUMNS", 128)
-    monkeypatch.setattr(_chunks, "_ENTRIES", 128 * 128)
+    monkeypatch.setattr(_chunks, "_PRODUCT_BYTES", 4 * 128 * 128)
     card = function(cupy.asarray(x), cupy.asarray(y), **options)
     _cuda._pipeline.cache_clear()
     for name, value in ({"": card} if function is direct else vars(card)).items():

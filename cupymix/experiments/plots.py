@@ -66,7 +66,7 @@ class _Sheet:
 
 def _logarithmic(panel: Any, name: str) -> None:
     """A logarithmic axis that also has room for zero, labelled in plain text."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter
 
     values = [value for line in panel.lines for value in getattr(line, f"get_{name}data")() if math.isfinite(value)]
     sizes = [abs(value) for value in values if value]
@@ -76,7 +76,11 @@ def _logarithmic(panel: Any, name: str) -> None:
         if max(sizes) < 100 * min(sizes):
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(sizes) > 3 * min(sizes) else range(1, 10)))
     elif sizes:
-        set_scale("symlog", linthresh=10.0 ** math.floor(math.log10(min(sizes))), linscale=0.6)
+        least, greatest = math.floor(math.log10(min(sizes))), math.ceil(math.log10(max(sizes)))
+        step = math.ceil((greatest - least + 1) / 5)
+        set_scale("symlog", linthresh=10.0**least, linscale=step)
+        ticks = [10.0**exponent for exponent in range(least, greatest + 1, step)]
+        axis.set_major_locator(FixedLocator([0, *ticks, *(-tick for tick in ticks)]))
     panel.autoscale_view()
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

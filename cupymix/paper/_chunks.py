@@ -11,7 +11,7 @@ from cupymix._pairs.rounding import ceil_div
 SIDE = 64
 MAX_FEATURES = 2**18  # so that one tile of quantised rows fits in an operand's share
 
-_ENTRIES = 2**26
+_PRODUCT_BYTES = 2**28
 _OPERAND_BYTES = 2**26
 _COLUMNS = 2**15  # leaves a chunk enough rows for cuBLAS to be fast
 
@@ -28,12 +28,13 @@ class Chunks(NamedTuple):
     columns: int
 
     @classmethod
-    def of(cls, n: int, m: int, features: int) -> "Chunks":
+    def of(cls, n: int, m: int, features: int, product_bytes: int = 4) -> "Chunks":
+        entries = _PRODUCT_BYTES // product_bytes
         padded = 8 * ceil_div(features, 8)
         most_rows = max(_OPERAND_BYTES // (4 * padded + 28) // SIDE, 1) * SIDE
         columns = min(_whole_tiles(m), most_rows, _COLUMNS if n > SIDE else most_rows)
-        rows = min(_whole_tiles(n), most_rows, max(_ENTRIES // columns // SIDE, 1) * SIDE)
-        return cls(n, m, padded, rows, min(columns, _ENTRIES // rows))
+        rows = min(_whole_tiles(n), most_rows, max(entries // columns // SIDE, 1) * SIDE)
+        return cls(n, m, padded, rows, min(columns, entries // rows))
 
     def corners(self) -> Iterator[tuple[int, int]]:
         for left in range(0, self.m, self.columns):

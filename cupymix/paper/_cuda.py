@@ -66,7 +66,8 @@ class Pipeline:
     def __init__(self, method: Method, views: tuple[View, ...], device: int) -> None:
         self._method, self._device, self._source = method, device, method.source()
         self._features = views[0].shape[2]
-        self._chunks = chunks = Chunks.of(views[0].shape[1], views[-1].shape[1], self._features)
+        product_bytes = _BYTES.get(method.stored, 4)
+        self._chunks = chunks = Chunks.of(views[0].shape[1], views[-1].shape[1], self._features, product_bytes)
         self.layout = layout = Layout()
         layout.reserve(_STATUS_BYTES)
         self.reader = RowReader(views, "float32", layout, device, normalise=False, inspect=True, any_strides=True)
@@ -74,7 +75,7 @@ class Pipeline:
             return
         row_bytes = chunks.padded_features * _BYTES[method.precision], 4, 24
         self._buffers = [[layout.reserve(rows * size) for size in row_bytes] for rows in (chunks.rows, chunks.columns)]
-        self._products = layout.reserve(chunks.rows * chunks.columns * _BYTES[method.stored])
+        self._products = layout.reserve(chunks.rows * chunks.columns * product_bytes)
         tiles = chunks.rows * chunks.columns // SIDE**2
         self._lists = [layout.reserve(4 * words) for words in (2, tiles * _CROWDED, tiles, tiles * _THREADS)]
 

@@ -24,17 +24,18 @@ struct Chunks {
   Points x, y;
   i64 padded_features, rows, columns;  // The last two are multiples of SIDE.
 
-  Chunks(Points x, Points y, const void* distances) : x(x), y(y) {
+  Chunks(Points x, Points y, const void* distances, int product_bytes = 4) : x(x), y(y) {
     require(x.features == y.features, "x and y must have the same number of features");
     require(x.features >= 1 && x.features <= 1 << 18, "points must have from 1 to 262144 features");
     require(x.rows >= 0 && y.rows >= 0, "a number of rows is negative");
     require(!x.rows || !y.rows || (x.data && y.data && distances), "a pointer to points or distances is null");
     padded_features = rounded_up(x.features, 8);
+    const i64 entries = (1 << 28) / product_bytes;
     const i64 most_rows = std::max<i64>((1 << 26) / (4 * padded_features + 28) / SIDE, 1) * SIDE;
     columns = std::min(rounded_up(std::max<i64>(y.rows, 1), SIDE), most_rows);
     if (x.rows > SIDE) columns = std::min<i64>(columns, 1 << 15);
-    rows = std::min({rounded_up(std::max<i64>(x.rows, 1), SIDE), most_rows, std::max<i64>((1 << 26) / columns / SIDE, 1) * SIDE});
-    columns = std::min<i64>(columns, (1 << 26) / rows);
+    rows = std::min({rounded_up(std::max<i64>(x.rows, 1), SIDE), most_rows, std::max<i64>(entries / columns / SIDE, 1) * SIDE});
+    columns = std::min<i64>(columns, entries / rows);
   }
 
   i64 tiles() const { return rows / SIDE * (columns / SIDE); }

@@ -53,7 +53,7 @@ template <class Method>
 void run(const Call& call) {
   const Options& options = call.options;
   const Report& report = call.report;
-  const Chunks chunks(call.x, call.y, call.distances);
+  const Chunks chunks(call.x, call.y, call.distances, sizeof(typename Method::Stored::Bits));
   const bool sequential = Method::BOUNDS && options.backend == Backend::sequential;
   require(options.rho > 1 && options.rho <= 1e6, "rho must be above 1 and at most 1e6");
   require(sequential || call.handle, "the cuBLAS handle is null");
