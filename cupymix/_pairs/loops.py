@@ -38,8 +38,8 @@ class Loop:
         return 2 * tiles if self.name == "float64" else tiles
 
 
-def hopper_loop(*, stage_steps: int, buffers: int) -> Loop:
-    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers}
+def hopper_loop(*, stage_steps: int, buffers: int, claimed: bool) -> Loop:
+    constants = {"STAGE_STEPS": stage_steps, "BUFFERS": buffers, "CLAIMED": claimed}
     return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024)
 
 
@@ -74,14 +74,16 @@ def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop
         if card.shared_bytes >= 160 * 1024:
             return ampere_loop(stage_steps=2, stages=4)
         return ampere_loop(stage_steps=1, stages=5)
-    # Small stages keep more loads in flight. Long tiles are bound by power, and save some with larger ones.
-    return hopper_loop(stage_steps=3, buffers=13) if steps <= 64 else hopper_loop(stage_steps=4, buffers=8)
+    # Short tiles are bound by their stores: small stages keep more loads in flight among them.
+    if steps <= _KEPT_STEPS:
+        return hopper_loop(stage_steps=3, buffers=13, claimed=True)
+    # Long tiles are bound by their loads, which are cheaper when neighbouring blocks make them in step.
+    return hopper_loop(stage_steps=4, buffers=8, claimed=False)
 
 
 class TileOrder(NamedTuple):
     band: int = 2**31  # column panels that are swept together
     run: int = 1
-    claimed: bool = True
 
 
 def plan_order(loop: Loop, steps: int, *, ragged: bool, triangular: bool) -> TileOrder:
@@ -91,8 +93,7 @@ def plan_order(loop: Loop, steps: int, *, ragged: bool, triangular: bool) -> Til
         return TileOrder(band=3 * panels_in_l2)  # Whole rows are the fastest to write.
     if loop.name == "sm90" and steps <= _KEPT_STEPS:
         return TileOrder(band=4, run=4) if triangular else TileOrder(band=8, run=8)
-    # Long tiles are bound by their loads, which are cheaper when neighbouring blocks make them in step.
-    return TileOrder(band=32 if panels_in_l2 >= 32 else 16, claimed=False)
+    return TileOrder(band=32 if panels_in_l2 >= 32 else 16)
 
 
 def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, order: TileOrder) -> Schedule:
@@ -102,13 +103,5 @@ def plan_schedule(matrices: int, rows: int, columns: int, *, triangular: bool, o
         height, width = ceil_div(row_panels, 2), row_panels | 1
     band = min(order.band, width)
     divisors = map(Divisor.of, (height * width, band * height, band, width % band or band))
-    return Schedule(
-        matrices * height * width,
-        row_panels,
-        column_panels,
-        triangular,
-        width // band,
-        *divisors,
-        order.run,
-        order.claimed,
-    )
+    tiles = matrices * height * width
+    return Schedule(tiles, row_panels, column_panels, triangular, width // band, *divisors, order.run)

@@ -43,7 +43,7 @@ class Schedule(Structure):
     _fields_ = (
         fields(c_uint32, "tiles row_panels column_panels triangular whole_bands")
         + fields(Divisor, "matrix_tiles band_tiles band_width last_band_width")
-        + fields(c_uint32, "run claimed")
+        + fields(c_uint32, "run")
     )
 
 

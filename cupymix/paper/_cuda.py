@@ -20,7 +20,7 @@ from cupymix.paper._thresholds import thresholds_for
 
 # As in kernels/paper/chunk.cuh.
 _THREADS, _CROWDED, _QUANTISED_ROWS = 128, 64, 32
-_RECOMPUTING_BLOCKS = 4096
+_RECOMPUTING_BLOCKS = 2048
 _BYTES = {"fp16": 2, "bf16": 2, "fp32": 4}
 _STATUS_BYTES = ctypes.sizeof(structs.Status)
 

@@ -1,7 +1,8 @@
 // Hopper's main loop: persistent blocks of one producer and two teams. The teams take tiles in
 // turn, so one multiplies while the other stores. fp16 products, fp32 sums, in panel order.
 //
-// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, SHARED_BYTES.
+// Constants: STAGE_STEPS (MMA steps in a buffer), BUFFERS, SHARED_BYTES, and CLAIMED (blocks claim
+// runs of tiles as they go; otherwise single tiles are dealt in turn).
 // Reads from L2 compete with the stores, so a block takes a run of tiles along a row, and keeps their
 // X panel if it fits.
 #pragma once
@@ -46,7 +47,7 @@ struct HopperLoop {
       first_step = product.first_step();
       steps = product.steps - first_step;
       const int stages = ceil_div(steps, STAGE_STEPS), whole_panels = ceil_div(MAX_DEPTH, stages) * stages;
-      keeps_x = product.schedule.run > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
+      keeps_x = CLAIMED && product.schedule.run > 1 && whole_panels + MIN_DEPTH <= BUFFERS;
       x_depth = keeps_x ? whole_panels : MAX_DEPTH;
       y_depth = min(MAX_DEPTH, BUFFERS - x_depth);
       x_skip = stages % x_depth, y_skip = stages % y_depth, parity_skip = stages / y_depth % 2;
@@ -95,26 +96,33 @@ struct HopperLoop {
         const u32 bytes = min(product.steps - step, STAGE_STEPS) * HALF_STEP_BYTES, full = rings.full(cursor.y_slot);
         const bool has_x = rings.keeps_x && x_buffers_in_place == rings.x_depth;
         barrier_wait(rings.empty(cursor.y_slot), cursor.parity ^ 1);
-        barrier_arrive_expecting(full, has_x ? bytes : 2 * bytes);
-        bulk_load(rings.y_buffer(cursor.y_slot), y + step * HALF_STEP_BYTES, bytes, full);
-        if (!has_x) {
-          load_x(product, x, step, bytes, rings.x_buffer(cursor.x_slot), full);
-          ++x_buffers_in_place;
+        if (elect_one()) {
+          barrier_arrive_expecting(full, has_x ? bytes : 2 * bytes);
+          bulk_load(rings.y_buffer(cursor.y_slot), y + step * HALF_STEP_BYTES, bytes, full);
+          if (!has_x) load_x(product, x, step, bytes, rings.x_buffer(cursor.x_slot), full);
         }
+        x_buffers_in_place += !has_x;
         cursor.advance(rings);
       }
     }
   };
 
+  static DEVICE u32 dealt_tile(u32 turn) { return turn * gridDim.x + blockIdx.x; }
+
+  // A whole warp runs this in step, so that its arithmetic is uniform. One thread alone cannot keep up.
   static DEVICE void produce(const Product& product, const Rings& rings, TileQueue& queue) {
-    TileClaims claims(product.schedule, &product.status->claims);
+    const Schedule& schedule = product.schedule;
+    TileClaims claims(schedule, &product.status->claims);
     Loader loader;
-    u32 turn = 0;
-    for (u32 index; (index = claims.next()) < product.schedule.tiles; ++turn) {
-      queue.push(turn, index);
-      loader.load(product, rings, product.schedule.tile(index));
+    for (u32 turn = 0;; ++turn) {
+      const u32 index = CLAIMED ? claims.next() : dealt_tile(turn);
+      if (CLAIMED) queue.push(turn, index);
+      if (index >= schedule.tiles) {
+        if (CLAIMED) queue.push(turn + 1, index);  // which ends the other team too
+        return;
+      }
+      loader.load(product, rings, schedule.tile(index));
     }
-    for (int team = 0; team < TEAMS; ++team) queue.push(turn + team, product.schedule.tiles);
   }
 
   static DEVICE void arrive_as_warp(u32 barrier) {
@@ -192,17 +200,19 @@ struct HopperLoop {
     __syncthreads();
 
     // The shuffle tells the compiler that the role is the same across a warp.
-    const int role = __shfl_sync(ALL_LANES, threadIdx.x / TEAM_THREADS, 0);
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), role = warp / TEAM_WARPS;
     if (role == TEAMS) {
       shrink_registers_to<40>();
-      if (threadIdx.x % TEAM_THREADS == 0) produce(product, rings, shared.queue);
+      if (warp == TEAMS * TEAM_WARPS) produce(product, rings, shared.queue);
     } else {
       grow_registers_to<232>();
       const Schedule& schedule = product.schedule;
       Epilogue epilogue(product, arguments, Team{role + 1}, shared.memory[role], shared.workspace[role]);
       Cursor cursor;
       if (role) cursor.skip_tile(rings);
-      for (u32 turn = role, index; (index = shared.queue.pop(turn)) < schedule.tiles; turn += TEAMS) {
+      for (u32 turn = role;; turn += TEAMS) {
+        const u32 index = CLAIMED ? shared.queue.pop(turn) : dealt_tile(turn);
+        if (index >= schedule.tiles) break;
         const Tile tile = schedule.tile(index);
         epilogue.begin(tile);
         Products products;

@@ -32,6 +32,13 @@ DEVICE bool barrier_is_over(u32 barrier, u32 parity) {
   return result;
 }
 
+// True in one lane of a converged warp. Under it, the compiler issues a bulk copy with no loop over lanes.
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{.reg .pred me; elect.sync _|me, 0xffffffff; selp.u32 %0, 1, 0, me;}" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");

@@ -16,8 +16,7 @@ struct Schedule {
   u32 triangular;
   u32 whole_bands;
   Divisor matrix_tiles, band_tiles, band_width, last_band_width;
-  u32 run;      // tiles that a persistent block takes together
-  u32 claimed;  // Blocks claim runs as they go; otherwise they are dealt in turn.
+  u32 run;  // tiles that a persistent block takes together
 
   DEVICE Tile tile(u32 index) const {
     const u32 matrix = matrix_tiles.quotient(index), in_matrix = index - matrix * matrix_tiles.value;

@@ -4,25 +4,25 @@
 #include "common/ptx_sm90.cuh"
 #include "common/schedule.cuh"
 
-// A producer's view. A claim is a run of tiles or, near the end, so that blocks finish together, a single tile.
+// A producer warp's view. A claim is a run of tiles or, near the end, so that blocks finish together, a single tile.
 struct TileClaims {
-  u32* counter;  // zero when the kernel starts; null if runs are dealt in turn
+  u32* counter;  // zero when the kernel starts
   u32 run, runs;
   u32 claim, index = 0, end = 0;
 
-  DEVICE TileClaims(const Schedule& schedule, u32* counter)
-      : counter(schedule.claimed ? counter : nullptr), run(schedule.run), claim(blockIdx.x) {
+  DEVICE TileClaims(const Schedule& schedule, u32* counter) : counter(counter), run(schedule.run), claim(blockIdx.x) {
     runs = (schedule.tiles - min(schedule.tiles, gridDim.x * run / 2)) / run;
     if (runs < gridDim.x) runs = 0;  // Some blocks would start with nothing.
   }
 
   DEVICE u32 next() {
     if (index == end) {
-      index = claim + min(claim, runs) * (run - 1);
-      end = index + (claim < runs ? run : 1);
+      const u32 mine = __shfl_sync(ALL_LANES, claim, 0);
+      index = mine + min(mine, runs) * (run - 1);
+      end = index + (mine < runs ? run : 1);
     }
     // Asked for a tile early, so that the answer is there when it is needed.
-    if (index + 1 == end) claim = gridDim.x + (counter ? atomicAdd(counter, 1) : claim);
+    if (index + 1 == end && lane_index() == 0) claim = gridDim.x + atomicAdd(counter, 1);
     return index++;
   }
 };
@@ -42,6 +42,7 @@ struct TileQueue {
 
   DEVICE void push(u32 turn, u32 index) {
     barrier_wait(shared_address(taken + turn % LENGTH), (turn / LENGTH + 1) % 2);
+    if (!elect_one()) return;
     indices[turn % LENGTH] = index;
     barrier_arrive(shared_address(written + turn % LENGTH));
   }

@@ -11,7 +11,7 @@ using Method = PaperMethod<LOW, STORED, CORRECTION, float, MASK_PATH>;
 
 KERNEL(quantise, 4, quantise_rows)
 KERNEL(test, 4, test_tile)
-KERNEL(recompute, 3, recompute_rejected)
+KERNEL(recompute, 2, recompute_rejected)
 #if MASK_PATH
-KERNEL(multiply, 3, multiply_in_order)
+KERNEL(multiply, 2, multiply_in_order)
 #endif

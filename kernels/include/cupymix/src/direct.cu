@@ -6,7 +6,7 @@ namespace cupymix {
 namespace {
 
 template <class Real>
-__global__ __launch_bounds__(THREADS, 3) void direct(const __grid_constant__ Chunk chunk) {
+__global__ __launch_bounds__(THREADS, 2) void direct(const __grid_constant__ Chunk chunk) {
   const Place place(chunk, blockIdx.x);
   write_tile<FusedDifferences<Real>, Real>(chunk, place, place.existing(chunk));
 }

@@ -18,9 +18,9 @@ namespace {
     body<Method>(chunk);                                                                      \
   }
 KERNEL(quantise, 4, quantise_rows)
-KERNEL(multiply, 3, multiply_in_order)
+KERNEL(multiply, 2, multiply_in_order)
 KERNEL(test, 4, test_tile)
-KERNEL(recompute, 3, recompute_rejected)
+KERNEL(recompute, 2, recompute_rejected)
 #undef KERNEL
 
 // Memory in the stream's order, which is given back when the call's work is done.
@@ -90,7 +90,7 @@ void run(const Call& call) {
                              chunk.products, int(chunk.product_stride), stored);
     }
     test<Method><<<tiles, THREADS, 0, call.stream>>>(chunk);
-    recompute<Method><<<std::min(tiles, 4096u), THREADS, 0, call.stream>>>(chunk);
+    recompute<Method><<<std::min(tiles, 2048u), THREADS, 0, call.stream>>>(chunk);
   });
 }
 
