@@ -1,4 +1,4 @@
-# Error and share recomputed, against the number of features.
+# Error and share recomputed, against the number of features. Without a GPU it takes minutes.
 version: 1
 task: paper
 data:

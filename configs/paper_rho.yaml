@@ -1,4 +1,4 @@
-# Error and share recomputed, against the safety factor rho.
+# Error and share recomputed, against the safety factor rho. Without a GPU it takes minutes.
 version: 1
 task: paper
 data:

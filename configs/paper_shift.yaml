@@ -1,4 +1,4 @@
-# Error and share recomputed, against the data's distance from the origin.
+# Error and share recomputed, against the data's distance from the origin. Without a GPU it takes minutes.
 version: 1
 task: paper
 data:

@@ -66,10 +66,13 @@ for architecture in ("sm_80", "sm_89"):
     assert [path.suffix for path in folder.iterdir()] == [".cubin"] * 2
 
 
-def test_an_unwritable_cache_gets_a_warning_and_a_temporary_one(folder):
+def test_an_unwritable_cache_gets_a_warning_and_a_temporary_one(folder, monkeypatch):
     folder.write_text("a file in the folder's place")
     with pytest.warns(RuntimeWarning, match="CUPYMIX_CACHE_DIR"):
-        assert cache.cubin_path(SOURCE, "sm_80").read_bytes().startswith(b"\x7fELF")
+        path = cache.cubin_path(SOURCE, "sm_80")
+    assert path.read_bytes().startswith(b"\x7fELF")
+    monkeypatch.setattr(compiler, "compile_source", lambda *_: pytest.fail("compiled twice"))
+    assert cache.cubin_path(SOURCE, "sm_80") == path
 
 
 def test_a_failed_compilation_shows_its_log_and_leaves_nothing(folder):

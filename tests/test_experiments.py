@@ -100,6 +100,7 @@ def test_lists_sweep_as_a_product_and_value_does_not(write):
         ("rows: 40", "rows: 40, rows: 50", "line 5: the key 'rows' is given twice"),
         ("{name: cdist}", "{name: cdist, rtol: tight}", "line 7: rtol must be a finite number"),
         ("{name: cdist}", "cdist", "line 7: a method must be a mapping"),
+        ("task: distances", "task: DISTANCES", "the nearest is 'distances'"),
         ("version: 1", "version: 2", "line 1: this cupymix reads version 1"),
         ("task: distances\n", "", "the key 'task' is missing"),
         ("repeats: 1", "baseline: torch", "line 8: unknown baseline: 'torch'"),

@@ -6,7 +6,6 @@ appears by an atomic rename, so processes need no lock: at worst two compile the
 
 import atexit
 import contextlib
-import functools
 import hashlib
 import os
 import shutil
@@ -17,6 +16,8 @@ from pathlib import Path
 
 from cupymix._cuda import compiler
 from cupymix._cuda.sources import Source
+
+_stand_ins: dict[Path, Path] = {}  # temporary folders, for caches that cannot be written
 
 
 def cache_folder() -> Path:
@@ -29,13 +30,13 @@ def cubin_path(source: Source, architecture: str) -> Path:
     """The path of the source's sound binary, which is compiled if there is none."""
     folder = cache_folder()
     stem = f"{Path(source.path).stem}-{source.fingerprint(architecture, compiler.version())}"
-    if found := _find(folder, stem):
+    if found := _find(folder, stem) or (folder in _stand_ins and _find(_stand_ins[folder], stem)):
         return found
     cubin = compiler.compile_source(source, architecture).cubin
     try:
         return _publish(folder, stem, cubin)
     except OSError as error:
-        return _publish(_temporary_folder(folder, error.strerror), stem, cubin)
+        return _publish(_stand_ins.get(folder) or _stand_in_for(folder, error.strerror), stem, cubin)
 
 
 def _entry_name(stem: str, cubin: bytes) -> str:
@@ -62,8 +63,7 @@ def _publish(folder: Path, stem: str, cubin: bytes) -> Path:
         draft.unlink(missing_ok=True)
 
 
-@functools.cache
-def _temporary_folder(unusable: Path, reason: str | None) -> Path:
+def _stand_in_for(unusable: Path, reason: str | None) -> Path:
     warnings.warn(
         f"cupymix cannot write its kernel cache in {unusable} ({reason}), so every process will compile anew. "
         "Set CUPYMIX_CACHE_DIR to a writable folder",
@@ -72,4 +72,4 @@ def _temporary_folder(unusable: Path, reason: str | None) -> Path:
     )
     folder = tempfile.mkdtemp(prefix="cupymix-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+    return _stand_ins.setdefault(unusable, Path(folder))

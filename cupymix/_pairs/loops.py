@@ -43,14 +43,19 @@ def hopper_loop(*, stage_steps: int, buffers: int, claimed: bool) -> Loop:
     return Loop("sm90", tuple(constants.items()), 3 * TEAM_THREADS, 227 * 1024)
 
 
+def _one_team_bytes(stage_bytes: int, term_bytes: int) -> int:
+    """The stages or the epilogue's workspace, which share memory; two panels' terms; and a few counters."""
+    return max(stage_bytes, 32 * 1024) + 2 * 3 * TILE * term_bytes + 128
+
+
 def ampere_loop(*, stage_steps: int, stages: int) -> Loop:
     constants = {"STAGE_STEPS": stage_steps, "STAGES": stages}
-    return Loop("sm80", tuple(constants.items()), TEAM_THREADS, max(stage_steps * stages * 8, 32) * 1024 + 3200)
+    return Loop("sm80", tuple(constants.items()), TEAM_THREADS, _one_team_bytes(stage_steps * stages * 8192, 4))
 
 
 def float64_loop(*, stage_steps: int, stages: int, hopper_shape: bool) -> Loop:
     constants = {"STAGE_STEPS": stage_steps, "STAGES": stages, "HOPPER_SHAPE": hopper_shape}
-    return Loop("float64", tuple(constants.items()), TEAM_THREADS, stage_steps * stages * 12 * 1024 + 6400)
+    return Loop("float64", tuple(constants.items()), TEAM_THREADS, _one_team_bytes(stage_steps * stages * 12288, 8))
 
 
 def requested_loop() -> str | None:

@@ -42,6 +42,7 @@ class View(NamedTuple):
         return self.strides[2] == self.dtype.itemsize or self.shape[2] == 1
 
     def has_rows_on(self, boundary: int) -> bool:
+        """Whether rows are contiguous and start on multiples of `boundary`, which is at most 32 bytes."""
         return self.aligned and self.has_unit_stride and not (self.strides[0] | self.strides[1]) % boundary
 
 

@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +74,7 @@ class Node:
     def choice(self, what: str, choices: Collection[str]) -> str:
         text = self.text(what)
         if text not in choices:
-            nearest = difflib.get_close_matches(text, choices, 1, 0)
+            nearest = difflib.get_close_matches(unicodedata.normalize("NFKC", text).lower(), choices, 1, 0)
             self.fail(f"unknown {what}: {text!r}; the nearest is {nearest[0]!r} (valid: {', '.join(choices)})")
         return text
 

@@ -12,7 +12,8 @@ extern "C" __global__ __launch_bounds__(TEAM_THREADS, 8) void direct_pairs(const
   constexpr int PER_BLOCK = TEAM_THREADS / LANES_PER_PAIR;
   for (i64 first = blockIdx.x * i64(PER_BLOCK); first < entries; first += gridDim.x * i64(PER_BLOCK)) {
     const i64 mine = first + threadIdx.x / LANES_PER_PAIR, index = min(mine, entries - 1);
-    const i64 line = index / shorter, fast = index - line * shorter, matrix = line / longer, slow = line - matrix * longer;
+    const i64 line = index / shorter, fast = index - line * shorter, matrix = line / longer,
+              slow = line - matrix * longer;
     const i64 row = pairs.x.count == longer ? slow : fast, column = pairs.x.count == longer ? fast : slow;
     Real sum[1];
     sum_listed_pairs(sum, {pairs.x.row(matrix, row)}, {pairs.y.row(matrix, column)}, pairs);

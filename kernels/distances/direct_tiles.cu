@@ -12,7 +12,8 @@ extern "C" __global__ __launch_bounds__(TEAM_THREADS, BLOCKS) void direct_tiles(
   __shared__ Recomputer::Workspace workspace;
   if (job.status->refused) return;
   const Tile tile = job.schedule.tile(blockIdx.x);
-  const Patch patch = Patch::at(job.pairs, tile.matrix, i64(tile.row_panel) * TILE, i64(tile.column_panel) * TILE, TILE);
+  const Patch patch =
+      Patch::at(job.pairs, tile.matrix, i64(tile.row_panel) * TILE, i64(tile.column_panel) * TILE, TILE);
   Recomputer recomputer = {job.pairs, job.output, Team{0}, workspace, job.status->has_extremes != 0};
   recomputer.all_pairs<PASS, ONE_BLOCK>(patch);
   recomputer.settle_marks(patch);

@@ -37,7 +37,8 @@ struct Rejections {
 struct CertifiedDistances {
   struct Arguments {
     RowPairs<Real> pairs;
-    const Terms<Estimate>*x_terms, *y_terms;
+    const Terms<Estimate>* x_terms;
+    const Terms<Estimate>* y_terms;
     Output output;
   };
 
@@ -48,7 +49,7 @@ struct CertifiedDistances {
 
   using Workspace = Recomputer::Workspace;
 
-  // Staging moves as many bytes as reading about this many pairs from L2, and waits more often.
+  // Measured on an H100: from here, staging a tile beats reading each pair from L2.
   static constexpr int MAX_FEW_PAIRS = 2 * COLUMNS;
   static constexpr int MAX_MANY_PAIRS = Recomputer::MAX_QUEUED * COLUMNS / TILE;
   static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers

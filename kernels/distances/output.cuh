@@ -104,7 +104,8 @@ struct Output {
   }
 
   template <class Value, int COLUMNS, class Finish>
-  DEVICE void store_vectors(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, Finish finish) const {
+  DEVICE void store_vectors(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team,
+                            Finish finish) const {
     const auto& at = values.at;
     Result* corner = address(patch, team.row(0), team.column(0));
     Result* mirror = mirror_address(patch, team.row(0), team.column(0));
@@ -168,7 +169,8 @@ struct Output {
       team.begin_phase();
 #pragma unroll
       for (int j = first; j < first + ENTRIES; ++j)
-        turntable.columns[(j - first) * QUAD + team.lane() % QUAD][team.thread() / QUAD] = {at[0][j], at[1][j], at[2][j], at[3][j]};
+        turntable.columns[(j - first) * QUAD + team.lane() % QUAD][team.thread() / QUAD] = {at[0][j], at[1][j],
+                                                                                            at[2][j], at[3][j]};
       team.sync();
       // Warp w writes the columns that lanes 4g + w held.
 #pragma unroll 2

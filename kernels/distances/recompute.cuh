@@ -12,7 +12,8 @@ using Real = REAL;
 DEVICE bool is_trusted(Real sum) { return sum >= Range<Real>::LEAST_SUM && sum <= Range<Real>::GREATEST_SUM; }
 
 DEVICE Result compensated_distance(const RowPairs<Real>& pairs, u32 matrix, i64 row, i64 column) {
-  const ScaledSquare square = scaled_squared_distance<Real>(pairs.x.row(matrix, row), pairs.y.row(matrix, column), pairs.vectors);
+  const ScaledSquare square =
+      scaled_squared_distance<Real>(pairs.x.row(matrix, row), pairs.y.row(matrix, column), pairs.vectors);
   if (METRIC == EUCLIDEAN) return Result(__dsqrt_rn(square.sum) * square.unit);
   return Result((METRIC == COSINE ? square.sum / 2 : square.sum) * square.unit * square.unit);
 }

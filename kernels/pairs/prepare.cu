@@ -114,7 +114,9 @@ DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Su
 
 #endif
 
-extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Centring<Real> job) { find_centre(job); }
+extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Centring<Real> job) {
+  find_centre(job);
+}
 
 extern "C" __global__ __launch_bounds__(PREPARE_WARPS * WARP, 2) void prepare(const __grid_constant__ Preparation job) {
   constexpr int PANEL_GROUPS = TILE / WARP_SLOTS;

@@ -49,7 +49,8 @@ struct Splitter {
 #pragma unroll
     for (int k = 0; k < OCTET; k += 2) {
       const Real *x = values.at + k, *c = centre.at + k;
-      const float2 high = halves_to_floats(parts.high.at[k / 2] = round_to_halves(leading(x[0] - c[0]), leading(x[1] - c[1])));
+      const float2 high =
+          halves_to_floats(parts.high.at[k / 2] = round_to_halves(leading(x[0] - c[0]), leading(x[1] - c[1])));
       const float2 left = {rest(x[0], c[0], high.x), rest(x[1], c[1], high.y)};
       high_squares = fused(high.x, high.x, fused(high.y, high.y, high_squares));
       float2 low = {};

@@ -15,7 +15,8 @@ DEVICE typename Sum::Value accumulate_pair(const Chunk& chunk, i64 row, i64 colu
 
 // The whole block calls this.
 template <class Sum>
-DEVICE void accumulate_tile(typename Sum::Value (&sums)[OWN_ROWS][OWN_COLUMNS], const Chunk& chunk, const Place& place) {
+DEVICE void accumulate_tile(typename Sum::Value (&sums)[OWN_ROWS][OWN_COLUMNS], const Chunk& chunk,
+                            const Place& place) {
   using Value = typename Sum::Value;
   constexpr int DEPTH = 16, WIDTH = 16 / sizeof(Value), LOADS = SIDE * DEPTH / THREADS, ROW_STEP = THREADS / DEPTH;
   // Feature by feature. The spare vector spreads a warp's writes over the banks.
@@ -54,7 +55,8 @@ DEVICE void accumulate_tile(typename Sum::Value (&sums)[OWN_ROWS][OWN_COLUMNS], 
 #pragma unroll
       for (int i = 0; i < OWN_ROWS / WIDTH; ++i) x[i] = x_smem[k][(place.row - place.tile_row) / WIDTH + i];
 #pragma unroll
-      for (int c = 0; c < OWN_COLUMNS; c += WIDTH) y[c / WIDTH] = y_smem[k][y_vector(threadIdx.x * OWN_COLUMNS % SIDE + c)];
+      for (int c = 0; c < OWN_COLUMNS; c += WIDTH)
+        y[c / WIDTH] = y_smem[k][y_vector(threadIdx.x * OWN_COLUMNS % SIDE + c)];
 #pragma unroll
       for (int i = 0; i < OWN_ROWS; ++i)
 #pragma unroll

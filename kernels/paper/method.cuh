@@ -36,13 +36,15 @@ template <class T>
 DEVICE T extended_bound(const UpperLengths<T>& x, const UpperLengths<T>& y, T arithmetic, T underflow) {
   const T residual = add_up(x.residual, y.residual), lengths = add_up(x.original, y.original);
   const T conversion = add_up(multiply_up(add_up(lengths, lengths), residual), multiply_up(residual, residual));
-  return add_up(add_up(conversion, multiply_up(arithmetic, add_up(x.squared_quantised, y.squared_quantised))), underflow);
+  return add_up(add_up(conversion, multiply_up(arithmetic, add_up(x.squared_quantised, y.squared_quantised))),
+                underflow);
 }
 
 DEVICE double bound_of(const Chunk& chunk, int row, int column) {
   const RowLengths x = chunk.x.lengths[row], y = chunk.y.lengths[column];
-  return extended_bound<double>({x.original, x.squared_quantised, x.residual}, {y.original, y.squared_quantised, y.residual},
-                                chunk.thresholds.arithmetic, chunk.thresholds.underflow);
+  return extended_bound<double>({x.original, x.squared_quantised, x.residual},
+                                {y.original, y.squared_quantised, y.residual}, chunk.thresholds.arithmetic,
+                                chunk.thresholds.underflow);
 }
 
 // A tile's rows and columns, staged once for all its threads.
@@ -75,7 +77,8 @@ DEVICE u32 estimate_and_test(const Chunk& chunk, const Place& place) {
   Four products[OWN_ROWS];
 #pragma unroll
   for (int i = 0; i < OWN_ROWS; ++i)
-    products[i] = static_cast<const Four*>(chunk.products)[((place.row + i) * chunk.product_stride + place.column) / OWN_COLUMNS];
+    products[i] =
+        static_cast<const Four*>(chunk.products)[((place.row + i) * chunk.product_stride + place.column) / OWN_COLUMNS];
   __shared__ TileTerms terms;
   terms.load<Method::BOUNDS>(chunk, place);
   __syncthreads();
@@ -96,8 +99,9 @@ DEVICE u32 estimate_and_test(const Chunk& chunk, const Place& place) {
       const float p = terms.norms[0][row], q = terms.norms[1][column];
       const float estimate = __fadd_rn(__fsub_rn(p, __fmul_rn(2, Stored::decode(products[i].at[c]))), q);
       const float threshold =
-          extended ? multiply_up(rho, extended_bound(terms.lengths[0][row], terms.lengths[1][column], arithmetic, underflow))
-                   : __fmul_rn(original, __fadd_rn(p, q));
+          extended
+              ? multiply_up(rho, extended_bound(terms.lengths[0][row], terms.lengths[1][column], arithmetic, underflow))
+              : __fmul_rn(original, __fadd_rn(p, q));
       if (!(estimate > threshold && estimate < infinity<float>())) rejected |= 1u << (OWN_COLUMNS * i + c);
       values[c] = finished<Result>(chunk, fmaxf(estimate, 0));
     }
@@ -108,7 +112,8 @@ DEVICE u32 estimate_and_test(const Chunk& chunk, const Place& place) {
   // The float32 threshold is only a filter: what it turns down gets the float64 one.
   place.for_each(extended ? rejected : 0, [&](int row, int column, u32 bit) {
     const double estimate = static_cast<Result*>(chunk.distances)[row * chunk.result_stride + column];
-    if (estimate > multiply_up(limits.rho, bound_of(chunk, row, column)) && estimate < infinity<double>()) rejected ^= bit;
+    if (estimate > multiply_up(limits.rho, bound_of(chunk, row, column)) && estimate < infinity<double>())
+      rejected ^= bit;
   });
   return rejected;
 }

@@ -22,7 +22,8 @@ DEVICE void quantise_rows(const Chunk& chunk) {
 #pragma unroll 16
     for (int i = 0; i < WARP; ++i) {
       const bool exists = i < present && feature < chunk.features;
-      original[i][threadIdx.x] = exists ? rows.data[(first_row + i) * rows.row_stride + feature * rows.feature_stride] : 0;
+      original[i][threadIdx.x] =
+          exists ? rows.data[(first_row + i) * rows.row_stride + feature * rows.feature_stride] : 0;
     }
     for (int i = 0; i < WARP; ++i) {
       const auto bits = Low::encode(original[i][threadIdx.x]);

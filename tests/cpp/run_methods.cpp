@@ -40,7 +40,8 @@ int main(int, char** arguments) {
   std::ofstream output(arguments[4], std::ios::binary);
   const auto write = [&](const auto* from, size_t count) {
     std::vector<char> bytes(count * sizeof *from);
-    if (cudaStreamSynchronize(stream) || cudaMemcpy(bytes.data(), from, bytes.size(), cudaMemcpyDeviceToHost)) std::exit(4);
+    if (cudaStreamSynchronize(stream) || cudaMemcpy(bytes.data(), from, bytes.size(), cudaMemcpyDeviceToHost))
+      std::exit(4);
     output.write(bytes.data(), bytes.size());
   };
   float* narrow = device_array<float>(entries);

@@ -34,7 +34,8 @@ struct Chunks {
     const i64 most_rows = std::max<i64>((1 << 26) / (4 * padded_features + 28) / SIDE, 1) * SIDE;
     columns = std::min(rounded_up(std::max<i64>(y.rows, 1), SIDE), most_rows);
     if (x.rows > SIDE) columns = std::min<i64>(columns, 1 << 15);
-    rows = std::min({rounded_up(std::max<i64>(x.rows, 1), SIDE), most_rows, std::max<i64>(entries / columns / SIDE, 1) * SIDE});
+    rows = std::min(
+        {rounded_up(std::max<i64>(x.rows, 1), SIDE), most_rows, std::max<i64>(entries / columns / SIDE, 1) * SIDE});
     columns = std::min<i64>(columns, entries / rows);
   }
 
@@ -54,7 +55,8 @@ struct Chunks {
     for (i64 left = 0; left < y.rows; left += columns)
       for (i64 top = 0; top < x.rows; top += rows) {
         choose(chunk.x, x, top, rows), choose(chunk.y, y, left, columns);
-        visit(unsigned(rounded_up(chunk.x.rows, SIDE) / SIDE * (rounded_up(chunk.y.rows, SIDE) / SIDE)), top * y.rows + left);
+        visit(unsigned(rounded_up(chunk.x.rows, SIDE) / SIDE * (rounded_up(chunk.y.rows, SIDE) / SIDE)),
+              top * y.rows + left);
         check(cudaGetLastError());
       }
   }

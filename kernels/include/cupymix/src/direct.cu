@@ -22,7 +22,11 @@ void run(cudaStream_t stream, Points x, Points y, Real* distances) {
 
 }  // namespace
 
-void direct_squared_distances(cudaStream_t stream, Points x, Points y, float* distances) { run(stream, x, y, distances); }
-void direct_squared_distances(cudaStream_t stream, Points x, Points y, double* distances) { run(stream, x, y, distances); }
+void direct_squared_distances(cudaStream_t stream, Points x, Points y, float* distances) {
+  run(stream, x, y, distances);
+}
+void direct_squared_distances(cudaStream_t stream, Points x, Points y, double* distances) {
+  run(stream, x, y, distances);
+}
 
 }  // namespace cupymix

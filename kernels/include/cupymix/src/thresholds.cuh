@@ -21,7 +21,9 @@ double quotient_up(double a, double b) { return upward(a / b, std::fma(-(a / b),
 
 Thresholds thresholds_for(const Options& options, Precision stored, double features) {
   constexpr double u = 0x1p-24, least = 0x1p-149;
-  const double epsilon = options.precision == Precision::fp16 ? 0x1p-11 : options.precision == Precision::bf16 ? 0x1p-7 : 0x1p-23;
+  const double epsilon = options.precision == Precision::fp16   ? 0x1p-11
+                         : options.precision == Precision::bf16 ? 0x1p-7
+                                                                : 0x1p-23;
   const bool shorter = options.precision == Precision::fp32 && options.correction == Correction::fp64;
   const double wide = product_up(options.rho, (2 * features + (shorter ? 0 : 4)) * epsilon);
   const float original = float(wide) < wide ? std::nextafter(float(wide), float(INFINITY)) : float(wide);
