@@ -49,7 +49,7 @@ DEVICE void accumulate_tile(typename Sum::Value (&sums)[OWN_ROWS][OWN_COLUMNS], 
     __syncthreads();
     fetch(x_next, chunk.x, place.tile_row, first + DEPTH + my_feature);
     fetch(y_next, chunk.y, place.tile_column, first + DEPTH + my_feature);
-#pragma unroll 8
+#pragma unroll(sizeof(Value) == 8 ? 8 : 2)
     for (int k = 0; k < min(DEPTH, chunk.features - first); ++k) {
       Vector<Value> x[OWN_ROWS / WIDTH], y[OWN_COLUMNS / WIDTH];
 #pragma unroll
