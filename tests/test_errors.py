@@ -74,6 +74,8 @@ def test_an_unchecked_inexact_integer_is_never_rounded_in_silence(cupy):
         ((X,), {"dtype": "big"}, TypeError, "dtype must be float32 or float64"),
         ((X,), {"rtol": 1e-7}, ValueError, "use rtol=2.4e-07 or more, or dtype='float64'"),
         ((X,), {"rtol": 5e-16, "dtype": "f8"}, ValueError, "cannot be promised for float64"),
+        ((X, "cosine"), {}, TypeError, "pass metric='cosine'"),
+        ((X,), {"rtol": 10**400}, ValueError, "positive and finite"),
         ((X,), {"rtol": 0}, ValueError, "rtol must be positive"),
         ((X,), {"rtol": float("nan")}, ValueError, "rtol must be positive"),
         ((X,), {"rtol": "1e-3"}, TypeError, "rtol must be a number"),
@@ -110,6 +112,11 @@ def test_bad_host_data(x, error, message):
         cupymix.cdist(x)
 
 
+def test_an_out_of_objects_is_refused_even_when_they_are_floats():
+    with pytest.raises(TypeError, match="out holds object, but the result is float64"):
+        cupymix.cdist(np.eye(2), out=np.zeros((2, 2), object))
+
+
 def test_pdist_takes_one_matrix():
     with pytest.raises(ValueError, match="X must be a matrix with one point a row, but"):
         cupymix.pdist(X.reshape(3, 50, 20))
@@ -122,6 +129,7 @@ def test_a_bad_out(planned):
     for out, error, message in [
         (good[1:], ValueError, r"out has shape \(19, 20\), but the result has shape \(20, 20\)"),
         (planned.poisoned((20, 20), "f8"), TypeError, "out holds float64, but the result is float32"),
+        (square.astype(object), TypeError, "out holds object"),
         (square.tolist(), TypeError, "not a list"),
         (np.broadcast_to(square, (20, 20)), ValueError, "read-only"),
         (overlapping, ValueError, "cannot be written one by one"),

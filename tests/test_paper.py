@@ -241,7 +241,10 @@ ONES = np.ones((3, 2), f4)
         (controlled, ONES, {"test": "new"}, ValueError, "original, extended"),
         (controlled, ONES, {"backend": "cpu"}, ValueError, "cublas, sequential"),
         (direct, ONES, {"precision": "fp16"}, ValueError, "fp32, fp64"),
-        *((listed, ONES, {"rho": rho}, ValueError, "above 1 and at most 1e6") for rho in (1, 2e6, math.nan, math.inf)),
+        *(
+            (listed, ONES, {"rho": rho}, ValueError, "above 1 and at most 1e6")
+            for rho in (1, 2e6, 10**400, math.nan, math.inf)
+        ),
         (listed, ONES, {"rho": "5"}, TypeError, "rho must be a number"),
         (listed, ONES[:, :0], {}, ValueError, "X has 0 features"),
         (listed, ONES[None], {}, ValueError, "X must be a matrix"),

@@ -1,5 +1,6 @@
 """Lists, frames and other host data as NumPy arrays, with no value changed on the way."""
 
+import math
 import numbers
 import sys
 from typing import Any
@@ -8,6 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 EXACT_INTEGERS = 2**53
+
+
+def as_float(number: numbers.Real) -> float:
+    """An integer beyond float64 becomes infinite, so that a range check can refuse it."""
+    try:
+        return float(number)
+    except OverflowError:
+        return -math.inf if number < 0 else math.inf
 
 
 def position(index: tuple[int, ...]) -> str:

@@ -62,6 +62,8 @@ def _take_tensor(name: str, tensor: Any, torch: Any) -> Operand:
         raise ValueError(f"{name} requires a gradient, which cupymix does not compute; pass {name}.detach()")
     if tensor.layout != torch.strided:
         raise TypeError(f"{name} is sparse; pass {name}.to_dense()")
+    if tensor.is_quantized or (tensor.is_floating_point() and tensor.element_size() < 2):
+        raise TypeError(f"{name} holds {tensor.dtype}; convert it to float32")
     plain = tensor.resolve_conj().resolve_neg()
     if tensor.is_cuda:
         # A bare capsule orders no streams. None need be, as the work goes on PyTorch's own.

@@ -90,8 +90,10 @@ def take_destination(out: Any, shape: Shape, dtype: np.dtype[Any], inputs: Seque
         raise TypeError(f"out must be a NumPy, CuPy or PyTorch array, not a {type(out).__name__}")
     if array.shape != shape:
         raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
-    if array.dtype != dtype:
-        raise TypeError(f"out holds {array.dtype}, but the result is {dtype}; change out, or choose with dtype=")
+    # Taking an array of objects converts it, and the caller would never see that copy.
+    held = out.dtype if isinstance(out, np.ndarray) else array.dtype
+    if held != dtype:
+        raise TypeError(f"out holds {held}, but the result is {dtype}; change out, or choose with dtype=")
     if destination.device is None and not array.flags.writeable:
         raise ValueError("out is read-only; pass a writable array")
     if (destination.kind is Kind.TORCH and out.is_neg()) or _overlaps_itself(array):

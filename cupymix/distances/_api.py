@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cupymix._arrays.host_data import as_float
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import fits_float32, take_points
 from cupymix._arrays.results import Shape
@@ -64,6 +65,8 @@ def cdist(
     Returns:
         Distances of shape (..., n, m), in the inputs' kind of array.
     """
+    if isinstance(Y, str) and Y in METRICS:
+        raise TypeError(f"the second argument is Y, a matrix of points; pass metric={Y!r}")
     inputs = [take_points("X", X, stacks=True)]
     if Y is not None:
         inputs.append(take_points("Y", Y, stacks=True))
@@ -116,7 +119,7 @@ def _result_type(dtype: DTypeLike) -> str:
 def _tolerance(rtol: Any) -> float:
     if isinstance(rtol, bool) or not isinstance(rtol, numbers.Real):
         raise TypeError(f"rtol must be a number or None, not {rtol!r}")
-    if not 0 < float(rtol) < math.inf:
+    if not 0 < as_float(rtol) < math.inf:
         raise ValueError(f"rtol must be positive and finite, not {rtol}; leave it out for the default")
     return float(rtol)
 

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from cupymix._arrays.host_data import as_float
 from cupymix._cuda.sources import Source
 
 LIST_OPTIONS = {"precision": ("fp16", "bf16", "fp32"), "correction": ("fp32", "fp64", "same")}
@@ -41,7 +42,7 @@ class Method(NamedTuple):
                 raise ValueError(f"{name} must be one of {', '.join(_OPTIONS[path][name])}, not {value!r}")
         if isinstance(rho, bool) or not isinstance(rho, numbers.Real):
             raise TypeError(f"rho must be a number, not {rho!r}")
-        if not 1 < float(rho) <= 1e6:
+        if not 1 < as_float(rho) <= 1e6:
             raise ValueError(f"rho must be above 1 and at most 1e6, not {rho}")
         return cls(path, rho=float(rho), root=root, **options)
 
