@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cupymix._arrays.placement import use_device
     from cupymix._build import build_cuda, get_include
     from cupymix.distances import CdistResult, cdist, pdist
+    from cupymix.neighbors import knn, nearest, radius_neighbors
     from cupymix.paper import (
         DistanceResult,
         controlled_squared_distances,
@@ -26,9 +27,12 @@ __all__ = [
     "controlled_squared_distances",
     "direct_squared_distances",
     "get_include",
+    "knn",
+    "nearest",
     "pairwise_distances",
     "pairwise_squared_distances",
     "pdist",
+    "radius_neighbors",
     "use_device",
 ]
 
@@ -37,6 +41,7 @@ _HOMES = {
     "_arrays.placement": "use_device",
     "_build": "build_cuda get_include",
     "distances": "CdistResult cdist pdist",
+    "neighbors": "knn nearest radius_neighbors",
     "paper": "DistanceResult controlled_squared_distances direct_squared_distances pairwise_distances "
     "pairwise_squared_distances",
 }
@@ -47,7 +52,7 @@ def __getattr__(name: str) -> Any:
         if name in names.split():
             globals()[name] = getattr(importlib.import_module(f"cupymix.{home}"), name)
             return globals()[name]
-    if name in ("distances", "paper"):
+    if name in ("distances", "neighbors", "paper"):
         return importlib.import_module(f"cupymix.{name}")
     raise AttributeError(f"module 'cupymix' has no attribute {name!r}")
 

@@ -10,7 +10,7 @@ LAYERS = [
     {"_version"},
     {"_cuda", "_arrays"},
     {"_pairs"},
-    {"distances", "paper"},
+    {"distances", "neighbors", "paper"},
     {"_io", "_build"},
     {"experiments"},
     {"cli"},

@@ -164,6 +164,13 @@ class OnDevice:
             sys.modules["cupy"].cuda.runtime.setDevice(self._device_before)
 
 
+def to_host(operand: Operand) -> Operand:
+    if operand.device is None:
+        return operand
+    with OnDevice(operand.device, [operand]):
+        return operand._replace(array=operand.array.get(), device=None)
+
+
 def to_device(operand: Operand) -> Any:
     """The operand as a CuPy array on the current GPU. Host values must be exact in float64."""
     if operand.device is not None:

@@ -31,6 +31,18 @@ def take_points(name: str, value: Any, *, stacks: bool) -> Operand:
     return points
 
 
+def check_widths(x_features: int, y_features: int) -> None:
+    if x_features != y_features:
+        raise ValueError(f"X has {x_features} features but Y has {y_features}; give both the same columns")
+
+
+def take_matrices(X: Any, Y: Any) -> list[Operand]:
+    """X and Y, or X alone if Y is None."""
+    inputs = [take_points("X", X, stacks=False)] + ([] if Y is None else [take_points("Y", Y, stacks=False)])
+    check_widths(inputs[0].array.shape[1], inputs[-1].array.shape[1])
+    return inputs
+
+
 @functools.cache
 def _is_real(dtype: np.dtype[Any]) -> bool:
     # bfloat16 and its relatives have the kind "V".

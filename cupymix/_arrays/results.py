@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cupymix._arrays.operand import Kind, Operand, take
+from cupymix._arrays.placement import OnDevice
 
 Shape = tuple[int, ...]
 
@@ -33,6 +34,11 @@ def _host_memory() -> float:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError):
         return math.inf
+
+
+def require_host_memory(size: int, what: str, remedy: str) -> None:
+    if size > _host_memory():
+        raise MemoryError(f"{what} take over {size / 1e9:.4g} GB, more than this machine has; {remedy}")
 
 
 def empty_on_host(shape: Shape, dtype: np.dtype[Any]) -> Any:
@@ -78,6 +84,19 @@ def hand_back(result: Any, like: Operand) -> Any:
                 return jax.device_put(result, next(iter(like.original.devices())))
             return jax.dlpack.from_dlpack(result)
     return result
+
+
+def hand_back_from_host(result: Any, operands: Sequence[Operand]) -> Any:
+    """A contiguous NumPy result as the operands' kind of array, on their device."""
+    like = leading_operand(operands)
+    if like.device is not None:
+        with OnDevice(like.device, operands) as stream:
+            owner, view = empty_on_device(result.shape, result.dtype, like)
+            if result.size:
+                view.set(result)
+            stream.synchronize()  # The copy reads `result`, which is about to be freed.
+        result = owner
+    return hand_back(result, like)
 
 
 def take_destination(out: Any, shape: Shape, dtype: np.dtype[Any], inputs: Sequence[Operand]) -> Operand:

@@ -149,3 +149,9 @@ def float64_bound(accuracy: Accuracy) -> Bound | None:
     norm = round_up(((1 + theta) * error + 2 * (1 + 1 / theta) * squared_residual) / slack)
     weights = Weights(0, 0, 0, 0, 0, norm, 0, _FLOOR[accuracy.result], _GREATEST_NORM[accuracy.result], 0)
     return Bound(weights, float(theta), norm)
+
+
+def reference_gap_weights(features: int) -> Weights:
+    """Two shares bound the gap between a float64 estimate and the reference distance; see docs/neighbors.md."""
+    norm = round_up(Fraction(101, 100) * (5 * features + 20) * _U64)
+    return Weights(0, 0, 0, 0, 0, norm, 0, _FLOOR["float64"], _GREATEST_NORM["float64"], 0)

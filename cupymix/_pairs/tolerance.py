@@ -15,6 +15,11 @@ DEFAULT_RTOL = {"float32": 1e-5, "float64": 1e-11}
 _ROOT_ERROR = {"float32": Fraction(1, 2**23), "float64": Fraction(1, 2**52)}
 
 
+def check_metric(metric: str) -> None:
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+
+
 def block_length(features: int) -> int:
     """Features in one block of a direct sum: near the square root, which makes the chain shortest."""
     return 32 * ceil_div(math.isqrt(features), 32)

@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 
 from cupymix._arrays.host_data import as_float
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.points import fits_float32, take_points
+from cupymix._arrays.points import check_widths, fits_float32, take_points
 from cupymix._arrays.results import Shape
-from cupymix._pairs.tolerance import METRICS, checked_accuracy
+from cupymix._pairs.tolerance import METRICS, check_metric, checked_accuracy
 from cupymix.distances._call import Call, Request
 from cupymix.distances._plan import Problem
 
@@ -97,8 +97,7 @@ def pdist(
 
 
 def _request(inputs: list[Operand], metric: str, rtol: float | None, dtype: DTypeLike | None, layout: str) -> Request:
-    if not isinstance(metric, str) or metric not in METRICS:
-        raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+    check_metric(metric)
     x, y = inputs[0].array, inputs[-1].array
     exact_in_float32 = fits_float32(x.dtype) and fits_float32(y.dtype)
     result = ("float32" if exact_in_float32 else "float64") if dtype is None else _result_type(dtype)
@@ -128,8 +127,7 @@ def _tolerance(rtol: Any) -> float:
 def _request_for_shapes(
     x: Shape, y: Shape, metric: str, rtol: float | None, result: str, layout: str, exact_in_float32: bool
 ) -> Request:
-    if x[-1] != y[-1]:
-        raise ValueError(f"X has {x[-1]} features but Y has {y[-1]}; give both the same columns")
+    check_widths(x[-1], y[-1])
     try:
         stack = np.broadcast_shapes(x[:-2], y[:-2])
     except ValueError:

@@ -7,8 +7,8 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.host_data import position
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_device
-from cupymix._arrays.points import check_values, take_points
+from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_device, to_host
+from cupymix._arrays.points import check_values, take_matrices
 from cupymix.paper import _cuda, _twin
 from cupymix.paper._chunks import MAX_FEATURES
 from cupymix.paper._cuda import Outputs
@@ -16,10 +16,8 @@ from cupymix.paper._method import Method
 
 
 def _take(X: Any, Y: Any) -> list[Operand]:
-    inputs = [take_points(name, value, stacks=False) for name, value in [("X", X), ("Y", Y)][: 1 + (Y is not None)]]
-    features, y_features = inputs[0].array.shape[1], inputs[-1].array.shape[1]
-    if features != y_features:
-        raise ValueError(f"X has {features} features but Y has {y_features}; give both the same columns")
+    inputs = take_matrices(X, Y)
+    features = inputs[0].array.shape[1]
     if features > MAX_FEATURES:
         raise ValueError(f"X has {features} features, and the paper's functions take {MAX_FEATURES}; use cdist")
     return inputs
@@ -27,8 +25,8 @@ def _take(X: Any, Y: Any) -> list[Operand]:
 
 def _as_float32(points: Operand) -> Operand:
     """On the host, and refused unless every value is finite and exactly a float32."""
-    array = points.array if points.device is None else points.array.get()
-    points = points._replace(array=array, device=None)
+    points = to_host(points)
+    array = points.array
     check_values(points, finite=True, nonzero_rows=False)
     with np.errstate(all="ignore"):
         narrow = array.astype(np.float32, copy=False)
