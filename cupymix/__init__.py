@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from cupymix._arrays.placement import use_device
     from cupymix._build import build_cuda, get_include
     from cupymix.distances import CdistResult, cdist, pdist
-    from cupymix.neighbors import knn, nearest, radius_neighbors
+    from cupymix.neighbors import KNeighborsTransformer, NearestNeighbors, knn, nearest, radius_neighbors
     from cupymix.paper import (
         DistanceResult,
         controlled_squared_distances,
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CdistResult",
     "DistanceResult",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
     "__version__",
     "build_cuda",
     "cdist",
@@ -41,7 +43,7 @@ _HOMES = {
     "_arrays.placement": "use_device",
     "_build": "build_cuda get_include",
     "distances": "CdistResult cdist pdist",
-    "neighbors": "knn nearest radius_neighbors",
+    "neighbors": "KNeighborsTransformer NearestNeighbors knn nearest radius_neighbors",
     "paper": "DistanceResult controlled_squared_distances direct_squared_distances pairwise_distances "
     "pairwise_squared_distances",
 }

@@ -29,18 +29,28 @@ class Operand(NamedTuple):
     device: int | None  # None on the host
 
 
-def take(name: str, value: Any) -> Operand:
+def kind_of(value: Any) -> Kind:
     # A library that is not imported cannot have made the value, so none is imported to find out.
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        return Operand(name, value, Kind.CUPY, value, value.device.id)
+        return Kind.CUPY
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        return _take_tensor(name, value, torch)
-    is_jax = (jax := sys.modules.get("jax")) and isinstance(value, jax.Array)
-    if _is_on_a_gpu(value):
-        cupy = _cupy_for(name)
-        array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
-        return Operand(name, value, Kind.JAX if is_jax else Kind.OTHER_DEVICE, array, array.device.id)
-    return Operand(name, value, Kind.JAX if is_jax else Kind.NUMPY, as_host_array(name, value), None)
+        return Kind.TORCH
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+        return Kind.JAX
+    return Kind.OTHER_DEVICE if _is_on_a_gpu(value) else Kind.NUMPY
+
+
+def take(name: str, value: Any) -> Operand:
+    kind = kind_of(value)
+    if kind is Kind.CUPY:
+        return Operand(name, value, kind, value, value.device.id)
+    if kind is Kind.TORCH:
+        return _take_tensor(name, value, sys.modules["torch"])
+    if kind is Kind.NUMPY or not _is_on_a_gpu(value):
+        return Operand(name, value, kind, as_host_array(name, value), None)
+    cupy = _cupy_for(name)
+    array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+    return Operand(name, value, kind, array, array.device.id)
 
 
 def _is_on_a_gpu(value: Any) -> bool:

@@ -1,5 +1,19 @@
 """Exact neighbours."""
 
+from typing import TYPE_CHECKING, Any
+
 from cupymix.neighbors._api import knn, nearest, radius_neighbors
 
-__all__ = ["knn", "nearest", "radius_neighbors"]
+if TYPE_CHECKING:
+    from cupymix.neighbors._estimators import KNeighborsTransformer, NearestNeighbors
+
+__all__ = ["KNeighborsTransformer", "NearestNeighbors", "knn", "nearest", "radius_neighbors"]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators load scikit-learn, so they wait until they are asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'cupymix.neighbors' has no attribute {name!r}")
+    from cupymix.neighbors import _estimators
+
+    return getattr(_estimators, name)

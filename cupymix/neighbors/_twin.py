@@ -29,17 +29,30 @@ class _Found(NamedTuple):
         return cls(queries[order], points[order], squares[order])
 
 
-class Search:
-    """With `y=None`, each row of X is left out of its own list. Callers silence floating-point warnings."""
+class Index:
+    """Points, prepared once for any number of searches. Callers silence floating-point warnings."""
 
-    def __init__(self, x: Array, y: Array | None, metric: str) -> None:
-        self._metric, self._skips_self = metric, y is None
-        self._given = x, x if y is None else y
-        self._x = unit_rows(x) if metric == "cosine" else x
-        self._y = self._x if y is None else unit_rows(y) if metric == "cosine" else y
-        centre, weights = twin.find_centre(self._x, self._y), reference_gap_weights(x.shape[1])
-        self._queries = twin.Prepared.of(self._x, centre, weights, is_y=False)
-        self._points = twin.Prepared.of(self._y, centre, weights, is_y=True)
+    def __init__(self, given: Array, metric: str) -> None:
+        self.given, self.metric = given, metric
+        self.rows = self.compared_rows(given)
+        self._centre = twin.find_centre(self.rows, self.rows)
+        self.prepared = self.prepare(self.rows, is_y=True)
+
+    def compared_rows(self, given: Array) -> Array:
+        return unit_rows(given) if self.metric == "cosine" else given
+
+    def prepare(self, rows: Array, *, is_y: bool) -> twin.Prepared:
+        return twin.Prepared.of(rows, self._centre, reference_gap_weights(rows.shape[1]), is_y=is_y)
+
+
+class Search:
+    """With no queries, the points search for each other, and each is left out of its own list."""
+
+    def __init__(self, index: Index, queries: Array | None) -> None:
+        self._metric, self._skips_self = index.metric, queries is None
+        self._given = index.given if queries is None else queries, index.given
+        self._x, self._y = index.rows if queries is None else index.compared_rows(queries), index.rows
+        self._queries, self._points = index.prepare(self._x, is_y=False), index.prepared
 
     def _blocks(self, least_points: int) -> Iterator[tuple[slice, list[slice]]]:
         n, m = len(self._x), len(self._y)
@@ -90,7 +103,8 @@ class Search:
     def within(self, radius: float, dtype: np.dtype[np.floating]) -> tuple[Array, Array, Array]:
         square = {"euclidean": radius * radius, "sqeuclidean": radius, "cosine": 2 * radius}[self._metric]
         limit = np.asarray(square * (1 + 2.0**-50))
-        distances, indices, counts, total = [], [], [np.zeros(1, np.int64)], 0
+        distances, indices, counts = [np.empty(0, dtype)], [np.empty(0, np.int64)], [np.zeros(1, np.int64)]
+        total = 0
         for rows, blocks in self._blocks(least_points=1):
             parts = []
             for columns in blocks:
