@@ -30,14 +30,23 @@ def sum_of_squares(rows: Floats) -> Floats:
     return np.asarray(np.einsum("...k,...k", blocks, blocks).sum(axis=-1) + np.einsum("...k,...k", tail, tail))
 
 
+def in_trusted_range(sums: Floats) -> NDArray[np.bool_]:
+    """Whether sums of squares are clear of underflow and overflow. False for NaN."""
+    return (sums >= _LEAST_SUM) & (sums <= _GREATEST_SUM)
+
+
 def _exponents(rows: Floats) -> NDArray[np.int32]:
     return np.asarray(np.frexp(abs(rows).max(axis=-1, keepdims=True))[1])
 
 
+def scaled_into_range(rows: Floats) -> Floats:
+    """Each row times the power of two that brings its largest entry to between 1/2 and 1."""
+    return np.asarray(np.ldexp(rows, -_exponents(rows)))
+
+
 def normalised(rows: NDArray[Any]) -> Floats:
     # One memory order, so that equal rows are summed alike.
-    wide = np.ascontiguousarray(rows, np.float64)
-    scaled = np.ldexp(wide, -_exponents(wide))
+    scaled = scaled_into_range(np.ascontiguousarray(rows, np.float64))
     return np.asarray(scaled / np.sqrt(sum_of_squares(scaled))[..., None])
 
 
@@ -72,7 +81,7 @@ def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
     x, y = np.broadcast_arrays(x.astype(np.float64, copy=False), y.astype(np.float64, copy=False))
     differences = np.subtract(x, y, order="C")
     distances = sum_of_squares(differences)
-    doubtful = ~((distances >= _LEAST_SUM) & (distances <= _GREATEST_SUM))
+    doubtful = ~in_trusted_range(distances)
     from_squares(distances, metric, distances)
     if doubtful.any():
         doubtful[doubtful] = differences[doubtful].any(axis=-1)  # Equal rows are common, and need no care.

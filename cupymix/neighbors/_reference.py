@@ -13,8 +13,8 @@ from cupymix._pairs import twin
 Array = NDArray[Any]
 
 _VALUES_AT_ONCE = 2**16
-# Up to this width, and between these sums, a sum in feature order meets float64's default tolerance.
-_MOST_FEATURES, _LEAST_SUM, _GREATEST_SUM = 40_000, 2.0**-900, 2.0**1020
+# Up to this width, and in the trusted range, a sum in feature order meets float64's default tolerance.
+_MOST_FEATURES = 40_000
 
 
 def _sum_in_order(squares: Array) -> Array:
@@ -22,15 +22,11 @@ def _sum_in_order(squares: Array) -> Array:
     return np.asarray(np.add.accumulate(squares, axis=1)[:, -1])
 
 
-def _is_trusted(sums: Array) -> Array:
-    return (sums >= _LEAST_SUM) & (sums <= _GREATEST_SUM)
-
-
 def unit_rows(rows: Array) -> Array:
     """Each entry over the root of its row's sum of squares. A row whose sum would leave the range is scaled first."""
     wide = rows.astype(np.float64)
-    extreme = ~_is_trusted(_sum_in_order(wide * wide))
-    wide[extreme] = np.ldexp(wide[extreme], -np.frexp(abs(wide[extreme]).max(axis=1, keepdims=True))[1])
+    extreme = ~twin.in_trusted_range(_sum_in_order(wide * wide))
+    wide[extreme] = twin.scaled_into_range(wide[extreme])
     return np.asarray(wide / np.sqrt(_sum_in_order(wide * wide))[:, None])
 
 
@@ -57,7 +53,7 @@ def metric_values(squares: Array, metric: str) -> Array:
 def reported_distances(squares: Array, x: Array, y: Array, i: Array, j: Array, metric: str) -> Array:
     """The reference's own values, so that they come out sorted; but recomputed where those are not accurate."""
     distances = metric_values(squares, metric)
-    (doubtful,) = np.nonzero(~_is_trusted(squares) | (x.shape[1] > _MOST_FEATURES))
+    (doubtful,) = np.nonzero(~twin.in_trusted_range(squares) | (x.shape[1] > _MOST_FEATURES))
     for some in _in_batches(len(doubtful), x.shape[1]):
         pairs = doubtful[some]
         a, b = x[i[pairs]], y[j[pairs]]
