@@ -6,7 +6,7 @@ data:
   - {name: gaussian, rows: 8192, y_rows: 8388608, features: 128, k: 10}
 methods:
   - {name: knn}
-  - {name: distributed.knn, chunks: 4}
+  - {name: distributed.knn, chunks: 4, gather: [false, true]}
 baseline: knn
 repeats: 9
 ---

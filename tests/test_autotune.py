@@ -45,6 +45,20 @@ def test_plans_are_timed_once_and_only_when_asked(path):
     assert choose(QUESTION._replace(card="Another")) == choose(QUESTION._replace(key=(8,))) == ((1, 1), [])
 
 
+def test_a_decision_is_remembered_until_tuning_or_another_file_may_change_it(path, monkeypatch):
+    made = []
+
+    def decision():
+        return autotune.remembered("key", lambda: made.append(choose()[0]) or made[-1])
+
+    assert (decision(), decision(), made) == ((1, 1), (1, 1), [(1, 1)])
+    with cupymix.autotune():
+        assert decision() == (2, 8)
+    assert decision() == (2, 8)
+    monkeypatch.setenv("CUPYMIX_TUNING_FILE", str(path.with_name("other.json")))
+    assert decision() == (1, 1)
+
+
 def test_a_file_of_version_1_is_read_with_its_fallback_card_and_without_stale_plans(path):
     cards = {"A card": {"sum": {"7,FLOAT16": [9, 9], "8": [2, 8]}}, "*": {"sum": {"7,FLOAT16": [4, 4], "8": [4, 4]}}}
     write(path, {"version": 1, "cards": cards})

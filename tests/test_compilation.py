@@ -26,9 +26,9 @@ from cupymix.falkon._formulas import PROFILES
 from cupymix.indexing import _plan as indexing_plans
 from cupymix.indexing import _structs as indexing_structs
 from cupymix.linalg import _cuda as linalg_structs
+from cupymix.neighbors import _merging
 from cupymix.neighbors import _plan as search_plans
 from cupymix.neighbors import _structs as search_structs
-from cupymix.neighbors._merging import Referencing, references_source
 from cupymix.octree import _cuda as octree_builder
 from cupymix.octree import _gemm
 from cupymix.octree import _plan as octree_plans
@@ -64,7 +64,7 @@ def search_sources(card, widths, loop=None):
     for real, features, k in itertools.product(("float32", "float64"), widths, (0, 1)):
         plan = search_plans.plan_search(search_plans.Problem(1, 1, features, real, k), card, Switches(loop=loop))
         found |= plan.all_sources() | cluster_sources(real) | {search_plans.rows_source("normalise", real)}
-        found.add(references_source(real))
+        found |= {_merging.references_source(real), _merging.MERGE_SOURCE}
     return found
 
 
@@ -214,7 +214,8 @@ SHARED_DECLARATIONS = {
     "neighbors/settle.cu": (named(search_structs, "Settlement"), []),
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
-    "neighbors/references.cu": ({"Referencing": Referencing}, []),
+    "neighbors/references.cu": (named(_merging, "Referencing"), []),
+    "neighbors/merge.cu": (named(_merging, "Lists Merging"), []),
     "groups/sort.cu": (named(sort, "SortPass"), []),
     "cluster/ordered_sums.cu": (
         {"Movement": _means.MovementReport, "Level": reduce.Level, **named(_means, "Averaging Summing")},

@@ -57,6 +57,14 @@ def test_neighbours_are_exact_on_workers(site, seed):
     check_drawn_search(site, seed)
 
 
+def test_ties_go_to_the_lowest_index_when_a_task_takes_chunks_that_are_not_neighbours(site, monkeypatch):
+    monkeypatch.setattr(_neighbors, "_chunks_in_task", lambda _: 4)
+    y = rng(0).integers(2, size=(70, 3)).astype(f4)
+    for rows in site.dealt(y, 6), site.dealt(y, 20, workers=1):
+        assert_exact(site, distributed.knn(y[:9], rows, k=30), y[:9], y, 30)
+        assert_exact(site, distributed.knn(rows, k=30), y, None, 30)
+
+
 def test_shards_are_merged_by_references_that_float32_cannot_tell_apart(site):
     y = f4([[1, 3e-5], [1, 2e-5], [1, 1e-5], [1, 1e-5], [1, 0]])
     found, indices = map(site.get, distributed.knn(f4([[0, 0]]), site.array(y, 1), k=5))

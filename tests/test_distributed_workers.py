@@ -160,7 +160,10 @@ def test_what_a_worker_holds_can_be_spilled_to_disk_and_counts_as_its_memory():
     )
     for held, use in [
         (_shard.Shard(place, x, None, "euclidean", 9), lambda shard: shard.assign(centres)),
-        (_candidates.Searched(place, x, "cosine"), lambda searched: _candidates.search(2, searched, place, x).indices),
+        (
+            _candidates.Searched(place, x, "cosine"),
+            lambda searched: _candidates.search(2, [searched], place, x).indices,
+        ),
         (_system._factor(basis, 1e-5, np.ones(300), 1e-3), lambda factors: factors.solve(x[:300], "T", "A", "Tt")),
     ]:
         expected = use(held)

@@ -230,6 +230,7 @@ def test_every_problem_has_plans_that_fit(card):
 @pytest.mark.parametrize(("dtype", "width"), [("float16", 32), ("float16", 64), ("bfloat16", 128), ("float32", 128)])
 def test_every_tile_that_tuning_can_choose_is_right(dtype, width, monkeypatch):
     tried, arrays = set(), operands(TABLE, ROWS, (width, width), dtype)
+    monkeypatch.setattr(autotune, "remembered", lambda _, decide: decide())
     for turn in range(16):
 
         def choose(question, valid, default, run, turn=turn, **_):
@@ -252,4 +253,5 @@ def test_tuning_saves_winners_that_later_calls_use(tmp_path, monkeypatch):
         tuned = check_products(Engine(True), TABLE, arrays)
     assert (tmp_path / "tuning.json").read_text().count("octree.") == 6
     autotune._winners.cache_clear()
+    autotune._decisions.cache_clear()
     assert check_products(Engine(True), TABLE, arrays) == tuned

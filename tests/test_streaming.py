@@ -40,8 +40,6 @@ def cramped(planned, monkeypatch):
 
     monkeypatch.setattr(blocks, "capacity", lambda device: 50_000)
     monkeypatch.setattr(blocks, "visit_blocks", counted)
-    # Or a GPU would take one query at a time.
-    monkeypatch.setattr("cupymix.neighbors._streamed.LIST_BYTES", 0)
     with (engine := FromHost(planned.gpu)).active():
         yield engine
     assert max(counts) > 2

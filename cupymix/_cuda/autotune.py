@@ -4,17 +4,19 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from cupymix._cuda import tuning_file
 
 Choice = TypeVar("Choice")  # a number, or a tuple of them
+Decision = TypeVar("Decision")
 
 ANY_CARD = "*"
 
 _WARM_UPS, _TIMED_RUNS = 3, 10
+_MOST_DECISIONS = 4096
 
 # For the whole process, since PyTorch computes gradients on threads of its own.
 _open_blocks: list[object] = []
@@ -46,6 +48,28 @@ class Question(NamedTuple):
 @functools.cache
 def _winners(path: Path) -> tuning_file.Winners:
     return tuning_file.load(path)
+
+
+@functools.lru_cache(maxsize=16)
+def _decisions(*settings: str | None) -> dict[Hashable, Any]:
+    """For one state of the variables that name the file."""
+    return {}
+
+
+def remembered(key: Hashable, decide: Callable[[], Decision]) -> Decision:
+    """What `decide` makes of some calls of `choose`, which take longer than a small kernel does. Tuning forgets it."""
+    if is_tuning():
+        try:
+            return decide()
+        finally:
+            _decisions.cache_clear()
+    chosen = os.environ.get("CUPYMIX_TUNING_FILE")
+    decisions = _decisions(chosen, None if chosen else os.environ.get("CUPYMIX_CACHE_DIR"))
+    if (decision := decisions.get(key)) is None:
+        if len(decisions) >= _MOST_DECISIONS:
+            decisions.clear()
+        decision = decisions[key] = decide()
+    return cast(Decision, decision)
 
 
 def _as_saved(choice: Any) -> Any:

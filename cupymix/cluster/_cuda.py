@@ -18,7 +18,7 @@ from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.structs import Pointer, Rows, fields
 from cupymix.cluster._means import EXACT_SOURCE, Averager, ordered_source
-from cupymix.cluster._points import Array, Averages
+from cupymix.cluster._points import Array, Averages, Points
 from cupymix.cluster._seeding import MOST_TRIALS
 from cupymix.cluster._twin import rounded_centres
 from cupymix.neighbors._cuda import Search, Side, usable_plan
@@ -46,8 +46,8 @@ def cluster_sources(real: str) -> set[Source]:
     return {SORT_SOURCE, EXACT_SOURCE, ordered_source(real), seeding_source(real)}
 
 
-class DevicePoints:
-    """See `Points`. Centres are the padded arrays of `DeviceRows`."""
+class DevicePoints(Points):
+    """Centres are the padded arrays of `DeviceRows`."""
 
     def __init__(
         self, work: CheckedWork, rows: DeviceRows, weights: Array | None, metric: str, dtype: np.dtype[Any]

@@ -14,7 +14,7 @@ from cupymix._arrays.points import narrowest_real
 from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork, Refused
 from cupymix.cluster._cuda import DevicePoints
-from cupymix.cluster._lloyd import Clustering, inertia, lloyd, mean_variance
+from cupymix.cluster._lloyd import Clustering, lloyd, mean_variance
 from cupymix.cluster._points import Points
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.cluster._streamed import StreamedPoints
@@ -126,11 +126,11 @@ class Fit:
                 else:
                     centres = points.centres_from(self._given[run])
                 clustering = lloyd(points, centres, request.most_steps, tolerance, bar.update)
-                its_inertia = inertia(points, clustering.labels, clustering.centres)
+                its_inertia = points.inertia(clustering.labels, clustering.centres)
                 if request.verbose:
                     bar.total = clustering.steps
                     bar.set_postfix(inertia=float(its_inertia))
-            if best is None or its_inertia < least:
+            if best is None or float(its_inertia) < float(least):
                 best, least = clustering, its_inertia
         assert best
         used = len(points.xp.unique(best.labels)) if best.met_empty_clusters else request.clusters

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cupymix.cluster._points import Array, Points, weighted
+from cupymix.cluster._points import Array, Points
 
 
 class Clustering(NamedTuple):
@@ -14,16 +14,11 @@ class Clustering(NamedTuple):
     met_empty_clusters: bool  # in the last step, as every step does if there are too few distinct points
 
 
-def inertia(points: Points, labels: Array, centres: Array) -> Array:
-    """A scalar that is still where the points are."""
-    return weighted(points, points.costs(labels, centres)).sum()
-
-
 def mean_variance(points: Points) -> float:
     """Of the features."""
     labels = points.xp.zeros(points.count, "int64")
     everything = points.average(labels, points.take(labels[:1]))
-    return float(inertia(points, labels, everything.means) / everything.weights[0]) / points.features
+    return float(points.inertia(labels, everything.means)) / float(everything.weights[0]) / points.features
 
 
 def _relocate(points: Points, labels: Array, centres: Array, cluster_weights: Array) -> bool:

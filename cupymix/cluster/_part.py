@@ -47,6 +47,9 @@ class Part:
     def costs(self, labels: Array, centres: Array) -> Array:
         return self._points.costs(self.beside(labels), self._centres(centres))
 
+    def inertia(self, labels: Array, centres: Array) -> float:
+        return float(self._points.inertia(self.beside(labels), self._centres(centres)))
+
     def sums(self, labels: Array, clusters: int) -> Array:
         """A row for each cluster, with its weight last."""
         sums, totals = self._points.sums(self.beside(labels), clusters)

@@ -45,6 +45,10 @@ class Points(Protocol):
     def costs(self, labels: Array, centres: Array) -> Array:
         """In float64: the squared distance to each point's centre, or for cosine the distance."""
 
+    def inertia(self, labels: Array, centres: Array) -> Array:
+        """The weighted sum of the costs, as a scalar that is still where the points are."""
+        return weighted(self, self.costs(labels, centres)).sum()
+
     def average(self, labels: Array, centres: Array, spare: Array | None = None) -> Averages:
         """Sums are exact, or in float64 and in an order fixed by the labels. Means may be written to `spare`."""
 

@@ -12,17 +12,17 @@ from cupymix._arrays.points import narrowest_real
 from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork
 from cupymix.cluster._part import Centres, Part, means
-from cupymix.cluster._points import Array, Averages
+from cupymix.cluster._points import Array, Averages, Points
 from cupymix.cluster._twin import greedy_rows, rounded_centres
 from cupymix.distances import cdist
-from cupymix.neighbors._index import compared_real, row_bytes
+from cupymix.neighbors._index import block_row_bytes, compared_real
 from cupymix.neighbors._twin import compared_rows
 
 _SHARES = 2  # of the device's capacity: for a block, and for the centres and what a pool cannot reuse
 
 
-class StreamedPoints:
-    """See `Points` and `Part`. Labels, costs, weights and centres are on the host."""
+class StreamedPoints(Points):
+    """See `Part`. Labels, costs, weights and centres are on the host."""
 
     xp: Any = np
 
@@ -30,7 +30,7 @@ class StreamedPoints:
         self.count, self.features = rows.array.shape
         self.weights, self._rows, self._metric, self._clusters, self._work = weights, rows, metric, clusters, work
         self._device, self._dtype = work.device if work else None, np.dtype(narrowest_real(rows.array.dtype))
-        each = row_bytes(rows, metric, compared_real(metric, self._dtype), self._device)
+        each = block_row_bytes(rows, metric, compared_real(metric, self._dtype), self._device)
         self._block_rows = blocks.rows_in_block(rows, blocks.capacity(self._device) / _SHARES, each)
         self._summed: tuple[Array, Array] | None = None  # labels, and their clusters' sums
 

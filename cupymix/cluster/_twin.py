@@ -11,7 +11,7 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import check_values
 from cupymix._pairs.twin import find_centre
-from cupymix.cluster._points import Array, Averages, means_from_sums
+from cupymix.cluster._points import Array, Averages, Points, means_from_sums
 from cupymix.neighbors import _twin
 from cupymix.neighbors._index import check_rows
 from cupymix.neighbors._reference import reference_squares
@@ -42,8 +42,8 @@ def greedy_rows(squares_to: Callable[[Array], Array], weights: Any, count: int, 
     return np.array(chosen)
 
 
-class HostPoints:
-    """See `Points`. `rows` are checked, in float64, and as the reference compares them."""
+class HostPoints(Points):
+    """`rows` are checked, in float64, and as the reference compares them."""
 
     xp: Any = np
 

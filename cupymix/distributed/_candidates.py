@@ -1,5 +1,6 @@
-"""On a worker: each query's nearest points in one shard, and the last merging of such lists."""
+"""On a worker: each query's nearest points in some chunks, and the last merging of such lists."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from cupymix._arrays.library import module_of
@@ -24,7 +25,7 @@ class Searched:
         return 8 * self.index.points.array.size if self.index.points.device is None else 0
 
 
-def search(k: int, searched: Searched, place: Place, block: Any) -> Candidates:
+def _search_chunk(k: int, searched: Searched, place: Place, block: Any) -> Candidates:
     """Queries from the searched chunk itself are left out of their own lists. Lists may be shorter than k."""
     index, queries, is_own = searched.index, place.take(block), place == searched.place
     others = None if is_own else queries
@@ -35,8 +36,12 @@ def search(k: int, searched: Searched, place: Place, block: Any) -> Candidates:
     return Candidates.of(index, others, distances, indices, searched.place.first_row)
 
 
-def search_once(k: int, metric: str, at_points: Place, points: Any, place: Place, block: Any) -> Candidates:
-    return search(k, Searched(at_points, points, metric), place, block)
+def search(k: int, chunks: Iterable[Searched], place: Place, block: Any) -> Candidates:
+    return merge(k, [_search_chunk(k, searched, place, block) for searched in chunks])
+
+
+def search_once(k: int, metric: str, at_points: list[Place], points: list[Any], place: Place, block: Any) -> Candidates:
+    return search(k, (Searched(*chunk, metric) for chunk in zip(at_points, points, strict=True)), place, block)
 
 
 def finish(k: int, self_first: bool, parts: list[Candidates], place: Place) -> tuple[Any, Any]:

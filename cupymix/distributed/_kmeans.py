@@ -24,8 +24,12 @@ _MOST_ROWS_TO_SEED = 2**32 - 1  # The seedings sum up to 2^31 tickets for each r
 class _ShardedFit(Fit):
     def run(self) -> Fitted:
         points = ShardedPoints(self._samples.array, self._weights, self._request.metric, self._request.clusters)
-        with np.errstate(all="ignore"):
-            fitted = self._best_run(points)
+        try:
+            with np.errstate(all="ignore"):
+                fitted = self._best_run(points)
+        except ValueError:
+            points.check()
+            raise
         labels = points.final_labels(fitted.labels)
         return fitted._replace(centres=points.values_of(fitted.centres), labels=labels, inertia=float(fitted.inertia))
 

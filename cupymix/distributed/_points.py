@@ -11,7 +11,7 @@ from cupymix._arrays.library import as_numpy
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import narrowest_real
 from cupymix.cluster._part import Centres, means
-from cupymix.cluster._points import Averages
+from cupymix.cluster._points import Averages, Points
 from cupymix.cluster._twin import rounded_centres
 from cupymix.distributed import _tasks
 from cupymix.distributed._chunks import Chunks, Place, meta_of, take_rows
@@ -33,6 +33,16 @@ class _Labels(da.Array):  # type: ignore[misc]
     as_found: tuple[str, list[_tasks.Handle]]  # The name changes with the values.
 
 
+class _Sum:
+    """Of the chunks' numbers, in their order. They are waited for only when it is read."""
+
+    def __init__(self, terms: list[_tasks.Handle]) -> None:
+        self._terms = terms
+
+    def __float__(self) -> float:
+        return float(sum(_tasks.gather(self._terms)))
+
+
 def _as_centres(_: Place, __: Any, rows: Any, shard: Shard) -> Any:
     return shard.as_centres(rows)
 
@@ -45,8 +55,8 @@ def _movement(centres: Centres) -> Any:
     return centres.movement
 
 
-class ShardedPoints:
-    """See `Points`. Labels, costs and weights are Dask arrays."""
+class ShardedPoints(Points):
+    """Labels, costs and weights are Dask arrays."""
 
     def __init__(self, rows: da.Array, weights: da.Array | None, metric: str, clusters: int) -> None:
         self._chunks = chunks = Chunks("X", rows)
@@ -54,8 +64,11 @@ class ShardedPoints:
         self.count, self.features = map(int, rows.shape)
         self.weights: Any = weights
         self._metric, self._clusters, self._dtype = metric, clusters, np.dtype(narrowest_real(rows.dtype))
-        self._shards = chunks.start(Shard, chunks.beside(self.weights), metric, clusters)
-        _tasks.gather(self._start(Shard.check))
+        self._shards = chunks.start(Shard.checked, chunks.beside(self.weights), metric, clusters)
+
+    def check(self) -> None:
+        """Raises the first chunk's refusal. Any later step raises one of them too, so a fit need not wait for this."""
+        _tasks.raise_first_error(self._shards)
 
     def _start(self, method: Any, *columns: Any) -> list[_tasks.Handle]:
         return _tasks.start_each(method, self._chunks.homes, self._shards, *columns)
@@ -88,6 +101,9 @@ class ShardedPoints:
     def costs(self, labels: da.Array, centres: RemoteCentres) -> da.Array:
         costs = self._start(Shard.costs, self._blocks(labels), centres.handle)
         return _tasks.as_array(costs, (self._chunks.sizes,), np.empty(0))
+
+    def inertia(self, labels: da.Array, centres: RemoteCentres) -> "_Sum":
+        return _Sum(self._start(Shard.inertia, self._blocks(labels), centres.handle))
 
     def average(self, labels: da.Array, centres: RemoteCentres, spare: None = None) -> Averages:
         homes, sums = self._chunks.homes, self._start(Shard.sums, self._blocks(labels), centres.clusters)

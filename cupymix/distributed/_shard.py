@@ -30,6 +30,11 @@ class Shard:
         self._part: Part | None = None
         self._host_bytes = 0
 
+    @classmethod
+    def checked(cls, *given: Any) -> "Shard":
+        with (shard := cls(*given))._prepared():
+            return shard
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, self._given
 
@@ -56,10 +61,6 @@ class Shard:
     def _like_block(self, values: Array) -> Array:
         return as_numpy(values) if self._rows.device is None else values
 
-    def check(self) -> None:
-        with self._prepared():
-            pass
-
     def assign(self, centres: Centres) -> Array:
         with self._prepared() as part:
             return part.assign(centres.values)
@@ -67,6 +68,10 @@ class Shard:
     def costs(self, labels: Array, centres: Centres) -> Array:
         with self._prepared() as part:
             return as_numpy(part.costs(labels, centres.values))
+
+    def inertia(self, labels: Array, centres: Centres) -> float:
+        with self._prepared() as part:
+            return part.inertia(labels, centres.values)
 
     def sums(self, labels: Array, clusters: int) -> Array:
         """Of the block's kind."""

@@ -18,7 +18,7 @@ from cupymix._arrays.placement import requested_device, use_device
 Handle = Any  # A future. Without a client, tasks run at once in this process, and a handle is the value itself.
 Home = str | None  # A worker's address; None leaves the choice to Dask.
 
-_FAN_IN = 4  # One worker receives so many parts at each level of a tree.
+FAN_IN = 4  # One worker receives so many parts at each level of a tree.
 
 _never_stolen: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
@@ -80,15 +80,19 @@ def share(value: Any, *_: Any) -> Any:
     return value
 
 
+def raise_first_error(handles: list[Handle]) -> None:
+    """Waits for them all, and raises the error that is first in the list, which may not be the earliest."""
+    if current_client() is not None:
+        distributed.wait(handles)
+        for handle in handles:
+            if handle.status == "error":
+                handle.result()
+
+
 def gather(handles: Any) -> Any:
-    """One handle's value, or a list of them. Of several errors it raises the first in the list, not the earliest."""
-    if (client := current_client()) is None:
-        return handles
-    distributed.wait(handles)
-    for handle in handles if isinstance(handles, list) else []:
-        if handle.status == "error":
-            handle.result()
-    return client.gather(handles)
+    """One handle's value, or a list of them."""
+    raise_first_error(handles if isinstance(handles, list) else [handles])
+    return handles if (client := current_client()) is None else client.gather(handles)
 
 
 def by_home(homes: Sequence[Home]) -> dict[Home, list[int]]:
@@ -96,6 +100,11 @@ def by_home(homes: Sequence[Home]) -> dict[Home, list[int]]:
     for place, home in enumerate(homes):
         places.setdefault(home, []).append(place)
     return places
+
+
+def runs_at_home(homes: Sequence[Home], most: int) -> list[list[int]]:
+    """The places in the list, in runs of up to `most` that share a home."""
+    return [places[top : top + most] for places in by_home(homes).values() for top in range(0, len(places), most)]
 
 
 def homes_of(handles: list[Handle]) -> list[Home]:
@@ -113,8 +122,8 @@ def reduce_in_tree(
     merge: Callable[..., Any], finish: Callable[..., Any], handles: list[Handle], homes: list[Home], *extra: Any
 ) -> Handle:
     """Merges runs of the handles, in order, until few are left; and gives the list of those to `finish`."""
-    while len(handles) > _FAN_IN:
-        runs, homes = [handles[top : top + _FAN_IN] for top in range(0, len(handles), _FAN_IN)], homes[::_FAN_IN]
+    while len(handles) > FAN_IN:
+        runs, homes = [handles[top : top + FAN_IN] for top in range(0, len(handles), FAN_IN)], homes[::FAN_IN]
         handles = start_each(merge, homes, runs)
     return start(finish, homes[0], handles, *extra)
 

@@ -12,7 +12,7 @@ from cupymix.experiments import peers
 from cupymix.experiments.cluster_methods import LLOYD, one_run
 from cupymix.experiments.data import Points
 from cupymix.experiments.method import Bound, Method
-from cupymix.experiments.nodes import one_of, whole_number
+from cupymix.experiments.nodes import Node, one_of, whole_number
 
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1, "memory_limit": 0}
 
@@ -61,19 +61,22 @@ def _dealt(client: Any, rows: Any, chunks: int, on_gpu: bool) -> Any:
     return da.Array(graph, name, (tuple(map(len, parts)), rows.shape[1:]), meta=_as_block(library, rows[:0]))
 
 
-def _knn(points: Points, on_gpu: bool, k: int, workers: int = 1, chunks: int = 4) -> Bound:
+def _knn(points: Points, on_gpu: bool, k: int, workers: int = 1, chunks: int = 4, gather: bool = True) -> Bound:
+    """Without `gather` the results stay on the workers, as those of the direct call stay on its GPU."""
     client = _client(workers, on_gpu)
     import dask
+    from distributed import wait
 
     from cupymix import distributed
 
     sides = [_dealt(client, points.x, chunks if points.y is None else 1, on_gpu)]
     sides += [] if points.y is None else [_dealt(client, points.y, chunks, on_gpu)]
+    search = functools.partial(distributed.knn, *sides, k=k, include_self=points.y is None)
 
-    def call() -> Any:
-        return dask.compute(*distributed.knn(*sides, k=k, include_self=points.y is None))
+    def gathered() -> Any:
+        return dask.compute(*search())
 
-    return Bound(call, context=client.as_current)
+    return Bound(gathered if gather else lambda: wait(search()), checked=gathered, context=client.as_current)
 
 
 def _kmeans(points: Points, on_gpu: bool, workers: int = 1, chunks: int = 4, **options: Any) -> Bound:
@@ -98,7 +101,7 @@ def _kmeans(points: Points, on_gpu: bool, workers: int = 1, chunks: int = 4, **o
 
 _CLUSTER = {"workers": whole_number(1, 256), "chunks": whole_number(1, 2**16)}
 
-NEIGHBOR_METHODS = {"distributed.knn": Method(_knn, _CLUSTER)}
+NEIGHBOR_METHODS = {"distributed.knn": Method(_knn, {**_CLUSTER, "gather": Node.boolean})}
 CLUSTER_METHODS = {
     "distributed.KMeans": Method(_kmeans, {**_CLUSTER, "init": one_of("first", "k-means||", "random"), **LLOYD})
 }

@@ -52,7 +52,7 @@ class NeighborReference:
         self._exact: dict[str, Array] = {}
 
     def figures(self, bound: Bound) -> dict[str, float | None]:
-        found, metric = _on_host(bound.call()[1])[self.rows], bound.metric
+        found, metric = _on_host((bound.checked or bound.call)()[1])[self.rows], bound.metric
         if metric not in self._exact:
             self._exact[metric] = _exact_indices(self._x, self._y, found.shape[1], metric)
         return {"wrong": share_wrong(self._x, self._y, found, self._exact[metric], metric)}

@@ -9,6 +9,7 @@ import numpy as np
 from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import OnDevice, device_dtype, device_for_host_data, device_of, to_device, to_host
 from cupymix._arrays.points import check_values, may_be_inexact, narrowest_real
+from cupymix._cuda.staging import order_of
 from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork, DeviceRows, Refused, read_rows
 from cupymix.neighbors import _twin
@@ -16,7 +17,7 @@ from cupymix.neighbors._cuda import Side, usable_plan
 from cupymix.neighbors._panels import Frame, Panels, unit_rows
 from cupymix.neighbors._plan import MOST_POINTS, Problem
 
-LIST_BYTES, ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
+_LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
 
 _USUAL_QUERIES, _USUAL_K = 2**12, 2  # that a fit prepares for
 
@@ -62,6 +63,17 @@ def row_bytes(operand: Operand, metric: str, real: str, device: int | None) -> i
     if device is None:
         return int(24 * features + 64)
     return int(features * (given + np.dtype(real).itemsize * (1 + (metric == "cosine")) + 2) + 160)
+
+
+def block_row_bytes(operand: Operand, metric: str, real: str, device: int | None) -> int:
+    """The same for a block, beside its staging. A GPU reads rows that arrive in its own form where they land."""
+    whole, array = row_bytes(operand, metric, real, device), operand.array
+    if device is None:
+        return whole
+    staged = device_dtype(array.dtype)
+    size: int = array.shape[1] * staged.itemsize
+    in_form = staged == real and size % 16 == 0 and order_of(array) == "C"
+    return whole - size * (1 + in_form)
 
 
 def device_array(operand: Operand) -> Any:
@@ -153,7 +165,7 @@ class Index:
         real = compared_real(self.metric, *(side.array.dtype for side in sides))
         needed = sum(len(side.array) * row_bytes(side, self.metric, real, device) for side in on_host)
         if device is not None:
-            needed += 16 * len(sides[0].array) * k + min(LIST_BYTES * len(sides[0].array), ALL_LISTS_BYTES)
+            needed += 16 * len(sides[0].array) * k + min(_LIST_BYTES * len(sides[0].array), _ALL_LISTS_BYTES)
         return needed <= blocks.capacity(device)
 
     def device_for(self, queries: Operand | None, k: int = 1) -> int | None:

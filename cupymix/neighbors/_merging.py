@@ -3,6 +3,7 @@
 Reported distances will not do for that: two that are equal in float32 may differ in the reference.
 """
 
+import functools
 from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice
+from cupymix._cuda.kernel import load_kernel
+from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._pairs.resident import CheckedWork
 from cupymix._pairs.rounding import ceil_div
@@ -21,7 +24,9 @@ from cupymix.neighbors._plan import rows_source
 from cupymix.neighbors._reference import reference_squares
 from cupymix.neighbors._structs import Search
 
-_THREADS = 128  # as in the kernel
+MERGE_SOURCE = Source.of("neighbors/merge.cu")
+
+_THREADS, _MERGING_THREADS = 128, 256  # as in the kernels
 
 
 class Candidates(NamedTuple):
@@ -39,14 +44,39 @@ class Candidates(NamedTuple):
         return cls(distances, indices + first_point, squares.reshape(indices.shape))
 
 
+class Lists(Structure):
+    _fields_ = fields(Pointer, "distances indices squares") + fields(c_int64, "length")
+
+
+class Merging(Structure):
+    _fields_ = fields(Lists, "first second merged") + fields(c_int64, "queries in_float64")
+
+
 def merge(k: int, parts: list[Candidates]) -> Candidates:
-    """The parts are in the order of their blocks, so a stable sort leaves ties to the lowest index."""
+    """Of blocks that share no point. The result is on a GPU if any part is."""
     if len(parts) == 1:
         return parts[0]
-    xp = module_of(*(part.indices for part in parts))
-    joined = Candidates(*(xp.concatenate(list(map(xp.asarray, each)), axis=1) for each in zip(*parts, strict=True)))
-    order = xp.argsort(joined.squares, axis=1, kind="stable")[:, :k]
-    return Candidates(*(xp.take_along_axis(values, order, axis=1) for values in joined))
+    if module_of(*(part.indices for part in parts)) is not np:
+        return functools.reduce(functools.partial(_merge_on_gpu, k), parts)
+    joined = Candidates(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+    order = np.lexsort((joined.indices, joined.squares))[:, :k]
+    return Candidates(*(np.take_along_axis(values, order, axis=1) for values in joined))
+
+
+def _merge_on_gpu(k: int, *parts: Candidates) -> Candidates:
+    import cupy
+
+    first, second = (Candidates(*(cupy.asarray(values, order="C") for values in part)) for part in parts)
+    queries, both = len(first.indices), first.indices.shape[1] + second.indices.shape[1]
+    merged = Candidates(*(cupy.empty((queries, min(k, both)), values.dtype) for values in first))
+    if merged.indices.size:
+        lists = (
+            Lists(*(values.data.ptr for values in each), each.indices.shape[1]) for each in (first, second, merged)
+        )
+        job = Merging(*lists, queries, merged.distances.itemsize == 8)
+        kernel = load_kernel(MERGE_SOURCE, "merge_lists", merged.indices.device.id)
+        Launch(kernel, (ceil_div(queries * both, _MERGING_THREADS),), _MERGING_THREADS, (job,)).queue()
+    return merged
 
 
 class Referencing(Structure):

@@ -106,6 +106,7 @@ class Plan:
     sources: Sources
     batch: int  # queries at a time
     scan_shares: int  # blocks that a scan aims for
+    query_bytes: int  # of a query's lists
     sample_panels: int = 0
     capacity: int = 0  # of a query's list of hits
 
@@ -179,4 +180,6 @@ def plan_search(problem: Problem, card: Card, switches: Switches) -> Plan:
     batch = 2 * TILE * ceil_div(problem.queries, batches * 2 * TILE)
     scan_shares = min(_SCAN_BLOCKS * card.multiprocessors, max(1, _SCRATCH_BYTES // (4 * SCAN_QUERIES * list_bytes)))
     sources = sources_of(problem.real, problem.features, problem.goal, loop)
-    return Plan(problem, card, route, loop, tile_loop, sources, batch, scan_shares, sample_panels, capacity)
+    return Plan(
+        problem, card, route, loop, tile_loop, sources, batch, scan_shares, query_bytes, sample_panels, capacity
+    )

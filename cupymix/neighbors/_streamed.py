@@ -11,11 +11,13 @@ from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, on_device_or_host, use_device
 from cupymix._pairs import blocks
-from cupymix.neighbors._index import ALL_LISTS_BYTES, LIST_BYTES, Index, compared_real, located_errors, row_bytes
+from cupymix.neighbors._cuda import usable_plan
+from cupymix.neighbors._index import Index, block_row_bytes, compared_real, located_errors, row_bytes
 from cupymix.neighbors._merging import Candidates, merge, references
+from cupymix.neighbors._plan import Problem
 from cupymix.neighbors._queries import Query
 
-_SHARES = 3  # of the device's capacity: for points, for queries, and for what a pool cannot reuse
+_POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The rest is for what a pool cannot reuse.
 _NEIGHBOUR_BYTES = 200  # for each that a query keeps: old, new, joined and sorted
 _PAIR_BYTES = 96  # on the host, for a pair within a radius, while its block's pairs are sorted and joined
 
@@ -94,11 +96,12 @@ class _Streamer:
         self._index, self._device, self._dtype = index, device, dtype
         self._queries, self._skips_self = queries or index.points, queries is None
         self._inputs = [self._queries, index.points]
-        self._room = blocks.capacity(device) / _SHARES
+        self._capacity = blocks.capacity(device)
         self._real = compared_real(index.metric, *(operand.array.dtype for operand in self._inputs))
-        points, point_bytes = index.points, row_bytes(index.points, index.metric, self._real, device)
-        self._points_stay = index.is_on(device) or len(points.array) * point_bytes <= self._room
-        self._point_rows = blocks.rows_in_block(points, self._room, point_bytes)
+        points, room = index.points, _POINTS_SHARE * self._capacity
+        form = index.metric, self._real, device
+        self._points_stay = index.is_on(device) or len(points.array) * row_bytes(points, *form) <= room
+        self._point_rows = blocks.rows_in_block(points, room, block_row_bytes(points, *form))
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
@@ -107,14 +110,25 @@ class _Streamer:
         with chosen, on_device_or_host(self._device, self._inputs), located_errors(self._inputs, self._index.metric):
             yield
 
-    def _visit_queries(self, k: int, use: Callable[[int, Operand], None]) -> None:
-        queries, room = self._queries, self._room
-        each = row_bytes(queries, self._index.metric, self._real, self._device) + _NEIGHBOUR_BYTES * k
-        rows = max(
-            blocks.rows_in_block(queries, room, each + LIST_BYTES * (self._device is not None)),
-            blocks.rows_in_block(queries, room - ALL_LISTS_BYTES, each),
+    def _query_rows(self, k: int) -> int:
+        """In a block, which takes a pass over the points. k is 0 for a radius."""
+        queries, room = self._queries, _QUERIES_SHARE * self._capacity
+        each = block_row_bytes(queries, self._index.metric, self._real, self._device) + _NEIGHBOUR_BYTES * max(k, 1)
+        if self._device is None:
+            return blocks.rows_in_block(queries, room, each)
+        points, features = self._index.points.array.shape
+        points = points if self._points_stay else self._point_rows
+        plan = usable_plan(Problem(len(queries.array) or 1, points, features, self._real, min(k, points)), self._device)
+        # Only one batch of a block has lists at a time.
+        return max(
+            blocks.rows_in_block(queries, room, each + plan.query_bytes),
+            blocks.rows_in_block(queries, room - plan.batch * plan.query_bytes, each),
         )
+
+    def _visit_queries(self, k: int, use: Callable[[int, Operand], None]) -> None:
+        queries = self._queries
         with self._running():
+            rows = self._query_rows(k)
             if not len(queries.array):
                 self._index.check()
             blocks.visit_blocks(queries, rows, self._device, lambda top, some: _in_halves_if_need_be(use, top, some))
@@ -185,5 +199,5 @@ class _Streamer:
             for pieces, piece in zip((distances, indices, counts), found, strict=True):
                 pieces.append(piece)
 
-        self._visit_queries(1, fill)
+        self._visit_queries(0, fill)
         return [np.concatenate(distances), np.concatenate(indices), np.concatenate(counts).cumsum()]

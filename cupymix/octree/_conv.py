@@ -1,25 +1,24 @@
 """Convolution through a neighbour table, its adjoint, and their gradients."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand, take
-from cupymix._arrays.placement import device_of, on_device_or_host, to_device
+from cupymix._arrays.placement import OnDevice, device_of, to_device
 from cupymix.octree._chunks import Chunks
 from cupymix.octree._cloud import whole_number
 from cupymix.octree._gemm import Gemm
 from cupymix.octree._plan import MOST_OFFSETS, MOST_SPLITS
-from cupymix.octree._structs import FORMATS
+from cupymix.octree._structs import FORMATS, format_of
 from cupymix.octree._table import NeighborTable
 
 
 def _take_floats(name: str, value: Any, axes: int) -> Operand:
     operand = take(name, value)
-    if operand.array.dtype.name not in FORMATS:
+    if format_of(operand.array.dtype) < 0:
         raise TypeError(f"{name} must hold {', '.join(FORMATS[:-1])} or float64, not {operand.array.dtype}; convert it")
     if operand.array.ndim != axes or not all(operand.array.shape[axes == 2 :]):
         meaning = {1: "(channels,)", 2: "(rows, channels)", 3: "(offsets, input channels, output channels)"}[axes]
@@ -69,19 +68,19 @@ class Call:
 
         self._all = [*operands.values(), table._like]
         self._device, self._like = device_of(self._all), results.leading_operand(self._all)
-        self._chunks = Chunks(self._device, self._dtype)
-        self._engine: Gemm | Chunks = self._chunks
+        self._engine: Gemm | Chunks
         if self._device is not None and self._dtype.itemsize < 8 and table.shape[1] <= MOST_OFFSETS:
-            self._engine = Gemm(self._device, self._dtype.name, bool(allow_tf32), splits)
+            self._engine = Gemm(self._device, format_of(self._dtype), bool(allow_tf32), splits)
+        else:
+            self._engine = Chunks(self._device, self._dtype)
 
-    @contextlib.contextmanager
-    def _arrays(self) -> Iterator[dict[str, Any]]:
-        with on_device_or_host(self._device, self._all), np.errstate(all="ignore"):
-            if not self._is_adjoint:
-                self._table._check_reach(len(self._operands["data"].array), "data")
-            yield {
-                name: each.array if self._device is None else to_device(each) for name, each in self._operands.items()
-            }
+    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+        return np.errstate(all="ignore") if self._device is None else OnDevice(self._device, self._all)
+
+    def _arrays(self) -> dict[str, Any]:
+        if not self._is_adjoint:
+            self._table._check_reach(len(self._operands["data"].array), "data")
+        return {name: each.array if self._device is None else to_device(each) for name, each in self._operands.items()}
 
     def _fill(self, out: Any, bias: Any = None) -> None:
         out[...] = 0 if bias is None else bias
@@ -100,10 +99,11 @@ class Call:
         elif inverse := table._inverse(len(out), self._device):
             self._gather("data_gradient", rows, turned, inverse, bias, out)
         else:  # Only a user's table gets here, and only for a gradient.
-            self._chunks.scatter(rows, weights, table, out)
+            Chunks(self._device, self._dtype).scatter(rows, weights, table, out)
 
     def forward(self) -> Any:
-        with self._arrays() as arrays:
+        with self._placed():
+            arrays = self._arrays()
             owner, out = results.empty_beside(self._out_shape, self._dtype, self._like)
             if self._is_adjoint:
                 self._spread(arrays["data"], arrays["weights"], arrays.get("bias"), out)
@@ -114,7 +114,8 @@ class Call:
     def backward(self, wanted: tuple[bool, ...] = (True, True, True)) -> tuple[Any, ...]:
         """The gradients of the data, the weights and the bias; None for those that are not wanted."""
         owners: list[Any] = [None] * 3
-        with self._arrays() as arrays:
+        with self._placed():
+            arrays = self._arrays()
             data, weights, grad = arrays["data"], arrays["weights"], arrays["grad"]
             weight_dtype = self._operands["weights"].array.dtype.newbyteorder("=")
             if wanted[0]:

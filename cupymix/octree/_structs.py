@@ -1,7 +1,10 @@
 """The octree kernels' arguments. Each mirrors the C++ struct of its name; a test compares the layouts."""
 
+import functools
 from ctypes import Structure, c_double, c_int32, c_int64
 from typing import Any
+
+import numpy as np
 
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
@@ -11,6 +14,12 @@ from cupymix._pairs.structs import Pointer, fields
 
 THREADS = 256
 FORMATS = ("float16", "bfloat16", "float32", "float64")  # in the order of the kernel's enum
+
+
+@functools.cache
+def format_of(dtype: np.dtype[Any]) -> int:
+    """Its place in FORMATS, or -1. NumPy takes microseconds to name a dtype, which a small convolution would feel."""
+    return FORMATS.index(dtype.name) if dtype.name in FORMATS else -1
 
 
 def address(array: Any) -> int:
@@ -121,14 +130,14 @@ class Strided(Structure):
     def of(cls, array: Any) -> "Strided":
         missing = 3 - array.ndim
         shape, strides = (1,) * missing + array.shape, (0,) * missing + array.strides
-        return cls(address(array), FORMATS.index(array.dtype.name), shape, strides)
+        return cls(address(array), format_of(array.dtype), shape, strides)
 
 
 class Packing(Structure):
     _fields_ = (
         fields(Strided, "source")
         + fields(Pointer, "packed")
-        + fields(c_int64, "format rows columns")
+        + fields(c_int64, "format rows vectors")
         + fields(Strided, "bias")
         + fields(Pointer, "packed_bias")
     )
@@ -139,4 +148,6 @@ class SlabSum(Structure):
 
 
 class ColumnSum(Structure):
-    _fields_ = fields(Strided, "source") + fields(Pointer, "slabs")
+    _fields_ = (
+        fields(Features, "rows") + fields(c_int64, "format") + fields(Pointer, "slabs") + fields(c_int64, "columns")
+    )

@@ -2,24 +2,13 @@
 // STORED is its type in memory. An MMA step takes 32 bytes of each row, and sums in float32.
 #pragma once
 #include "common/mma.cuh"
+#include "octree/features.cuh"
 #include "octree/ordered.cuh"
 
 enum Element { FLOAT16, BFLOAT16, FLOAT32, TF32 };
 
 using Stored = STORED;
 constexpr int STEP_BYTES = 32, STEP_VALUES = STEP_BYTES / sizeof(Stored);
-
-// Rows that start on 16-byte boundaries, and are padded with zeros to whole vectors.
-struct Features {
-  const char* data;
-  i64 rows, stride, row_bytes;
-
-  // Zeros stand for what does not exist, so no entry of a table can make it read out of bounds.
-  DEVICE void fetch(u32 to, int row, i64 byte) const {
-    const bool exists = u32(row) < u32(rows) && byte < row_bytes;
-    copy_async_16_or_zero(to, data + (exists ? row * stride + byte : 0), exists);
-  }
-};
 
 DEVICE Stored stored(float value) {
   if (ELEMENT == FLOAT16) return u16(round_to_halves(value, 0));

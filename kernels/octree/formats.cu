@@ -1,5 +1,5 @@
 // What comes before and after the products: casting and padding operands, and summing slabs.
-#include "common/ptx.cuh"
+#include "octree/features.cuh"
 #include "octree/flat.cuh"
 
 enum Format : i64 { FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
@@ -35,20 +35,39 @@ DEVICE void write(char* array, i64 index, Format format, float value) {
 
 struct Packing {
   Strided source;
-  char* packed;  // contiguous, with the last two axes padded with zeros
+  uint4* packed;  // contiguous, with the last two axes padded with zeros
   Format format;
-  i64 rows, columns;
+  i64 rows, vectors;
   Strided bias;        // along its last axis
   float* packed_bias;  // one for each padded row, or null
 };
 
+// A thread writes one vector. Neighbouring threads go along whichever axis is the denser in the source.
 extern "C" __global__ __launch_bounds__(THREADS) void pack(const __grid_constant__ Packing job) {
-  const i64 index = thread_index(), line = index / job.columns, i = line / job.rows;
-  const i64 j = line - i * job.rows, k = index - line * job.columns;
-  if (i >= job.source.shape[0]) return;
-  const bool exists = j < job.source.shape[1] && k < job.source.shape[2];
-  write(job.packed, index, job.format, exists ? read(job.source.at(i, j, k), job.source.format) : 0);
-  if (!job.packed_bias || i || k) return;
+  const Strided& source = job.source;
+  const bool down_rows = abs(source.strides[1]) < abs(source.strides[2]);
+  const i64 inner = down_rows ? job.rows : job.vectors, outer = down_rows ? job.vectors : job.rows;
+  const i64 line = thread_index() / inner, i = line / outer;
+  if (i >= source.shape[0]) return;
+  const i64 along = thread_index() - line * inner, across = line - i * outer;
+  const i64 j = down_rows ? along : across, vector = down_rows ? across : along;
+
+  const int count = job.format == FLOAT32 ? 4 : 8;
+  float values[8];
+#pragma unroll
+  for (int k = 0; k < 8; ++k) {
+    const bool exists = k < count && j < source.shape[1] && vector * count + k < source.shape[2];
+    values[k] = exists ? read(source.at(i, j, vector * count + k), source.format) : 0;
+  }
+  u32 words[4];
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const u32 pair = narrowed(job.format, values[2 * k]) | u32(narrowed(job.format, values[2 * k + 1])) << 16;
+    words[k] = job.format == FLOAT32 ? __float_as_uint(values[k]) : pair;
+  }
+  job.packed[(i * job.rows + j) * job.vectors + vector] = {words[0], words[1], words[2], words[3]};
+
+  if (!job.packed_bias || i || vector) return;
   const float bias = j < job.bias.shape[2] ? read(job.bias.at(0, 0, j), job.bias.format) : 0;
   job.packed_bias[j] = job.format == FLOAT32 ? bias : widened(job.format, narrowed(job.format, bias));
 }
@@ -70,24 +89,37 @@ extern "C" __global__ __launch_bounds__(THREADS) void sum_slabs(const __grid_con
 }
 
 struct ColumnSum {
-  Strided source;  // one matrix
-  float* slabs;    // [split][column]
+  Features rows;
+  Format format;
+  float* slabs;  // [split][column]
+  i64 columns;
 };
 
-// A block takes WARP columns, and every so-many-th row of them.
+// A block takes SUMMED_VECTORS vectors of every so-many-th row.
+constexpr int SUMMED_VECTORS = 8, SUMMED_ROWS = THREADS / SUMMED_VECTORS;
+
 extern "C" __global__ __launch_bounds__(THREADS) void sum_columns(const __grid_constant__ ColumnSum job) {
-  constexpr int WARPS = THREADS / WARP;
-  __shared__ float of_warps[WARPS][WARP];
-  const i64 column = blockIdx.x * i64(WARP) + lane_index(), columns = job.source.shape[2];
-  const i64 rows = column < columns ? job.source.shape[1] : 0;
-  const int warp = threadIdx.x / WARP;
-  float sum = 0;
+  __shared__ float of_rows[SUMMED_ROWS][8 * SUMMED_VECTORS];
+  const int top = threadIdx.x / SUMMED_VECTORS, vector = threadIdx.x % SUMMED_VECTORS;
+  const int count = job.format == FLOAT32 ? 4 : 8;
+  const i64 byte = 16 * (blockIdx.x * i64(SUMMED_VECTORS) + vector);
+  const i64 rows = byte < job.rows.row_bytes ? job.rows.rows : 0;
+  float sums[8] = {};
 #pragma unroll 4
-  for (i64 row = blockIdx.y * WARPS + warp; row < rows; row += gridDim.y * WARPS)
-    sum += read(job.source.at(0, row, column), job.source.format);
-  of_warps[warp][lane_index()] = sum;
+  for (i64 row = blockIdx.y * SUMMED_ROWS + top; row < rows; row += gridDim.y * SUMMED_ROWS) {
+    const Vector<u32> words = *reinterpret_cast<const Vector<u32>*>(job.rows.data + row * job.rows.stride + byte);
+#pragma unroll
+    for (int k = 0; k < 8; ++k)
+      sums[k] += job.format == FLOAT32 ? __uint_as_float(words.at[k % 4])
+                                       : widened(job.format, words.at[k / 2] >> 16 * (k % 2));
+  }
+#pragma unroll
+  for (int k = 0; k < 8; ++k)
+    if (k < count) of_rows[top][vector * count + k] = sums[k];
   __syncthreads();
-  if (warp || column >= columns) return;
-  for (int other = 1; other < WARPS; ++other) sum += of_warps[other][lane_index()];
-  job.slabs[blockIdx.y * columns + column] = sum;
+  const i64 column = blockIdx.x * i64(SUMMED_VECTORS * count) + threadIdx.x;
+  if (threadIdx.x >= SUMMED_VECTORS * count || column >= job.columns) return;
+  float sum = 0;
+  for (int row = 0; row < SUMMED_ROWS; ++row) sum += of_rows[row][threadIdx.x];
+  job.slabs[blockIdx.y * job.columns + column] = sum;
 }
