@@ -17,6 +17,7 @@ from cupymix.octree import (
     Octree,
     OctreeConv,
     OctreeDeconv,
+    _conv,
     _plan,
     neighbor_conv,
     neighbor_conv_backward,
@@ -229,20 +230,50 @@ def test_every_problem_has_plans_that_fit(card):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "width"), [("float16", 32), ("float16", 64), ("bfloat16", 128), ("float32", 128)])
 def test_every_tile_that_tuning_can_choose_is_right(dtype, width, monkeypatch):
-    tried, arrays = set(), operands(TABLE, ROWS, (width, width), dtype)
+    arrays, tried, offered = operands(TABLE, ROWS, (width, width), dtype), set(), set()
     monkeypatch.setattr(autotune, "remembered", lambda _, decide: decide())
-    for turn in range(16):
+    for turn in range(20):
 
         def choose(question, valid, default, run, turn=turn, **_):
-            return (
-                default
-                if question.kernel.endswith("splits")
-                else tried.add(valid[turn % len(valid)]) or valid[turn % len(valid)]
-            )
+            if question.kernel.endswith("splits"):
+                return 1
+            offered.update(valid)
+            tried.add(choice := valid[turn % len(valid)])
+            return choice
 
         monkeypatch.setattr(autotune, "choose", choose)
-        check_products(Engine(True), TABLE, arrays)
+        check_products(Engine(True), TABLE, arrays, split_k=None if turn % 2 else 3)
     assert len(tried) >= 8
+    assert tried == offered
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("splits", [1, 3])
+def test_a_call_that_repeats_a_form_uses_its_own_arrays_and_is_still_checked(cupy, splits, monkeypatch):
+    arrays, engine = operands(TABLE, ROWS, (16, 24), "float16"), Engine(True)
+    check_products(engine, TABLE, arrays, split_k=splits)
+    (data, weights, bias), other = (-part for part in arrays[:3]), TABLE[::-1].copy()
+    expected = check_products(engine, other, [data, weights, bias, arrays[3]], engine.put(other), split_k=splits)[0]
+    given, table = [engine.put(part) for part in (data, weights, bias)], NeighborTable(engine.put(other))
+
+    def call(data=given[0], table=table, split_k=splits):
+        return neighbor_conv(data, given[1], table, given[2], split_k=split_k).get().tobytes()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_conv, "Call", None)
+        assert call() == expected
+    misaligned = cupy.empty(data.size + 1, "f2")[1:].reshape(data.shape)
+    misaligned[...] = given[0]
+    assert call(misaligned) == call() == expected
+    with pytest.raises(IndexError, match=f"only {ROWS} rows"):
+        call(table=NeighborTable(engine.put(other + 1)))
+    with pytest.raises((TypeError, ValueError), match="split_k"):
+        call(split_k=float(splits))
+
+
+def test_saved_warp_tiles_stay_valid_on_hopper():
+    for product, saved in ("forward", [256, 64, 4, 1, 2, 64]), ("weight_gradient", [64, 64, 2, 2, 4, 0]):
+        assert saved in map(list, _plan.tile_candidates(_plan.Problem(product, "FLOAT16", 1, 27, 64, 64), HOPPER))
 
 
 @pytest.mark.gpu

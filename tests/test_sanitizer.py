@@ -99,7 +99,8 @@ from cupymix import octree
 for count, depth in (0, 3), (1, 16), (700, 4):
     points, ids = cupy.asarray(rng.uniform(-1, 1, (count, 3))), cupy.arange(count) % 2
     tree = octree.Octree.from_points(points, depth, batch_id=ids, features=points)
-    for window, channels, dtype in [(("333", 1, True), (3, 7), "f2"), (("222", 2, False), (72, 136), "f4")]:
+    small, large = (("333", 1, True), (3, 7)), (("222", 2, False), (72, 136))
+    for window, channels, dtype in (*small, "f2"), (*large, "f2"), (*large, "f4"):
         table, rows = tree.neighbor_table(depth, *window), (tree.nnum_nempty if window[2] else tree.nnum)[depth]
         data, weights = cupy.ones((rows, channels[0]), dtype), cupy.ones((table.shape[1], *channels), dtype)
         for splits in 1, 3:

@@ -12,6 +12,7 @@ from cupymix.octree._chunks import Chunks
 from cupymix.octree._cloud import whole_number
 from cupymix.octree._gemm import Gemm
 from cupymix.octree._plan import MOST_OFFSETS, MOST_SPLITS
+from cupymix.octree._repeats import Recipe, repeat_of
 from cupymix.octree._structs import FORMATS, format_of
 from cupymix.octree._table import NeighborTable
 
@@ -68,6 +69,7 @@ class Call:
 
         self._all = [*operands.values(), table._like]
         self._device, self._like = device_of(self._all), results.leading_operand(self._all)
+        self.recipe: Recipe | None = None  # of the last convolution, if it can be repeated
         self._engine: Gemm | Chunks
         if self._device is not None and self._dtype.itemsize < 8 and table.shape[1] <= MOST_OFFSETS:
             self._engine = Gemm(self._device, format_of(self._dtype), bool(allow_tf32), splits)
@@ -87,7 +89,7 @@ class Call:
 
     def _gather(self, product: str, rows: Any, weights: Any, table: NeighborTable, bias: Any, out: Any) -> None:
         if len(rows) and len(out):
-            self._engine.convolve(product, rows, weights, table, bias, out)
+            self.recipe = self._engine.convolve(product, rows, weights, table, bias, out)
         elif len(out):
             self._fill(out, bias)
 
@@ -156,7 +158,14 @@ def neighbor_conv(
     Raises:
         IndexError: If an entry of the table is not a row of the data, or -1.
     """
-    return Call(data, weights, table, bias=bias, allow_tf32=allow_tf32, split_k=split_k).forward()
+    repeat = repeat_of(data, weights, table, bias, allow_tf32, split_k)
+    if repeat and (out := repeat.run(data, weights, table, bias)) is not None:
+        return out
+    call = Call(data, weights, table, bias=bias, allow_tf32=allow_tf32, split_k=split_k)
+    out = call.forward()
+    if repeat:
+        repeat.recipe = call.recipe
+    return out
 
 
 def neighbor_conv_backward(

@@ -16,7 +16,7 @@ ALL_SPLITS = tuple(2**power for power in range(MOST_SPLITS.bit_length()))
 _LEAST_SPLIT_STEPS = 4
 
 
-class Tiles(NamedTuple):
+class WarpTiles(NamedTuple):
     rows: int
     columns: int
     row_warps: int
@@ -27,6 +27,23 @@ class Tiles(NamedTuple):
     @property
     def threads(self) -> int:
         return 32 * self.row_warps * self.column_warps
+
+
+class WarpgroupTiles(NamedTuple):
+    """For 16-bit elements on Hopper. A saved winner is a list, whose length tells the two kinds apart."""
+
+    rows: int
+    columns: int
+    warpgroups: int
+    stages: int
+    row_bytes: int = 0
+
+    @property
+    def threads(self) -> int:
+        return 128 * self.warpgroups
+
+
+Tiles = WarpTiles | WarpgroupTiles
 
 
 class Problem(NamedTuple):
@@ -57,12 +74,15 @@ class Problem(NamedTuple):
 
     def shared_bytes(self, tiles: Tiles) -> int:
         if self.sums_rows:
-            return tiles.stages * GROUP_ROWS * (tiles.rows + tiles.columns + 16) * self.itemsize
+            spare = 16 if isinstance(tiles, WarpTiles) else 0
+            return tiles.stages * GROUP_ROWS * (tiles.rows + tiles.columns + spare) * self.itemsize
         return tiles.stages * (tiles.rows + tiles.columns) * tiles.row_bytes
 
     def source(self, tiles: Tiles) -> Source:
         constants: dict[str, int | str] = {"ELEMENT": self.element, "STORED": "u16" if self.itemsize == 2 else "float"}
-        constants |= dict(zip(("TILE_M", "TILE_N", "WARPS_M", "WARPS_N", "STAGES"), tiles, strict=False))
+        warps = (tiles.row_warps, tiles.column_warps) if isinstance(tiles, WarpTiles) else (4 * tiles.warpgroups, 1)
+        constants |= {"TILE_M": tiles.rows, "TILE_N": tiles.columns, "WARPS_M": warps[0], "WARPS_N": warps[1]}
+        constants |= {"STAGES": tiles.stages, "BY_WARPGROUPS": isinstance(tiles, WarpgroupTiles)}
         if self.sums_rows:
             return Source.of("octree/weight_gradient.cu", "strict", **constants)
         return Source.of("octree/conv.cu", "strict", ROW_BYTES=tiles.row_bytes, **constants)
@@ -74,22 +94,41 @@ _CONV_SHAPES = {
     64: [(128, 64, 4, 1), (256, 64, 4, 1), (128, 64, 2, 1), (64, 64, 2, 2)],
     128: [(128, 128, 2, 2), (128, 128, 4, 2), (64, 128, 2, 2), (256, 128, 4, 2)],
 }
+# Rows, warpgroups and stages, likewise.
+_WARPGROUP_SHAPES = {
+    32: [(128, 1, 3), (256, 2, 3)],
+    64: [(128, 1, 3), (256, 2, 2)],
+    128: [(128, 2, 3), (256, 2, 4)],
+}
 
 
 def _width_class(channels: int) -> int:
     return 32 if channels <= 32 else 64 if channels <= 64 else 128
 
 
-def _shapes(problem: Problem) -> list[Tiles]:
+def _row_bytes(problem: Problem) -> list[int]:
+    return [64] if problem.in_channels * problem.itemsize % 128 in range(1, 65) else [128, 64]
+
+
+def _warp_shapes(problem: Problem) -> list[Tiles]:
     columns = _width_class(problem.out_channels)
     if problem.sums_rows:
         rows = _width_class(problem.in_channels)
         warps = (
             [(4, 2), (2, 4)] if min(rows, columns) == 128 else [(2, 2), (1, 1) if rows * columns <= 64 * 64 else (2, 1)]
         )
-        return [Tiles(rows, columns, *each, stages) for each in warps for stages in (4, 2)]
-    row_bytes = [64] if problem.in_channels * problem.itemsize % 128 in range(1, 65) else [128, 64]
-    return [Tiles(*shape, stages, each) for shape in _CONV_SHAPES[columns] for each in row_bytes for stages in (3, 2)]
+        return [WarpTiles(rows, columns, *each, stages) for each in warps for stages in (4, 2)]
+    shapes, sizes = _CONV_SHAPES[columns], _row_bytes(problem)
+    return [WarpTiles(*shape, stages, size) for shape in shapes for size in sizes for stages in (3, 2)]
+
+
+def _warpgroup_shapes(problem: Problem) -> list[Tiles]:
+    columns = _width_class(problem.out_channels)
+    if problem.sums_rows:
+        rows = _width_class(problem.in_channels)
+        return [WarpgroupTiles(rows, columns, rows // 64, stages) for stages in (3, 5) if min(rows, columns) >= 64]
+    size = _row_bytes(problem)[0]
+    return [WarpgroupTiles(rows, columns, groups, stages, size) for rows, groups, stages in _WARPGROUP_SHAPES[columns]]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -98,12 +137,13 @@ def _fitting(problem: Problem, card: Card) -> tuple[Tiles, ...]:
     most_sums = 128 if problem.itemsize == 2 else 64
     fitting = [
         tiles
-        for tiles in _shapes(problem)
+        for tiles in _warp_shapes(problem)
         if tiles.rows * tiles.columns <= most_sums * tiles.threads
         and problem.shared_bytes(tiles) < card.shared_bytes - 1024
     ]
     # One block's loads overlap with another's products, so those that leave room for two come first.
-    return tuple(sorted(fitting, key=lambda tiles: 2 * (problem.shared_bytes(tiles) + 1024) > card.shared_bytes))
+    fitting.sort(key=lambda tiles: 2 * (problem.shared_bytes(tiles) + 1024) > card.shared_bytes)
+    return (*(_warpgroup_shapes(problem) if card.is_hopper and problem.itemsize == 2 else ()), *fitting)
 
 
 def tile_candidates(problem: Problem, card: Card) -> tuple[Tiles, ...]:

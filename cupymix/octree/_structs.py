@@ -26,10 +26,14 @@ def address(array: Any) -> int:
     return 0 if array is None else int(array.data.ptr)
 
 
-def launch(source: Source, name: str, device: int, threads: int, job: Structure, grid_rows: int = 1) -> None:
+def flat_launch(source: Source, name: str, device: int, threads: int, job: Structure, grid_rows: int = 1) -> Launch:
     """A kernel with at least so many threads in each row of its grid."""
+    return Launch(load_kernel(source, name, device), (ceil_div(threads, THREADS), grid_rows), THREADS, (job,))
+
+
+def launch(source: Source, name: str, device: int, threads: int, job: Structure, grid_rows: int = 1) -> None:
     if threads:
-        Launch(load_kernel(source, name, device), (ceil_div(threads, THREADS), grid_rows), THREADS, (job,)).queue()
+        flat_launch(source, name, device, threads, job, grid_rows).queue()
 
 
 class CompactKeys(Structure):
@@ -95,6 +99,10 @@ class Inverting(Structure):
 class Ordered(Structure):
     _fields_ = fields(Pointer, "entries rows present") + fields(c_int64, "places")
 
+    def at(self, start: int) -> "Ordered":
+        """Another of the same size. Its three arrays lie one after another."""
+        return Ordered(start, start + self.rows - self.entries, start + self.present - self.entries, self.places)
+
 
 class Ordering(Structure):
     _fields_ = fields(Table, "table") + fields(Ordered, "ordered") + fields(Pointer, "keys sorted_rows")
@@ -131,6 +139,9 @@ class Strided(Structure):
         missing = 3 - array.ndim
         shape, strides = (1,) * missing + array.shape, (0,) * missing + array.strides
         return cls(address(array), format_of(array.dtype), shape, strides)
+
+    def at(self, start: int) -> "Strided":
+        return Strided(start, self.format, self.shape, self.strides)
 
 
 class Packing(Structure):

@@ -2,16 +2,15 @@
 // A block owns TILE_M places of the ordered table and TILE_N columns, and gathers rows as it loads them.
 // It skips the offsets that all its rows lack. With several splits, each takes a share of its steps.
 //
-// Constants: TILE_M, TILE_N, WARPS_M, WARPS_N, ROW_BYTES (of a row in one stage), STAGES.
-#include "octree/elements.cuh"
+// Constants: those of teams.cuh, and ROW_BYTES (of a row in one stage).
+#define TRANSPOSED 0
+#include "octree/teams.cuh"
 
-constexpr int THREADS = WARPS_M * WARPS_N * WARP;
-constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
 constexpr int VECTORS = ROW_BYTES / 16, PASS_ROWS = THREADS / VECTORS;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * ROW_BYTES;
 constexpr int RUN = 8;  // neighbouring columns that a thread ends with
 static_assert(PADDED_TO % TILE_M == 0 && TILE_M % PASS_ROWS == 0 && PASS_ROWS % 8 == 0);
-static_assert(WARP_M % GROUP_ROWS == 0 && WARP_N % (4 * RUN) == 0 && (VECTORS == 4 || VECTORS == 8));
+static_assert(TEAM_M % GROUP_ROWS == 0 && WARP_N % (4 * RUN) == 0 && (VECTORS == 4 || VECTORS == 8));
 
 struct Convolution {
   Ordered table;
@@ -23,7 +22,7 @@ struct Convolution {
   int column_tiles, row_steps;
 };
 
-// Eight rows' vectors of one number fall in different banks.
+// Eight rows' vectors of one number fall in different banks. This is also wgmma's swizzle.
 DEVICE u32 in_stage(int row, int vector) { return row * ROW_BYTES + 16 * (vector ^ row / (8 / VECTORS) % VECTORS); }
 
 // Deals columns to the MMA so that each thread gets a run of them.
@@ -46,6 +45,7 @@ struct Cursor {
 
 struct Fetcher {
   const Convolution& job;
+  u32 stages;
   i64 first_place;
   int first_column, steps_left;
   Cursor cursor;
@@ -59,10 +59,11 @@ struct Fetcher {
   }
 
   // Groups are committed even past the last step, so that the count of pending ones stays regular.
-  DEVICE void fetch(u32 stage) {
-    if (steps_left > 0) {
+  DEVICE bool fetch(int slot) {
+    const bool fetches = steps_left > 0;
+    if (fetches) {
       const int top = threadIdx.x / VECTORS, byte = cursor.step * ROW_BYTES + threadIdx.x % VECTORS * 16;
-      const u32 mine = stage + in_stage(top, threadIdx.x % VECTORS);
+      const u32 mine = stages + slot * STAGE_BYTES + in_stage(top, threadIdx.x % VECTORS);
       const i64 pitch = i64(job.row_steps) * ROW_BYTES;
       const char* weights = job.weights + (i64(cursor.offset()) * job.column_tiles * TILE_N + first_column) * pitch;
 #pragma unroll
@@ -76,11 +77,22 @@ struct Fetcher {
       if (cursor.advance(job.row_steps)) find_rows();
     }
     commit_copies();
+    return fetches;
   }
 };
 
-using Sums = float[WARP_M / 16][WARP_N / 8][4];
-
+#if BY_WARPGROUPS
+DEVICE void multiply_stage(Sums& sums, u32 stage, int top, int) {
+  wgmma_fence();
+#pragma unroll
+  for (int byte = 0; byte < ROW_BYTES; byte += STEP_BYTES)
+#pragma unroll
+    for (int i = 0; i < WARP_M / 16; ++i)
+      start_product(sums[i], swizzled_operand<ROW_BYTES>(stage + (top + 64 * i) * ROW_BYTES + byte),
+                    swizzled_operand<ROW_BYTES>(stage + TILE_M * ROW_BYTES + byte));
+  wgmma_commit();
+}
+#else
 DEVICE void multiply_stage(Sums& sums, u32 stage, int top, int left) {
   const int lane = lane_index();
 #pragma unroll
@@ -99,6 +111,7 @@ DEVICE void multiply_stage(Sums& sums, u32 stage, int top, int left) {
     multiply(sums, a, b);
   }
 }
+#endif
 
 template <class T>
 DEVICE void store_run(T* row, i64 column, i64 columns, const Pack<T, RUN>& values) {
@@ -119,7 +132,7 @@ DEVICE void store(const Sums& sums, const Convolution& job, i64 first_place, int
     if (job.bias && blockIdx.y == 0) bias = *reinterpret_cast<const Pack<float, RUN>*>(job.bias + column);
 #pragma unroll
     for (int i = 0; i < WARP_M / 8; ++i) {
-      const i64 row = job.table.rows[first_place + 8 * i + lane_index() / 4];
+      const i64 row = job.table.rows[first_place + row_in_team(i)];
       if (row < 0) continue;
       Pack<float, RUN> wide;
       Pack<Stored, RUN> narrow;
@@ -140,13 +153,12 @@ DEVICE u32 present_in(const Ordered& table, i64 first_place, int places) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void convolve(const __grid_constant__ Convolution job) {
-  extern __shared__ __align__(128) char shared_bytes[];
+  extern __shared__ __align__(1024) char shared_bytes[];
   const u32 stages = shared_address(shared_bytes);
   const i64 first_place = i64(blockIdx.x / job.column_tiles) * TILE_M;
-  const int first_column = blockIdx.x % job.column_tiles * TILE_N, warp = threadIdx.x / WARP;
-  const int top = warp % WARPS_M * WARP_M, left = warp / WARPS_M * WARP_N;
+  const int first_column = blockIdx.x % job.column_tiles * TILE_N, top = team_top(), left = team_left();
   const u32 of_tile = present_in(job.table, first_place, TILE_M);
-  const u32 of_warp = present_in(job.table, first_place + top, WARP_M);
+  const u32 of_team = present_in(job.table, first_place + top, TEAM_M);
 
   const i64 all_steps = __popc(of_tile) * job.row_steps;
   const int first = ceil_div<i64>(all_steps * blockIdx.y, gridDim.y);
@@ -154,20 +166,14 @@ extern "C" __global__ __launch_bounds__(THREADS) void convolve(const __grid_cons
   Cursor cursor = {of_tile, first % job.row_steps};
   for (int done = first / job.row_steps; done; --done) cursor.offsets_left &= cursor.offsets_left - 1;
 
-  Fetcher fetcher = {job, first_place, first_column, steps, cursor};
+  Fetcher fetcher = {job, stages, first_place, first_column, steps, cursor};
   fetcher.find_rows();
-#pragma unroll 1
-  for (int stage = 0; stage < STAGES - 1; ++stage) fetcher.fetch(stages + stage * STAGE_BYTES);
   Sums sums = {};
-#pragma unroll 1
-  for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; ++step) {
-    // After this barrier the stage has arrived, and every warp has left the one before it.
-    wait_for_copies<STAGES - 2>();
-    __syncthreads();
-    fetcher.fetch(stages + free_slot * STAGE_BYTES);
-    if (of_warp >> cursor.offset() & 1) multiply_stage(sums, stages + slot * STAGE_BYTES, top, left);
+  run_steps(sums, fetcher, [&](int slot) {
+    const bool is_needed = of_team >> cursor.offset() & 1;
     cursor.advance(job.row_steps);
-    free_slot = slot, slot = slot + 1 == STAGES ? 0 : slot + 1;
-  }
+    if (is_needed) multiply_stage(sums, stages + slot * STAGE_BYTES, top, left);
+    return is_needed;
+  });
   store(sums, job, first_place + top, first_column + left);
 }

@@ -2,16 +2,21 @@
 // A block owns one offset, TILE_M channels of the data and TILE_N of the gradient. A stage is one group of
 // the ordered table. Groups that lack the offset lie together, so splits take every so-many-th group.
 //
-// Constants: TILE_M, TILE_N, WARPS_M, WARPS_N, STAGES.
-#include "octree/elements.cuh"
+// Constants: those of teams.cuh.
+#define TRANSPOSED 1
+#include "octree/teams.cuh"
 
-constexpr int THREADS = WARPS_M * WARPS_N * WARP;
-constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
-// Eight spare values spread a column's rows over the banks.
-constexpr int A_PITCH = (TILE_M + 8) * sizeof(Stored), B_PITCH = (TILE_N + 8) * sizeof(Stored);
+// For a warp, eight spare values spread a column's rows over the banks. wgmma takes swizzled panels instead.
+constexpr int SPARE = BY_WARPGROUPS ? 0 : 8, PANEL_PITCH = 128, PANEL_BYTES = GROUP_ROWS * PANEL_PITCH;
+constexpr int A_PITCH = (TILE_M + SPARE) * sizeof(Stored), B_PITCH = (TILE_N + SPARE) * sizeof(Stored);
 constexpr int STAGE_BYTES = GROUP_ROWS * (A_PITCH + B_PITCH);
 constexpr int ROW_THREADS = THREADS / GROUP_ROWS;
-static_assert(WARP_M % 16 == 0 && WARP_N % 16 == 0);
+static_assert(WARP_N % (BY_WARPGROUPS ? 64 : 16) == 0);
+
+DEVICE int in_operand(int row, int byte, int pitch) {
+  if (!BY_WARPGROUPS) return row * pitch + byte;
+  return byte / PANEL_PITCH * PANEL_BYTES + row * PANEL_PITCH + (byte % PANEL_PITCH ^ row % 8 * 16);
+}
 
 struct WeightGradient {
   Ordered table;
@@ -23,6 +28,7 @@ struct WeightGradient {
 // Every warp finds the same groups.
 struct Fetcher {
   const WeightGradient& job;
+  u32 stages;
   int offset, first_m, first_n;
   i64 window = i64(blockIdx.y) - i64(WARP) * gridDim.y;  // the first of the WARP groups that `found` stands for
   u32 found = 0;
@@ -42,23 +48,22 @@ struct Fetcher {
   }
 
   template <int VALUES>
-  DEVICE void fetch_row(u32 to, const Features& features, int row, int first) const {
-    constexpr int BYTES = VALUES * sizeof(Stored);
+  DEVICE void fetch_row(u32 operand, const Features& features, int row, int first) const {
+    constexpr int BYTES = VALUES * sizeof(Stored), PITCH = BYTES + SPARE * sizeof(Stored);
 #pragma unroll
     for (int start = 0; start < BYTES; start += 16 * ROW_THREADS) {
       const int byte = start + threadIdx.x % ROW_THREADS * 16;
-      if (BYTES % (16 * ROW_THREADS) == 0 || byte < BYTES)
-        features.fetch(to + byte, row, i64(first) * sizeof(Stored) + byte);
+      const u32 to = operand + in_operand(threadIdx.x / ROW_THREADS, byte, PITCH);
+      if (BYTES % (16 * ROW_THREADS) == 0 || byte < BYTES) features.fetch(to, row, i64(first) * sizeof(Stored) + byte);
     }
   }
 
-  // Returns whether there was a group left.
-  DEVICE bool fetch(u32 stage) {
+  DEVICE bool fetch(int slot) {
     const bool fetches = has_group;
     if (fetches) {
-      const int row = threadIdx.x / ROW_THREADS;
-      fetch_row<TILE_M>(stage + row * A_PITCH, job.data, data_row, first_m);
-      fetch_row<TILE_N>(stage + GROUP_ROWS * A_PITCH + row * B_PITCH, job.grad, data_row < 0 ? -1 : grad_row, first_n);
+      const u32 stage = stages + slot * STAGE_BYTES;
+      fetch_row<TILE_M>(stage, job.data, data_row, first_m);
+      fetch_row<TILE_N>(stage + GROUP_ROWS * A_PITCH, job.grad, data_row < 0 ? -1 : grad_row, first_n);
       find_group();
     }
     commit_copies();
@@ -66,9 +71,21 @@ struct Fetcher {
   }
 };
 
-using Sums = float[WARP_M / 16][WARP_N / 8][4];
-
 // Both operands have the summed axis first, so they are read transposed.
+#if BY_WARPGROUPS
+DEVICE void multiply_stage(Sums& sums, const char* stage, int top, int) {
+  wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < GROUP_ROWS; k += STEP_VALUES) {
+    const u32 rows = shared_address(stage) + k * PANEL_PITCH;
+#pragma unroll
+    for (int i = 0; i < WARP_M / 16; ++i)
+      start_product(sums[i], swizzled_operand<PANEL_PITCH>(rows + (top / 64 + i) * PANEL_BYTES, PANEL_BYTES),
+                    swizzled_operand<PANEL_PITCH>(rows + GROUP_ROWS * A_PITCH, PANEL_BYTES));
+  }
+  wgmma_commit();
+}
+#else
 DEVICE void multiply_stage(Sums& sums, const char* stage, int top, int left) {
   const int lane = lane_index();
   const int a_lane = (lane / 16 * 8 + lane % 8) * A_PITCH + lane / 8 % 2 * 16;
@@ -98,36 +115,28 @@ DEVICE void multiply_stage(Sums& sums, const char* stage, int top, int left) {
     multiply(sums, a, b);
   }
 }
+#endif
 
 extern "C" __global__ __launch_bounds__(THREADS) void weight_gradient(const __grid_constant__ WeightGradient job) {
-  extern __shared__ __align__(128) char shared_bytes[];
+  extern __shared__ __align__(1024) char shared_bytes[];
   const int tiles = job.data_tiles * job.grad_tiles, offset = blockIdx.x / tiles, tile = blockIdx.x % tiles;
   const int first_m = tile / job.grad_tiles * TILE_M, first_n = tile % job.grad_tiles * TILE_N;
-  const int top = threadIdx.x / WARP % WARPS_M * WARP_M, left = threadIdx.x / WARP / WARPS_M * WARP_N;
+  const int top = team_top(), left = team_left();
 
-  Fetcher fetcher = {job, offset, first_m, first_n};
+  Fetcher fetcher = {job, shared_address(shared_bytes), offset, first_m, first_n};
   fetcher.find_group();
-  int on_the_way = 0;
-#pragma unroll 1
-  for (int stage = 0; stage < STAGES - 1; ++stage)
-    on_the_way += fetcher.fetch(shared_address(shared_bytes) + stage * STAGE_BYTES);
   Sums sums = {};
-#pragma unroll 1
-  for (int slot = 0, free_slot = STAGES - 1; on_the_way; --on_the_way) {
-    // After this barrier the stage has arrived, and every warp has left the one before it.
-    wait_for_copies<STAGES - 2>();
-    __syncthreads();
-    on_the_way += fetcher.fetch(shared_address(shared_bytes) + free_slot * STAGE_BYTES);
+  run_steps(sums, fetcher, [&](int slot) {
     multiply_stage(sums, shared_bytes + slot * STAGE_BYTES, top, left);
-    free_slot = slot, slot = slot + 1 == STAGES ? 0 : slot + 1;
-  }
+    return true;
+  });
 
   float* slab = job.slabs + (i64(blockIdx.y) * (gridDim.x / tiles) + offset) * job.data_channels * job.grad_channels;
 #pragma unroll
   for (int i = 0; i < WARP_M / 8; ++i)
 #pragma unroll
     for (int j = 0; j < WARP_N / 4; ++j) {
-      const int m = first_m + top + 8 * i + lane_index() / 4;
+      const int m = first_m + top + row_in_team(i);
       const int n = first_n + left + j / 2 * 8 + lane_index() % 4 * 2 + j % 2;
       if (m < job.data_channels && n < job.grad_channels)
         slab[i64(m) * job.grad_channels + n] = sums[i / 2][j / 2][i % 2 * 2 + j % 2];
