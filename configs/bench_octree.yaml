@@ -21,6 +21,7 @@ methods:
   - {name: cupymix}
   - {name: ocnn}
 baseline: ocnn
+repeats: 15
 ---
 # Time and memory against the number of voxels.
 version: 1

@@ -112,6 +112,14 @@ def test_any_table_works_with_repeats_or_nothing_in_it(planned, rows, inputs, of
     check_products(planned, table, operands(table, inputs, (3, 7), dtype), planned.put(table))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "offsets"), [(8192, 27), (2 * 8192 + 33, 32), (2**16 + 1, 8), (2**16 + 1, 10)])
+def test_every_row_is_kept_however_a_long_table_is_sorted(rows, offsets):
+    rng = np.random.default_rng(rows)
+    table = np.where(rng.random((rows, offsets)) < 0.5, rng.integers(50, size=(rows, offsets)), -1)
+    check_products(Engine(True), table, operands(table, 50, (8, 8), "float32"))
+
+
 def test_strides_and_other_dtypes_of_weights_change_nothing(planned):
     data, weights, bias, grad = operands(TABLE, ROWS, (8, 8), "float16")
     expected = planned.get(neighbor_conv(planned.put(data), planned.put(weights), TABLE, bias))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from lazy_cuda import lazy_cupy
 
+from cupymix._cuda import pipes
 from cupymix._cuda.pipes import Downloads, Uploads
 
 MATRIX = np.arange(23 * 6.0).reshape(23, 6)
@@ -17,13 +18,22 @@ def stream(request, monkeypatch):
     return cupy.cuda.get_current_stream()
 
 
-@pytest.mark.parametrize("rows", [2, 12, 23])
+@pytest.mark.parametrize("rows", [1, 2, 12, 23])
 @pytest.mark.parametrize("matrix", [MATRIX, np.asfortranarray(MATRIX), MATRIX[::-1, ::2].astype(">f8")])
 def test_each_upload_is_whole_for_the_work_that_uses_it(stream, matrix, rows):
     blocks, seen = [matrix[top : top + rows] for top in range(0, len(matrix), rows)], {}
     with Uploads(blocks[0].size, np.dtype(float)) as uploads:
         uploads.visit(blocks, lambda number, copy: stream.queue(lambda: seen.update({number: copy.tolist()})))
     assert seen == {number: block.tolist() for number, block in enumerate(blocks)}
+
+
+@pytest.mark.parametrize("pinned_bytes", [1, 2**29])
+def test_blocks_that_several_threads_fill_arrive_whole(stream, pinned_bytes, monkeypatch):
+    monkeypatch.setattr(pipes, "_PINNED_BYTES", pinned_bytes)
+    blocks, seen = list(np.arange(11 * 700 * 500.0).reshape(11, 700, 500)), []
+    with Uploads(blocks[0].size, np.dtype(float)) as uploads:
+        uploads.visit(blocks, lambda _, copy: stream.queue(lambda: seen.append(copy.copy())))
+    assert np.array_equal(seen, blocks)
 
 
 def test_an_error_in_the_work_reaches_the_caller_after_the_copies_have_ended(stream):

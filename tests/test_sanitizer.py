@@ -106,6 +106,9 @@ for count, depth in (0, 3), (1, 16), (700, 4):
         for splits in 1, 3:
             out = octree.neighbor_conv(data, weights, table, weights[0, 0], split_k=splits)
             octree.neighbor_conv_backward(out, data, weights, table, split_k=splits)
+# Both ways to sort a table's rows.
+for shape in (8200, 8), (65537, 10):
+    octree.neighbor_conv(cupy.ones((3, 8), "f2"), cupy.ones((shape[1], 8, 8), "f2"), rng.integers(-1, 3, shape))
 """
 
 PROGRAMS = {

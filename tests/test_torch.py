@@ -1,15 +1,18 @@
 """`cupymix.torch`: autograd, autocast, and ocnn's networks after `convert`."""
 
 import copy
+import itertools
 
 import numpy as np
 import pytest
+from test_octree import KERNEL_COLUMNS
 from test_octree_conv import GOLDEN_LAYERS, GOLDEN_RESULTS, sphere
 
 from cupymix.octree import Octree
+from cupymix.octree._windows import Window
 
 torch = pytest.importorskip("torch")
-layers = pytest.importorskip("cupymix.torch")
+layers, _trees = map(pytest.importorskip, ("cupymix.torch", "cupymix.torch._trees"))
 
 on_each = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -83,22 +86,35 @@ def their_tree(ocnn, device, depth, *clouds):
     return merged
 
 
-def assert_same_after_convert(model, run):
+def assert_same_after_convert(model, run, dtype=torch.float64):
+    """The model stays in float64, and its converted copy takes the dtype."""
     for module in model.modules():
         if hasattr(module, "method"):
             module.method = "block_gemm"  # Its Triton kernels have no float64.
-    ours = layers.convert(copy.deepcopy(model))
+    ours, found = layers.convert(copy.deepcopy(model)).to(dtype), []
     assert not [each for each in ours.modules() if type(each).__module__ == "ocnn.nn.octree_conv"]
-    outputs = [run(each) for each in (ours, model)]
-    torch.testing.assert_close(*outputs)
-    for out in outputs:
-        out.square().sum().backward()
-    torch.testing.assert_close(*({name: each.grad for name, each in net.named_parameters()} for net in (ours, model)))
+    for network in ours, model:
+        out = run(network)
+        found.append([out.detach(), *torch.autograd.grad(out.square().sum(), [*network.parameters()])])
+    for got, expected in zip(*found, strict=True):
+        allowed = 100 * torch.finfo(dtype).eps * expected.abs().max().item()
+        torch.testing.assert_close(got.double(), expected, rtol=0, atol=allowed)
 
 
 @on_each
 @pytest.mark.parametrize("nempty", [False, True])
-def test_a_converted_network_gives_the_same_outputs_and_gradients(ocnn, device, nempty):
+@pytest.mark.parametrize("stride", [1, 2])
+def test_tables_from_ocnns_tree_are_its_own(ocnn, device, stride, nempty):
+    tree = their_tree(ocnn, device, 4, sphere(90), sphere(30) / 2)
+    for depth, kernel in itertools.product((1, 3, 4), KERNEL_COLUMNS):
+        table = _trees.table_of(tree, depth, Window(kernel, stride, nempty))
+        assert table.entries.tolist() == tree.get_neigh(depth, kernel, stride, nempty).tolist()
+
+
+@on_each
+@pytest.mark.parametrize("nempty", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+def test_a_converted_network_gives_the_same_outputs_and_gradients(ocnn, device, nempty, dtype):
     tree, nn = their_tree(ocnn, device, 4, sphere(90), sphere(30) / 2), ocnn.nn
     shapes = [
         (nn.OctreeConv, [3], 1, 4),
@@ -111,12 +127,12 @@ def test_a_converted_network_gives_the_same_outputs_and_gradients(ocnn, device, 
     data = torch.rand((tree.nnum_nempty if nempty else tree.nnum)[4], 4, dtype=torch.float64, device=device)
 
     def run(network):
-        values = data
+        values = data.to(network[0].weights.dtype)
         for layer, (*_, depth) in zip(network, shapes, strict=True):
             values = layer(values, tree, depth).tanh()
         return values
 
-    assert_same_after_convert(model.to(device, torch.float64), run)
+    assert_same_after_convert(model.to(device, torch.float64), run, dtype)
 
 
 @on_each
@@ -169,6 +185,15 @@ def test_a_small_network_trains(device):
         losses[-1].backward()
         optimiser.step()
     assert losses[-1] < 0.2 * losses[0]
+
+
+@on_each
+@pytest.mark.parametrize(("name", "shape"), [("weights", (27, 4, 5)), ("weights", (8, 3, 5)), ("bias", (4,))], ids=str)
+def test_a_parameter_of_the_wrong_shape_is_named(device, name, shape):
+    tree, layer = Octree.from_points(torch.zeros(1, 3, device=device), 3), layers.OctreeConv(3, 5, use_bias=True)
+    setattr(layer, name, torch.nn.Parameter(torch.ones(shape)))
+    with pytest.raises(ValueError, match=name):
+        layer.to(device)(torch.ones(8, 3, device=device), tree, 3)
 
 
 def test_mistakes_are_named(ocnn):

@@ -147,17 +147,17 @@ class OnDevice:
         if self._device_before != self._device:
             cupy.cuda.runtime.setDevice(self._device)
         self._stream = self._cupy_stream = cupy.cuda.get_current_stream()
-        if Kind.TORCH in self._kinds:
-            self._stream = cupy.cuda.Stream.from_external(_TorchStream(self._device)).__enter__()
+        if Kind.TORCH in self._kinds and (theirs := _TorchStream(self._device)).pointer != self._stream.ptr:
+            self._stream = cupy.cuda.Stream.from_external(theirs).__enter__()
             self._order(self._cupy_stream, self._stream)
         return self._stream
 
     def _order(self, first: Any, then: Any) -> None:
-        if len(self._kinds) > 1 and first.ptr != then.ptr:
+        if len(self._kinds) > 1:
             then.wait_event(first.record())
 
     def __exit__(self, *_: object) -> None:
-        if Kind.TORCH in self._kinds:
+        if self._stream is not self._cupy_stream:
             self._order(self._stream, self._cupy_stream)
             self._stream.__exit__()
         # Other libraries may reuse an argument's memory, on streams that we cannot see, once we return.

@@ -2,50 +2,70 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cupymix._cuda.staging import SLOTS, Stager
+from cupymix._cuda.staging import SLOTS, THREADS, Stager, finish, pinned_array, shaped_like
 
 Matrix = NDArray[Any]
+
+
+UPLOAD_SLOTS = 2  # on the GPU: one on its way, and one in use
+
+# The host's threads fill several buffers at once, in large parts, so that they seldom wait or need the GIL.
+_PINNED_BYTES, _LEAST_BUFFERS, _MOST_BUFFERS = 2**29, 3, 8
 
 
 class Uploads(Stager):
     """Unlike `fetched`, it copies ahead, so the bus stays busy even if the work waits for the GPU."""
 
+    def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
+        super().__init__(size, dtype, UPLOAD_SLOTS)
+        self._ring = [next(self._slots) for _ in range(UPLOAD_SLOTS)]
+        buffers = min(max(_PINNED_BYTES // (size * dtype.itemsize), _LEAST_BUFFERS), _MOST_BUFFERS)
+        self._pinned = [slot.pinned for slot in self._ring]
+        self._pinned += (pinned_array(size, dtype) for _ in range(buffers - UPLOAD_SLOTS))
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        del self._ring, self._pinned
+
     def visit(self, matrices: Sequence[Matrix], use: Callable[[int, Any], None]) -> None:
         """use(number, the copy on the GPU), for each in turn. A copy lasts for the work that `use` queues."""
-        slots = [next(self._slots) for _ in range(SLOTS)]
-        filling: dict[int, Future[None]] = {}
+        buffers = len(self._pinned)
+        ahead = buffers - 2  # so that the bus has two turns to read a buffer
+        filling: dict[int, list[Future[None]]] = {}
         arrivals: dict[int, Any] = {}
 
+        def pinned(number: int) -> Any:
+            return shaped_like(matrices[number], self._pinned[number % buffers])
+
+        def on_device(number: int) -> Any:
+            return shaped_like(matrices[number], self._ring[number % UPLOAD_SLOTS].on_device)
+
         def fill(number: int) -> None:
-            if number >= SLOTS:
-                arrivals.pop(number - SLOTS).synchronize()  # Then the bus has read the pinned buffer.
-            pinned, _ = slots[number % SLOTS].views(matrices[number])
-            filling[number] = filler.submit(self._copier.copy, pinned, matrices[number])
+            if number >= buffers:
+                arrivals.pop(number - buffers).synchronize()
+            filling[number] = self._copier.start(pinned(number), matrices[number], -(-THREADS // ahead))
 
         def send(number: int) -> None:
-            slot = slots[number % SLOTS]
-            filling.pop(number).result()
-            self._copies.wait_event(slot.last_use)
-            self._queue_upload(*slot.views(matrices[number]))
+            finish(filling.pop(number))
+            self._copies.wait_event(self._ring[number % UPLOAD_SLOTS].last_use)
+            self._queue_upload(pinned(number), on_device(number))
             arrivals[number] = self._copies.record()
 
         def work(number: int) -> None:
-            slot = slots[number % SLOTS]
             self._stream.wait_event(arrivals[number])
-            use(number, slot.views(matrices[number])[1])
-            slot.last_use.record(self._stream)
+            use(number, on_device(number))
+            self._ring[number % UPLOAD_SLOTS].last_use.record(self._stream)
 
-        with ThreadPoolExecutor(1) as filler:
-            for turn in range(len(matrices) + 2):
-                for stage, number in (fill, turn), (send, turn - 1), (work, turn - 2):
-                    if 0 <= number < len(matrices):
-                        stage(number)
+        for turn in range(len(matrices) + ahead + 1):
+            for stage, number in (fill, turn), (send, turn - ahead), (work, turn - ahead - 1):
+                if 0 <= number < len(matrices):
+                    stage(number)
 
 
 class Downloads(Stager):

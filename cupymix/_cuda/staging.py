@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 SLOTS = 3  # one being filled, one on its way, and one in use
 
-_THREADS = min(16, os.cpu_count() or 1)
+THREADS = min(16, os.cpu_count() or 1)
 _BYTES_PER_THREAD = 2**20
 
 
@@ -30,45 +30,56 @@ class HostCopier(ThreadPoolExecutor):
     """One core cannot copy as fast as the bus."""
 
     def __init__(self) -> None:
-        super().__init__(_THREADS)
+        super().__init__(THREADS)
 
-    def copy(self, to: NDArray[Any], source: NDArray[Any]) -> None:
+    def start(self, to: NDArray[Any], source: NDArray[Any], most_parts: int = THREADS) -> list[Future[None]]:
+        """A copy that is too small to share out is finished at once."""
         if order_of(to) == "F":
             to, source = to.T, source.T
-        step = max(1, -(-len(to) // max(1, min(_THREADS, to.nbytes // _BYTES_PER_THREAD))))
+        if to.nbytes < 2 * _BYTES_PER_THREAD:
+            to[...] = source
+            return []
+        step = -(-len(to) // min(most_parts, to.nbytes // _BYTES_PER_THREAD))
+        parts = (slice(top, top + step) for top in range(0, len(to), step))
+        return [self.submit(to[part].__setitem__, ..., source[part]) for part in parts]
 
-        def copy_part(top: int) -> None:
-            to[top : top + step] = source[top : top + step]
+    def copy(self, to: NDArray[Any], source: NDArray[Any]) -> None:
+        finish(self.start(to, source))
 
-        list((self.map if step < len(to) else map)(copy_part, range(0, len(to), step)))
+
+def finish(parts: list[Future[None]]) -> None:
+    for part in parts:
+        part.result()
+
+
+def pinned_array(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    import cupy
+
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(size * dtype.itemsize), dtype, size)
 
 
 class _Slot:
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         import cupy
 
-        self._host = np.frombuffer(cupy.cuda.alloc_pinned_memory(size * dtype.itemsize), dtype, size)
-        self._device = cupy.empty(size, dtype)
+        self.pinned, self.on_device = pinned_array(size, dtype), cupy.empty(size, dtype)
         self.last_use = cupy.cuda.Event(disable_timing=True)
-
-    def views(self, matrix: NDArray[Any]) -> tuple[NDArray[Any], Any]:
-        return shaped_like(matrix, self._host), shaped_like(matrix, self._device)
 
     def shaped_as(self, matrix: NDArray[Any]) -> tuple[NDArray[Any], Any]:
         """Its two buffers, once they are free."""
         self.last_use.synchronize()
-        return self.views(matrix)
+        return shaped_like(matrix, self.pinned), shaped_like(matrix, self.on_device)
 
 
 class Stager:
-    """For matrices of up to `size` values, and work on the current stream. It holds SLOTS times that on the GPU."""
+    """For matrices of up to `size` values, and work on the current stream. It holds `slots` times that on the GPU."""
 
-    def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
+    def __init__(self, size: int, dtype: np.dtype[Any], slots: int = SLOTS) -> None:
         import cupy
 
         self._runtime, self._copier = cupy.cuda.runtime, HostCopier()
         self._stream, self._copies = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
-        self._slots = itertools.cycle([_Slot(size, dtype) for _ in range(SLOTS)])
+        self._slots = itertools.cycle([_Slot(size, dtype) for _ in range(slots)])
         # The pool may have lent us memory that earlier work on the stream is still using.
         self._copies.wait_event(self._stream.record())
 

@@ -7,8 +7,7 @@ from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import USABLE_SHARE, device_dtype, to_device
 from cupymix._arrays.points import check_values
 from cupymix._arrays.results import host_memory
-from cupymix._cuda.pipes import Uploads
-from cupymix._cuda.staging import SLOTS
+from cupymix._cuda.pipes import UPLOAD_SLOTS, Uploads
 from cupymix._pairs.rounding import ceil_div
 
 MOST_STAGED_BYTES = 2**27  # in a block. Larger ones would only take longer to start overlapping.
@@ -30,7 +29,7 @@ def rows_in_block(operand: Operand, room: float, row_bytes: int) -> int:
     """For equal blocks that fit the room, where working on a row takes `row_bytes` beside its staging."""
     count, features = operand.array.shape
     staged = features * device_dtype(operand.array.dtype).itemsize
-    most = max(1, int(min(room / (row_bytes + SLOTS * staged), MOST_STAGED_BYTES / staged)))
+    most = max(1, int(min(room / (row_bytes + UPLOAD_SLOTS * staged), MOST_STAGED_BYTES / staged)))
     return ceil_div(count, ceil_div(count, most)) if count else 1
 
 

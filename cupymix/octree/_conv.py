@@ -1,4 +1,4 @@
-"""Convolution through a neighbour table, its adjoint, and their gradients."""
+"""Convolution through a neighbour table and its gradients, from any arrays to results of their kind."""
 
 import contextlib
 from typing import Any
@@ -8,10 +8,9 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import OnDevice, device_of, to_device
-from cupymix.octree._chunks import Chunks
 from cupymix.octree._cloud import whole_number
-from cupymix.octree._gemm import Gemm
-from cupymix.octree._plan import MOST_OFFSETS, MOST_SPLITS
+from cupymix.octree._plan import MOST_SPLITS
+from cupymix.octree._products import Products
 from cupymix.octree._repeats import Recipe, repeat_of
 from cupymix.octree._structs import FORMATS, format_of
 from cupymix.octree._table import NeighborTable
@@ -69,12 +68,8 @@ class Call:
 
         self._all = [*operands.values(), table._like]
         self._device, self._like = device_of(self._all), results.leading_operand(self._all)
-        self.recipe: Recipe | None = None  # of the last convolution, if it can be repeated
-        self._engine: Gemm | Chunks
-        if self._device is not None and self._dtype.itemsize < 8 and table.shape[1] <= MOST_OFFSETS:
-            self._engine = Gemm(self._device, format_of(self._dtype), bool(allow_tf32), splits)
-        else:
-            self._engine = Chunks(self._device, self._dtype)
+        self.recipe: Recipe | None = None  # of `forward`, if it can be repeated
+        self._products = Products.of(table, self._is_adjoint, self._device, self._dtype, allow_tf32, splits)
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
         return np.errstate(all="ignore") if self._device is None else OnDevice(self._device, self._all)
@@ -84,33 +79,11 @@ class Call:
             self._table._check_reach(len(self._operands["data"].array), "data")
         return {name: each.array if self._device is None else to_device(each) for name, each in self._operands.items()}
 
-    def _fill(self, out: Any, bias: Any = None) -> None:
-        out[...] = 0 if bias is None else bias
-
-    def _gather(self, product: str, rows: Any, weights: Any, table: NeighborTable, bias: Any, out: Any) -> None:
-        if len(rows) and len(out):
-            self.recipe = self._engine.convolve(product, rows, weights, table, bias, out)
-        elif len(out):
-            self._fill(out, bias)
-
-    def _spread(self, rows: Any, weights: Any, bias: Any, out: Any) -> None:
-        """The adjoint, as a convolution through the inverse table where there is one."""
-        table, turned = self._table, weights.swapaxes(1, 2)
-        if table._mirrored and len(out) == len(rows):
-            self._gather("data_gradient", rows, turned[::-1], table, bias, out)
-        elif inverse := table._inverse(len(out), self._device):
-            self._gather("data_gradient", rows, turned, inverse, bias, out)
-        else:  # Only a user's table gets here, and only for a gradient.
-            Chunks(self._device, self._dtype).scatter(rows, weights, table, out)
-
     def forward(self) -> Any:
         with self._placed():
             arrays = self._arrays()
             owner, out = results.empty_beside(self._out_shape, self._dtype, self._like)
-            if self._is_adjoint:
-                self._spread(arrays["data"], arrays["weights"], arrays.get("bias"), out)
-            else:
-                self._gather("forward", arrays["data"], arrays["weights"], self._table, arrays.get("bias"), out)
+            self.recipe = self._products.forward(arrays["data"], arrays["weights"], arrays.get("bias"), out)
         return results.hand_back(owner, self._like)
 
     def backward(self, wanted: tuple[bool, ...] = (True, True, True)) -> tuple[Any, ...]:
@@ -122,24 +95,13 @@ class Call:
             weight_dtype = self._operands["weights"].array.dtype.newbyteorder("=")
             if wanted[0]:
                 owners[0], out = results.empty_beside(data.shape, self._dtype, self._like)
-                if self._is_adjoint:
-                    self._gather("forward", grad, weights, self._table, None, out)
-                else:
-                    self._spread(grad, weights, None, out)
+                self._products.data_gradient(grad, weights, out)
             if wanted[1]:
                 owners[1], out = results.empty_beside(weights.shape, weight_dtype, self._like)
-                if len(data) and len(grad):
-                    self._engine.weight_gradient(
-                        *((grad, data) if self._is_adjoint else (data, grad)), self._table, out
-                    )
-                else:
-                    self._fill(out)
+                self._products.weight_gradient(grad, data, out)
             if wanted[2]:
                 owners[2], out = results.empty_beside(grad.shape[1:], weight_dtype, self._like)
-                if len(grad):
-                    self._engine.bias_gradient(grad, out)
-                else:
-                    self._fill(out)
+                self._products.bias_gradient(grad, out)
         return tuple(None if owner is None else results.hand_back(owner, self._like) for owner in owners)
 
 

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupymix._cuda.kernel import load_kernel
+from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
+from cupymix._cuda.work import Memory
 from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 from cupymix.octree import _structs
@@ -17,6 +20,9 @@ TABLES = Source.of("octree/tables.cu")
 GROUP_ROWS, PADDED_TO = 32, 256  # see kernels/octree/ordered.cuh
 
 _POINTS_PER_LANE = 16
+_RUN_ROWS, _RUN_THREADS = 8192, 1024  # as in sort_runs
+# A sort of all the rows makes the host wait. It pays only where there are many, with many patterns of offsets.
+_MOST_ROWS_SORTED_IN_RUNS, _FEW_OFFSETS = 2**16, 9
 
 
 def tree_source(real: str) -> Source:
@@ -87,27 +93,30 @@ def descend(table: Any, children: Any, rows: Any) -> Any:
     return below
 
 
-def select(table: Any, rows: Any, step: int, columns: Sequence[int], children: Any) -> Any:
+def select(table: Any, rows: int, step: int, columns: Sequence[int], children: Any) -> Any:
+    """The table may hold int64."""
     import cupy
 
-    chosen = cupy.empty((len(table) // step if rows is None else len(rows), len(columns)), "int32")
-    job = _structs.Selecting(Table.of(chosen), *map(address, (table, rows, children)), step, tuple(columns))
-    launch(TABLES, "select_entries", table.device.id, chosen.size, job)
+    chosen, is_wide = cupy.empty((rows, len(columns)), "int32"), table.itemsize == 8
+    places = address(table), address(children), len(table)
+    job = _structs.Selecting(Table.of(chosen), *places, is_wide, step, tuple(columns))
+    launch(TABLES, "select_entries", chosen.device.id, ceil_div(len(table), step) * len(columns), job)
     return chosen
 
 
 def invert(table: Any, count: int, *, may_repeat: bool) -> Any:
     import cupy
 
-    inverse, repeats = cupy.full((count, table.shape[1]), -1, "int32"), cupy.zeros(1, "int32")
+    inverse, repeats = cupy.empty((count, table.shape[1]), "int32"), cupy.zeros(1, "int32") if may_repeat else None
+    inverse.data.memset_async(0xFF, inverse.nbytes)
     job = _structs.Inverting(Table.of(table), Table.of(inverse), address(repeats))
     launch(TABLES, "invert", table.device.id, table.size, job)
-    return None if may_repeat and repeats.get()[0] else inverse
+    return None if repeats is not None and repeats.get()[0] else inverse
 
 
 class OrderedTable(NamedTuple):
     struct: _structs.Ordered
-    memory: Any
+    memory: Memory
 
 
 def order_rows(table: Any) -> OrderedTable:
@@ -116,12 +125,17 @@ def order_rows(table: Any) -> OrderedTable:
 
     (rows, offsets), device = table.shape, table.device.id
     places = PADDED_TO * ceil_div(rows, PADDED_TO)
-    sizes = [offsets * places, places, places // GROUP_ROWS]
-    memory, keys = cupy.empty(sum(sizes), "int32"), cupy.empty(rows, "uint32")
-    ordered = _structs.Ordered(*map(address, _pieces(memory, sizes)), places)
-    job = _structs.Ordering(Table.of(table), ordered, address(keys))
-    launch(TABLES, "key_rows", device, rows, job)
-    job.sorted_rows = address(sorted_rows := keys.argsort())
+    memory = Memory(4 * (offsets * places + places + places // GROUP_ROWS))
+    of_places = memory.address + 4 * offsets * places
+    ordered = _structs.Ordered(memory.address, of_places, of_places + 4 * places, places)
+    job = _structs.Ordering(Table.of(table), ordered)
+    if rows <= _MOST_ROWS_SORTED_IN_RUNS or offsets <= _FEW_OFFSETS:
+        job.sorted_rows = address(sorted_rows := cupy.empty(rows, "int64"))
+        Launch(load_kernel(TABLES, "sort_runs", device), (ceil_div(rows, _RUN_ROWS),), _RUN_THREADS, (job,)).queue()
+    else:
+        job.keys = address(keys := cupy.empty(rows, "uint32"))
+        launch(TABLES, "key_rows", device, rows, job)
+        job.sorted_rows = address(sorted_rows := keys.argsort())
     launch(TABLES, "arrange", device, places, job)
     del sorted_rows
     return OrderedTable(ordered, memory)

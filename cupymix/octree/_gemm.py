@@ -40,17 +40,16 @@ class _Product(NamedTuple):
 
     kernel: Kernel
     tiles: Tiles
-    blocks: int
     splits: int
 
     @classmethod
     def of(cls, problem: Problem, tiles: Tiles, splits: int, device: int) -> "_Product":
         name = "weight_gradient" if problem.sums_rows else "convolve"
-        kernel = load_kernel(problem.source(tiles), name, device, problem.shared_bytes(tiles))
-        return cls(kernel, tiles, problem.blocks(tiles.rows, tiles.columns), splits)
+        return cls(load_kernel(problem.source(tiles), name, device, problem.shared_bytes(tiles)), tiles, splits)
 
-    def launch(self, job: Any) -> Launch:
-        return Launch(self.kernel, (self.blocks, self.splits), self.tiles.threads, (job,))
+    def launch(self, problem: Problem, job: Any) -> Launch:
+        grid = problem.blocks(self.tiles.rows, self.tiles.columns), self.splits
+        return Launch(self.kernel, grid, self.tiles.threads, (job,))
 
 
 class Gemm(NamedTuple):
@@ -105,7 +104,8 @@ class Gemm(NamedTuple):
         return product(tiles, splits)
 
     def _run_best(self, problem: Problem, run: Callable[[_Product], Outcome]) -> Outcome:
-        return run(autotune.remembered((self, problem), lambda: self._choose(problem, run)))
+        rounded = problem.with_rounded_rows()
+        return run(autotune.remembered((self, rounded), lambda: self._choose(rounded, run)))
 
     def _recipe(
         self, problem: Problem, chosen: _Product, rows: Features, table: Ordered, turned: Strided, bias: Strided | None
@@ -125,7 +125,7 @@ class Gemm(NamedTuple):
                 packing.bias, packing.packed_bias = bias.at(biases), packed_bias
             operands = table.at(entries), Features(data, rows.rows, rows.stride, rows.row_bytes), packed
             results = packing.packed_bias, slabs if splits > 1 else out, *shape, column_tiles, row_steps
-            launches = [self._packing(packing), chosen.launch(_structs.Convolution(*operands, *results))]
+            launches = [self._packing(packing), chosen.launch(problem, _structs.Convolution(*operands, *results))]
             if splits > 1:
                 launches.append(self._summing(_structs.SlabSum(slabs, out, self.format, count, splits)))
             return launches
@@ -155,7 +155,8 @@ class Gemm(NamedTuple):
         def run(chosen: _Product) -> None:
             slabs, tiles = Memory(4 * chosen.splits * out.size), chosen.tiles
             counts = ceil_div(problem.in_channels, tiles.rows), ceil_div(problem.out_channels, tiles.columns)
-            chosen.launch(_structs.WeightGradient(ordered, *rows, slabs.address, *out.shape[1:], *counts)).queue()
+            job = _structs.WeightGradient(ordered, *rows, slabs.address, *out.shape[1:], *counts)
+            chosen.launch(problem, job).queue()
             self._sum_slabs(slabs, chosen.splits, out)
 
         self._run_best(problem, run)

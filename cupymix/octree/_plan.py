@@ -66,6 +66,11 @@ class Problem(NamedTuple):
     def tuning_key(self) -> tuple[int | str, ...]:
         return self.rows.bit_length() - 1, self.in_channels, self.out_channels, self.offsets, self.element
 
+    def with_rounded_rows(self) -> "Problem":
+        """Down to four significant bits, so that the trees of a training run share a few plans."""
+        dropped = max(self.rows.bit_length() - 4, 0)
+        return Problem(self.product, self.element, self.rows >> dropped << dropped, *self[3:])
+
     def blocks(self, tile_rows: int, tile_columns: int) -> int:
         rows = (
             self.offsets * ceil_div(self.in_channels, tile_rows) if self.sums_rows else ceil_div(self.rows, tile_rows)
@@ -96,9 +101,9 @@ _CONV_SHAPES = {
 }
 # Rows, warpgroups and stages, likewise.
 _WARPGROUP_SHAPES = {
-    32: [(128, 1, 3), (256, 2, 3)],
-    64: [(128, 1, 3), (256, 2, 2)],
-    128: [(128, 2, 3), (256, 2, 4)],
+    32: [(128, 1, 3), (64, 1, 3)],
+    64: [(64, 1, 2), (128, 2, 3)],
+    128: [(128, 2, 3), (64, 1, 3), (256, 4, 4)],
 }
 
 
@@ -118,8 +123,10 @@ def _warp_shapes(problem: Problem) -> list[Tiles]:
             [(4, 2), (2, 4)] if min(rows, columns) == 128 else [(2, 2), (1, 1) if rows * columns <= 64 * 64 else (2, 1)]
         )
         return [WarpTiles(rows, columns, *each, stages) for each in warps for stages in (4, 2)]
-    shapes, sizes = _CONV_SHAPES[columns], _row_bytes(problem)
-    return [WarpTiles(*shape, stages, size) for shape in shapes for size in sizes for stages in (3, 2)]
+    shapes, sizes, depths = _CONV_SHAPES[columns], _row_bytes(problem), (3, 2)
+    if problem.itemsize == 4:  # Wide elements fill shared memory, and more blocks hide more than more stages do.
+        shapes, depths = sorted(shapes) if columns == 32 else shapes, (2, 3)
+    return [WarpTiles(*shape, stages, size) for shape in shapes for size in sizes for stages in depths]
 
 
 def _warpgroup_shapes(problem: Problem) -> list[Tiles]:

@@ -86,8 +86,9 @@ class Descending(Structure):
 class Selecting(Structure):
     _fields_ = (
         fields(Table, "table")
-        + fields(Pointer, "whole rows children")
-        + fields(c_int32, "step")
+        + fields(Pointer, "whole children")
+        + fields(c_int64, "whole_rows")
+        + fields(c_int32, "is_wide step")
         + fields(c_int32 * 27, "columns")
     )
 

@@ -176,13 +176,8 @@ class Octree:
             with self._at_home():
                 nodes, entries = self._own_nodes(), self._whole_table(depth)
                 if window != ("333", 1, False):
-                    rows = nodes.rows[depth] if window.nempty and window.stride == 1 else None
-                    choice = (
-                        rows,
-                        window.stride**3,
-                        COLUMNS[window.kernel],
-                        nodes.children[depth] if window.nempty else None,
-                    )
+                    children = nodes.children[depth] if window.nempty else None
+                    choice = window.table_rows(self, depth), window.stride**3, COLUMNS[window.kernel], children
                     entries = engine_on(self._like.device).select(entries, *choice)
                 reach = int((self.nnum_nempty if window.nempty else self.nnum)[depth])
                 return NeighborTable._from_tree(entries, self._like, reach, mirrored=window.is_mirrored)

@@ -59,8 +59,10 @@ def descend(table: Array, children: Array, rows: Array) -> Array:
     return np.where(ranks < 0, -1, 8 * ranks + _SIBLINGS.astype(np.int32)).reshape(-1, 27)
 
 
-def select(table: Array, rows: Array | None, step: int, columns: Sequence[int], children: Array | None) -> Array:
-    chosen = np.ascontiguousarray((table[::step] if rows is None else table[rows])[:, list(columns)])
+def select(table: Array, rows: int, step: int, columns: Sequence[int], children: Array | None) -> Array:
+    """So many rows: each `step`-th, or with children and a step of 1 the non-empty ones. Children give the entries."""
+    taken = table[children >= 0] if children is not None and step == 1 else table[::step]
+    chosen = np.ascontiguousarray(taken[:rows, list(columns)])
     return chosen if children is None else _through(children, chosen)
 
 

@@ -33,6 +33,12 @@ class Window(NamedTuple):
     def is_mirrored(self) -> bool:
         return self.stride == 1 and self.kernel != "222"
 
+    def table_rows(self, octree: Any, depth: int) -> int:
+        """`octree` may be ocnn's."""
+        if self.stride == 2:
+            return int(octree.nnum[depth]) // 8
+        return int((octree.nnum_nempty if self.nempty else octree.nnum)[depth])
+
 
 class Reach(NamedTuple):
     """Of one layer at one depth."""
@@ -49,7 +55,8 @@ def reach_of(window: Window, transposed: bool, octree: Any, depth: Any) -> Reach
     depth = whole_number(depth, "depth, for this layer and octree,", 1 - rises, octree.depth - rises)
     fine, counts = depth + rises, octree.nnum_nempty if window.nempty else octree.nnum
     if window.stride == 1:
-        return Reach(depth, int(counts[depth]), int(counts[depth]), None)
+        rows = int(counts[depth])
+        return Reach(depth, rows, rows, None)
     out_rows = counts[fine] if transposed else octree.nnum_nempty[fine - 1]
     return Reach(fine, int(counts[depth]), int(out_rows), None if window.nempty else fine - 1)
 

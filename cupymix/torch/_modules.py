@@ -1,29 +1,13 @@
-"""The two layers, and their gradients."""
+"""The two layers."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from cupymix.octree._conv import Call
 from cupymix.octree._windows import Window, check_features, initial_bound, reach_of, weight_shape
+from cupymix.torch._function import Convolve, Options
 from cupymix.torch._trees import check_tree, non_empty_rows, table_of
-
-
-class _Convolve(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(context: Any, data: Any, weights: Any, bias: Any, options: dict[str, Any]) -> Any:
-        context.save_for_backward(data, weights)
-        context.options = options
-        return Call(data.detach(), weights.detach(), bias=None if bias is None else bias.detach(), **options).forward()
-
-    @staticmethod
-    def backward(context: Any, grad: Any) -> tuple[Any, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("cupymix's octree layers have no second derivatives; leave create_graph=False")
-        data, weights = context.saved_tensors
-        call = Call(data.detach(), weights.detach(), grad=grad.detach(), **context.options)
-        return *call.backward(context.needs_input_grad[:3]), None
 
 
 class OctreeConv(torch.nn.Module):  # type: ignore[misc]
@@ -72,8 +56,7 @@ class OctreeConv(torch.nn.Module):  # type: ignore[misc]
         if self._TRANSPOSED and kept is not None:
             data = data.index_select(0, kept)
         rows = reach.out_rows if self._TRANSPOSED else None
-        options = {"table": table, "adjoint_rows": rows, "allow_tf32": self.allow_tf32}
-        out = _Convolve.apply(data, self.weights, self.bias, options)
+        out = Convolve.apply(data, self.weights, self.bias, Options(table, rows, self.allow_tf32))
         if self._TRANSPOSED or kept is None:
             return out
         return out.new_zeros(int(octree.nnum[reach.padded_depth]), self.out_channels).index_copy_(0, kept, out)
