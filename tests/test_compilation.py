@@ -30,8 +30,8 @@ from cupymix.neighbors import _merging
 from cupymix.neighbors import _plan as search_plans
 from cupymix.neighbors import _structs as search_structs
 from cupymix.octree import _cuda as octree_builder
-from cupymix.octree import _gemm
 from cupymix.octree import _plan as octree_plans
+from cupymix.octree import _recipes
 from cupymix.octree import _structs as octree_structs
 from cupymix.paper import _cuda as paper_structs
 from cupymix.paper._method import DIRECT_OPTIONS, LIST_OPTIONS, MASK_OPTIONS, Method
@@ -101,7 +101,7 @@ HOPPER_FALKON_CASES = [*FALKON_CASES, (127, 3, 0.5, "float32", "sweep"), (999, 3
 
 def octree_sources(card, cases, most=None):
     """Each case has an element and a number of channels. Stages are the same code, so one number of them will do."""
-    found = {octree_builder.TABLES, _gemm.FORMAT_SOURCE, *map(octree_builder.tree_source, ("float32", "float64"))}
+    found = {octree_builder.TABLES, _recipes.FORMAT_SOURCE, *map(octree_builder.tree_source, ("float32", "float64"))}
     for (element, channels), product in itertools.product(cases, ("forward", "weight_gradient")):
         problem = octree_plans.Problem(product, element, 1, 27, channels, channels)
         shapes = {

@@ -18,6 +18,7 @@ from cupymix.octree import (
     OctreeConv,
     OctreeDeconv,
     _conv,
+    _gemm,
     _plan,
     neighbor_conv,
     neighbor_conv_backward,
@@ -277,6 +278,16 @@ def test_a_call_that_repeats_a_form_uses_its_own_arrays_and_is_still_checked(cup
         call(table=NeighborTable(engine.put(other + 1)))
     with pytest.raises((TypeError, ValueError), match="split_k"):
         call(split_k=float(splits))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("splits", [1, 3])
+def test_tables_of_nearly_the_same_length_share_a_recipe_and_are_each_right(splits, monkeypatch):
+    for rows in 4096, 4097, 4607:
+        table = np.resize(TABLE, (rows, 27))
+        data, *others = operands(table, ROWS + rows % 7, (16, 8), "float16")
+        check_products(Engine(True), table, [data[::-1] if rows % 2 else data, *others], split_k=splits)
+        monkeypatch.setattr(_gemm.Gemm, "_choose", None)
 
 
 def test_saved_warp_tiles_stay_valid_on_hopper():

@@ -27,9 +27,10 @@ def test_each_upload_is_whole_for_the_work_that_uses_it(stream, matrix, rows):
     assert seen == {number: block.tolist() for number, block in enumerate(blocks)}
 
 
-@pytest.mark.parametrize("pinned_bytes", [1, 2**29])
-def test_blocks_that_several_threads_fill_arrive_whole(stream, pinned_bytes, monkeypatch):
-    monkeypatch.setattr(pipes, "_PINNED_BYTES", pinned_bytes)
+@pytest.mark.parametrize("part_bytes", [2**20, 2**25])
+def test_blocks_that_several_threads_fill_arrive_whole(stream, part_bytes, monkeypatch):
+    monkeypatch.setattr(pipes, "_PART_BYTES", part_bytes)
+    monkeypatch.setattr(pipes, "THREADS", 8)
     blocks, seen = list(np.arange(11 * 700 * 500.0).reshape(11, 700, 500)), []
     with Uploads(blocks[0].size, np.dtype(float)) as uploads:
         uploads.visit(blocks, lambda _, copy: stream.queue(lambda: seen.append(copy.copy())))

@@ -35,7 +35,7 @@ def _opaque(size: int) -> np.dtype[Any]:
 
 
 class LaunchSequence:
-    """`describe` takes base addresses, and may use each only as base + offset in a 64-bit member."""
+    """`describe` takes addresses or counts, and may use each only as base + offset in a 64-bit member."""
 
     def __init__(self, describe: Callable[[Sequence[int]], list[Launch]], bases: int) -> None:
         launches = describe([0] * bases)
@@ -53,12 +53,18 @@ class LaunchSequence:
 
     @staticmethod
     def _words(launches: list[Launch]) -> Any:
-        return np.hstack([np.frombuffer(bytes(struct), np.uint64) for *_, structs in launches for struct in structs])
+        return np.hstack([np.frombuffer(bytes(struct), np.int64) for *_, structs in launches for struct in structs])
 
-    def queue(self, bases: Sequence[int], before_last: Callable[[], None] | None = None) -> None:
-        words = self._offsets + np.array((0, *bases), np.uint64)[self._base_of_word]
-        for step in self._steps:
-            queue, grid, threads, places = step
-            if before_last and step is self._steps[-1]:
+    def queue(
+        self,
+        bases: Sequence[int],
+        before_last: Callable[[], None] | None = None,
+        grids: Sequence[tuple[int, ...] | None] | None = None,
+    ) -> None:
+        """`grids` has one for each launch, or None where the described one holds."""
+        words = self._offsets + np.array((0, *bases), np.int64)[self._base_of_word]
+        for number, (queue, grid, threads, places) in enumerate(self._steps):
+            if before_last and number == len(self._steps) - 1:
                 before_last()
-            queue(grid, threads, tuple([np.ndarray(1, dtype, words, first) for dtype, first in places]))
+            arguments = tuple([np.ndarray(1, dtype, words, first) for dtype, first in places])
+            queue((grids and grids[number]) or grid, threads, arguments)

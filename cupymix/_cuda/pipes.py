@@ -15,19 +15,19 @@ Matrix = NDArray[Any]
 
 UPLOAD_SLOTS = 2  # on the GPU: one on its way, and one in use
 
-# The host's threads fill several buffers at once, in large parts, so that they seldom wait or need the GIL.
-_PINNED_BYTES, _LEAST_BUFFERS, _MOST_BUFFERS = 2**29, 3, 8
+# A thread copies parts of this size faster than smaller ones, for which memcpy writes through the cache.
+_PART_BYTES = 2**25
+_MOST_FILLERS = 12  # threads, which is enough to match the bus
 
 
 class Uploads(Stager):
-    """Unlike `fetched`, it copies ahead, so the bus stays busy even if the work waits for the GPU."""
+    """Unlike `fetched`, it fills several buffers ahead, so the bus stays busy while the work waits for the GPU."""
 
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         super().__init__(size, dtype, UPLOAD_SLOTS)
         self._ring = [next(self._slots) for _ in range(UPLOAD_SLOTS)]
-        buffers = min(max(_PINNED_BYTES // (size * dtype.itemsize), _LEAST_BUFFERS), _MOST_BUFFERS)
         self._pinned = [slot.pinned for slot in self._ring]
-        self._pinned += (pinned_array(size, dtype) for _ in range(buffers - UPLOAD_SLOTS))
+        self._parts = max(1, size * dtype.itemsize // _PART_BYTES)
 
     def __exit__(self, *error: object) -> None:
         super().__exit__(*error)
@@ -35,8 +35,8 @@ class Uploads(Stager):
 
     def visit(self, matrices: Sequence[Matrix], use: Callable[[int, Any], None]) -> None:
         """use(number, the copy on the GPU), for each in turn. A copy lasts for the work that `use` queues."""
-        buffers = len(self._pinned)
-        ahead = buffers - 2  # so that the bus has two turns to read a buffer
+        ahead = -(-min(THREADS, _MOST_FILLERS) // self._parts)
+        buffers = ahead + 2  # so that the bus has two turns to read one
         filling: dict[int, list[Future[None]]] = {}
         arrivals: dict[int, Any] = {}
 
@@ -49,7 +49,9 @@ class Uploads(Stager):
         def fill(number: int) -> None:
             if number >= buffers:
                 arrivals.pop(number - buffers).synchronize()
-            filling[number] = self._copier.start(pinned(number), matrices[number], -(-THREADS // ahead))
+            elif number == len(self._pinned):
+                self._pinned.append(pinned_array(self._pinned[0].size, self._pinned[0].dtype))
+            filling[number] = self._copier.start(pinned(number), matrices[number], self._parts)
 
         def send(number: int) -> None:
             finish(filling.pop(number))

@@ -111,7 +111,8 @@ def homes_of(handles: list[Handle]) -> list[Home]:
     """Waits until each has a value. One that several workers hold goes to the one that has the fewest so far."""
     if (client := current_client()) is None:
         return [None] * len(handles)
-    distributed.wait(handles)
+    if not all(handle.done() for handle in handles):
+        distributed.wait(handles)
     holders, homes = client.who_has(handles), list[Home]()
     for handle in handles:
         homes.append(min(sorted(holders.get(handle.key, ())), key=homes.count, default=None))

@@ -11,7 +11,8 @@ from cupymix._arrays.placement import OnDevice, device_of, to_device
 from cupymix.octree._cloud import whole_number
 from cupymix.octree._plan import MOST_SPLITS
 from cupymix.octree._products import Products
-from cupymix.octree._repeats import Recipe, repeat_of
+from cupymix.octree._recipes import ConvolutionRecipe
+from cupymix.octree._repeats import repeat_of
 from cupymix.octree._structs import FORMATS, format_of
 from cupymix.octree._table import NeighborTable
 
@@ -68,7 +69,7 @@ class Call:
 
         self._all = [*operands.values(), table._like]
         self._device, self._like = device_of(self._all), results.leading_operand(self._all)
-        self.recipe: Recipe | None = None  # of `forward`, if it can be repeated
+        self.recipe: ConvolutionRecipe | None = None  # of `forward`, if it can be repeated
         self._products = Products.of(table, self._is_adjoint, self._device, self._dtype, allow_tf32, splits)
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:

@@ -115,7 +115,7 @@ def invert(table: Any, count: int, *, may_repeat: bool) -> Any:
 
 
 class OrderedTable(NamedTuple):
-    struct: _structs.Ordered
+    members: _structs.Members
     memory: Memory
 
 
@@ -127,10 +127,10 @@ def order_rows(table: Any) -> OrderedTable:
     places = PADDED_TO * ceil_div(rows, PADDED_TO)
     memory = Memory(4 * (offsets * places + places + places // GROUP_ROWS))
     of_places = memory.address + 4 * offsets * places
-    ordered = _structs.Ordered(memory.address, of_places, of_places + 4 * places, places)
-    job = _structs.Ordering(Table.of(table), ordered)
+    members = memory.address, of_places, of_places + 4 * places, places
+    job = _structs.Ordering(Table.of(table), _structs.Ordered(*members))
     if rows <= _MOST_ROWS_SORTED_IN_RUNS or offsets <= _FEW_OFFSETS:
-        job.sorted_rows = address(sorted_rows := cupy.empty(rows, "int64"))
+        job.sorted_rows = (sorted_rows := Memory(8 * rows)).address
         Launch(load_kernel(TABLES, "sort_runs", device), (ceil_div(rows, _RUN_ROWS),), _RUN_THREADS, (job,)).queue()
     else:
         job.keys = address(keys := cupy.empty(rows, "uint32"))
@@ -138,4 +138,4 @@ def order_rows(table: Any) -> OrderedTable:
         job.sorted_rows = address(sorted_rows := keys.argsort())
     launch(TABLES, "arrange", device, places, job)
     del sorted_rows
-    return OrderedTable(ordered, memory)
+    return OrderedTable(members, memory)

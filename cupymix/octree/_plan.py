@@ -46,6 +46,12 @@ class WarpgroupTiles(NamedTuple):
 Tiles = WarpTiles | WarpgroupTiles
 
 
+def rounded_rows(rows: int) -> int:
+    """Down to four significant bits, so that the trees of a training run share a few plans."""
+    dropped = max(rows.bit_length() - 4, 0)
+    return rows >> dropped << dropped
+
+
 class Problem(NamedTuple):
     product: str  # "forward" or "data_gradient", which share a kernel; or "weight_gradient"
     element: str  # "FLOAT16", "BFLOAT16", "FLOAT32" or "TF32"
@@ -65,11 +71,6 @@ class Problem(NamedTuple):
     @property
     def tuning_key(self) -> tuple[int | str, ...]:
         return self.rows.bit_length() - 1, self.in_channels, self.out_channels, self.offsets, self.element
-
-    def with_rounded_rows(self) -> "Problem":
-        """Down to four significant bits, so that the trees of a training run share a few plans."""
-        dropped = max(self.rows.bit_length() - 4, 0)
-        return Problem(self.product, self.element, self.rows >> dropped << dropped, *self[3:])
 
     def blocks(self, tile_rows: int, tile_columns: int) -> int:
         rows = (
@@ -102,7 +103,7 @@ _CONV_SHAPES = {
 # Rows, warpgroups and stages, likewise.
 _WARPGROUP_SHAPES = {
     32: [(128, 1, 3), (64, 1, 3)],
-    64: [(64, 1, 2), (128, 2, 3)],
+    64: [(128, 2, 3), (64, 1, 2)],
     128: [(128, 2, 3), (64, 1, 3), (256, 4, 4)],
 }
 
@@ -162,7 +163,8 @@ def default_splits(problem: Problem, tiles: Tiles, card: Card) -> int:
     """Enough to fill the card, while each split keeps a few steps."""
     blocks = problem.blocks(tiles.rows, tiles.columns)
     if problem.sums_rows:  # Offsets differ in their work, so it takes many blocks to even out.
-        wanted, steps = 16 * card.multiprocessors / blocks, problem.rows / (4 * GROUP_ROWS)
+        each = 32 if tiles.rows * tiles.columns <= 32 * 32 else 16  # Small slabs cost little to sum.
+        wanted, steps = each * card.multiprocessors / blocks, problem.rows / (4 * GROUP_ROWS)
     else:
         wanted = 2 * card.multiprocessors / blocks
         steps = problem.offsets * ceil_div(problem.in_channels * problem.itemsize, tiles.row_bytes) / 2

@@ -7,7 +7,7 @@ import numpy as np
 from cupymix.octree._chunks import Chunks
 from cupymix.octree._gemm import Gemm
 from cupymix.octree._plan import MOST_OFFSETS
-from cupymix.octree._repeats import Recipe
+from cupymix.octree._recipes import ConvolutionRecipe
 from cupymix.octree._structs import format_of
 from cupymix.octree._table import NeighborTable
 
@@ -35,7 +35,7 @@ class Products(NamedTuple):
 
     def _gather(
         self, product: str, table: NeighborTable, rows: Any, weights: Any, bias: Any, out: Any
-    ) -> Recipe | None:
+    ) -> ConvolutionRecipe | None:
         if len(rows) and len(out):
             return self.engine.convolve(product, rows, weights, table, bias, out)
         if len(out):
@@ -52,7 +52,7 @@ class Products(NamedTuple):
         else:  # Only a user's table gets here, and only for a gradient.
             Chunks(device, out.dtype).scatter(rows, weights, table, out)
 
-    def forward(self, data: Any, weights: Any, bias: Any, out: Any) -> Recipe | None:
+    def forward(self, data: Any, weights: Any, bias: Any, out: Any) -> ConvolutionRecipe | None:
         """Returns what it did, if that can be repeated."""
         if not self.is_adjoint:
             return self._gather("forward", self.table, data, weights, bias, out)

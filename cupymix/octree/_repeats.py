@@ -3,53 +3,32 @@
 They take longer than the kernels do, up to some hundred thousand rows.
 """
 
-import functools
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cupymix._arrays.operand import Kind
 from cupymix._cuda import autotune
-from cupymix._cuda.launches import Launch, LaunchSequence
-from cupymix._cuda.work import Memory
+from cupymix.octree._gemm import rows_as_they_are
+from cupymix.octree._recipes import ConvolutionRecipe
 from cupymix.octree._structs import address
 from cupymix.octree._table import NeighborTable
-
-
-@dataclass
-class Recipe:
-    """`describe` takes the addresses of the scratch memory, data, weights, bias, ordered table and result."""
-
-    scratch_bytes: int
-    describe: Callable[[Sequence[int]], list[Launch]]
-
-    def queue(self, *addresses: int) -> None:
-        scratch = Memory(self.scratch_bytes)
-        for launch in self.describe((scratch.address, *addresses)):
-            launch.queue()
-
-    @functools.cached_property
-    def packed(self) -> LaunchSequence:
-        return LaunchSequence(self.describe, 6)
 
 
 class Repeat:
     """The calls of one form. The first that succeeds leaves its recipe."""
 
-    recipe: Recipe | None = None
+    recipe: ConvolutionRecipe | None = None
 
     def run(self, data: Any, weights: Any, table: NeighborTable, bias: Any) -> Any:
         """None if the whole call has to be made."""
         if not (recipe := self.recipe):
             return None
-        cupy = sys.modules["cupy"]
+        ordered, rows = table._ordered(data.device.id).members, table.shape[0]
         try:
-            out, scratch = cupy.empty((table.shape[0], weights.shape[2]), data.dtype), Memory(recipe.scratch_bytes)
+            out = sys.modules["cupy"].empty((rows, weights.shape[2]), data.dtype)
+            recipe.queue(ordered, rows, rows_as_they_are(data), weights.data.ptr, address(bias), out.data.ptr)
         except MemoryError:
             return None  # It has the better message.
-        entries = table._ordered(data.device.id).struct.entries
-        recipe.packed.queue((scratch.address, data.data.ptr, weights.data.ptr, address(bias), entries, out.data.ptr))
         return out
 
 

@@ -15,6 +15,8 @@ from cupymix._pairs.structs import Pointer, fields
 THREADS = 256
 FORMATS = ("float16", "bfloat16", "float32", "float64")  # in the order of the kernel's enum
 
+Members = tuple[int, int, int, int]  # of `Ordered` or `Features`, which a recipe fills in
+
 
 @functools.cache
 def format_of(dtype: np.dtype[Any]) -> int:
@@ -99,10 +101,6 @@ class Inverting(Structure):
 
 class Ordered(Structure):
     _fields_ = fields(Pointer, "entries rows present") + fields(c_int64, "places")
-
-    def at(self, start: int) -> "Ordered":
-        """Another of the same size. Its three arrays lie one after another."""
-        return Ordered(start, start + self.rows - self.entries, start + self.present - self.entries, self.places)
 
 
 class Ordering(Structure):

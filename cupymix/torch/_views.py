@@ -1,6 +1,5 @@
 """Tensors as the octree kernels' launchers see arrays. DLPack would take longer than a small layer's kernels do."""
 
-import math
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -25,11 +24,11 @@ class _Pointer(NamedTuple):
 class View:
     """The part of a CuPy array's interface that they read. It does not keep the memory alive."""
 
-    __slots__ = ("data", "dtype", "itemsize", "ndim", "shape", "size", "strides")
+    __slots__ = ("data", "dtype", "itemsize", "ndim", "shape", "strides")
 
     def __init__(self, start: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
         self.data, self.dtype, self.shape, self.strides = _Pointer(start), dtype, shape, strides
-        self.itemsize, self.ndim, self.size = dtype.itemsize, len(shape), math.prod(shape)
+        self.itemsize, self.ndim = dtype.itemsize, len(shape)
 
     @classmethod
     def of(cls, tensor: Any) -> "View":

@@ -155,7 +155,8 @@ DEVICE u32 present_in(const Ordered& table, i64 first_place, int places) {
 extern "C" __global__ __launch_bounds__(THREADS) void convolve(const __grid_constant__ Convolution job) {
   extern __shared__ __align__(1024) char shared_bytes[];
   const u32 stages = shared_address(shared_bytes);
-  const i64 first_place = i64(blockIdx.x / job.column_tiles) * TILE_M;
+  // The table's first places have the fewest offsets, so they are left for the last blocks.
+  const i64 first_place = i64((gridDim.x - 1 - blockIdx.x) / job.column_tiles) * TILE_M;
   const int first_column = blockIdx.x % job.column_tiles * TILE_N, top = team_top(), left = team_left();
   const u32 of_tile = present_in(job.table, first_place, TILE_M);
   const u32 of_team = present_in(job.table, first_place + top, TEAM_M);
