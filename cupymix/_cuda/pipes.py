@@ -17,7 +17,7 @@ UPLOAD_SLOTS = 2  # on the GPU: one on its way, and one in use
 
 # A thread copies parts of this size faster than smaller ones, for which memcpy writes through the cache.
 _PART_BYTES = 2**25
-_MOST_FILLERS = 12  # threads, which is enough to match the bus
+_MOST_FILLERS = 14  # threads. Two cores of sixteen are left to launch the work.
 
 
 class Uploads(Stager):
