@@ -42,9 +42,9 @@ class Bases(NamedTuple):
 
 
 def scalar_words(scalar: Any) -> tuple[int, int]:
-    """Repeated to fill a vector."""
-    whole = int.from_bytes(scalar.tobytes() * (16 // scalar.itemsize), "little")
-    return whole % 2**64, whole >> 64
+    """Repeated to fill a vector. They are signed, as a `LaunchSequence` takes its bases."""
+    low, high = np.frombuffer(scalar.tobytes() * (16 // scalar.itemsize), np.int64).tolist()
+    return low, high
 
 
 def _operands(request: Request, part: Geometry, bases: Bases) -> _structs.Operands:
