@@ -73,6 +73,7 @@ def test_a_plan_that_runs_out_of_memory_loses(path):
 
     with cupymix.autotune():
         assert autotune.choose(QUESTION, [1, 2, 3], 1, run) == 3
+        assert autotune.choose(QUESTION._replace(key=(8,)), [1, 2], 2, run) == 2
 
 
 def test_variables_turn_off_saving_and_turn_on_printing(path, monkeypatch, capsys):

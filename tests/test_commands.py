@@ -91,6 +91,13 @@ def test_kmeans_draws_and_saves_a_model_that_predicts_its_labels(run, columns, t
     assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_cosine_clusters_are_drawn_among_their_centres_on_the_unit_circle(run, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("matplotlib.axes.Axes.scatter", lambda _, x, y, *__, **___: drawn.append(np.hypot(x, y)))
+    run("kmeans points.npy -k 3 --metric cosine --plot k.png")
+    np.testing.assert_allclose(np.concatenate(drawn), np.ones(303))
+
+
 def test_falkon_fits_columns_in_any_units_and_predicts_new_rows(run):
     out, notes = run("falkon items.csv new.csv --target price --save price.model")
     assert "number the rows: 'column 1'" in notes

@@ -1,12 +1,14 @@
 """The tasks of `cupymix run` other than distances."""
 
 import importlib.util
+import os
 
 import numpy as np
 import pytest
 from test_experiments import results
 
-from cupymix import linalg
+from cupymix import linalg, octree
+from cupymix._cuda import autotune
 from cupymix.cli import main
 from cupymix.experiments.entry import Entry
 from cupymix.experiments.indexing_cases import IndexingReference, make_case
@@ -108,6 +110,11 @@ def test_dask_methods_give_the_answers_of_one_machine(device, tmp_path):
         ("distances", "{name: iris, k: 3}", "'k'"),
         ("indexing", "{file: x.npy}", "'file'"),
         ("indexing", "{name: rows, operation: gather, rows: 9}", "needs the key 'features'"),
+        (
+            "indexing",
+            "{name: elements, operation: gather, dim: 0, shape: {value: [1,1,1,1,1,1,1,1,1]}}",
+            "from 1 to 8 sizes",
+        ),
     ],
 )
 def test_the_keys_of_a_case_depend_on_the_task(task, data, message, tmp_path, capsys):
@@ -202,6 +209,45 @@ def test_octree_runs_ocnn_beside_ours(tmp_path):
     )
     rows = results(experiment(tmp_path, "octree", "cpu", data, methods))["rows"]
     assert [(row["skipped"], row["worst_error"]) for row in rows] == [(None, 0)] * 2 + [(None, None)] * 2
+    data = "{name: sphere, rows: 500, depth: 4, dtype: float16, operation: [forward, train]}"
+    reasons = [row["skipped"] for row in results(experiment(tmp_path, "octree", "cpu", data, "{name: ocnn}"))["rows"]]
+    assert reasons == ["ocnn's Triton kernels need a GPU", "a training step is in float32"]
+
+
+def test_a_tuned_method_tunes_before_it_is_timed_and_in_its_own_file(tmp_path, monkeypatch):
+    calls, users = [], os.environ["CUPYMIX_TUNING_FILE"]
+
+    def convolve(*arguments):
+        calls.append((autotune.is_tuning(), os.environ["CUPYMIX_TUNING_FILE"] == users))
+        return octree.neighbor_conv(*arguments)
+
+    monkeypatch.setattr("cupymix.experiments.octree_methods.neighbor_conv", convolve)
+    data = "{name: sphere, rows: 500, depth: 4, operation: forward}"
+    results(experiment(tmp_path, "octree", "cpu", data, "{name: cupymix, tuned: true}"))
+    assert (calls[0], set(calls[1:])) == ((True, False), {(False, False)})
+    assert os.environ["CUPYMIX_TUNING_FILE"] == users
+
+
+def test_keops_gives_the_same_product(tmp_path):
+    pytest.importorskip("pykeops.torch")
+    data = "{name: gaussian, rows: 600, features: 3, n_components: 50, operation: [dmmv, ridge]}"
+    product, fit = results(experiment(tmp_path, "falkon", "cpu", data, "{name: keops}"))["rows"]
+    assert product["worst_error"] < 1e-5
+    assert fit["skipped"] == "this peer has only dmmv"
+
+
+def test_a_peers_failed_factorisation_is_a_skipped_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("torch").linalg, "cholesky_ex", lambda matrix: (matrix, 3))
+    data = "{name: gaussian, rows: 600, features: 3, n_components: 50, operation: ridge}"
+    (row,) = results(experiment(tmp_path, "falkon", "cpu", data, "{name: torch}"))["rows"]
+    assert "failed at pivot 2" in row["skipped"]
+
+
+def test_a_main_loop_needs_a_gpu(tmp_path):
+    (row,) = results(experiment(tmp_path, "neighbors", "cpu", "{name: iris, k: 1}", "{name: knn, mainloop: sm80}"))[
+        "rows"
+    ]
+    assert row["skipped"] == "mainloop needs a GPU"
 
 
 @pytest.mark.parametrize(

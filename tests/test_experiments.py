@@ -264,3 +264,11 @@ def test_without_matplotlib_the_rows_are_saved_with_a_note(write, monkeypatch, c
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert results(write())["complete"]
     assert '".[plot]"' in capsys.readouterr().err
+
+
+def test_an_absent_file_and_a_read_only_output_folder_are_named(write, tmp_path, capsys, monkeypatch):
+    assert main(["run", str(tmp_path / "absent.yaml")]) == 2
+    assert "cannot read" in capsys.readouterr().err
+    monkeypatch.setattr("os.access", lambda *_: False)  # Permissions would not stop root.
+    assert main(["run", str(write())]) == 2
+    assert "cannot write in the output folder" in capsys.readouterr().err

@@ -165,6 +165,18 @@ def test_a_warm_start_goes_on_from_the_last_fit(on_each_device, kind):
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_warm_start_with_other_centres_starts_cold(kind):
+    model = small(kind, centers=X[:9], warm_start=True, max_iter=2).fit(X, target(kind))
+    cold = small(kind, centers=X[9:18], max_iter=2).fit(X, target(kind))
+    assert (model.set_params(centers=X[9:18]).fit(X, target(kind)).dual_coef_ == cold.dual_coef_).all()
+
+
+def test_a_newton_step_that_no_halving_makes_good_is_not_taken(monkeypatch):
+    monkeypatch.setattr("cupymix.falkon._newton.Newton._direction", lambda self, *_: np.full_like(self.beta, 1e30))
+    assert not small(LogisticFalkon).fit(X, target(LogisticFalkon)).dual_coef_.any()
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
 def test_the_callback_can_stop_the_fit_and_verbose_shows_progress(kind, capsys):
     seen = []
 

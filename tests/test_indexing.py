@@ -289,3 +289,8 @@ def test_bad_input(planned, call, error, message):
     with pytest.raises(error, match=message):
         call(data)
     assert not data.any()
+
+
+def test_the_other_byte_order_is_read_as_its_values():
+    data = np.arange(6, dtype=">f4").reshape(2, 3)
+    assert indexing.scatter(data, 0, [[1, 0]], 9).tolist() == [[0, 9, 2], [9, 4, 5]]

@@ -211,6 +211,16 @@ def test_predict_follows_centres_that_the_user_changes(planned):
     assert (planned.get(fitted.predict(x)) == 5 - before).all()
 
 
+def test_centres_may_be_replaced_by_fewer_but_not_by_narrower_ones():
+    fitted = KMeans(6, random_state=0).fit(BLOBS)
+    fitted.predict(BLOBS)
+    fitted.cluster_centers_ = BLOBS[:2]
+    assert fitted.predict(BLOBS[:2]).tolist() == [0, 1]
+    fitted.cluster_centers_ = BLOBS[:2, :1]
+    with pytest.raises(ValueError, match="cluster_centers_ has 1 features"):
+        fitted.predict(BLOBS)
+
+
 def test_verbose_shows_progress_on_standard_error(capsys):
     KMeans(6, random_state=0).fit(BLOBS)
     assert capsys.readouterr() == ("", "")

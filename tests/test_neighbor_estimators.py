@@ -128,3 +128,8 @@ def test_gpu_arrays(cupy):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_the_transformer_names_a_column_for_each_point():
+    names = KNeighborsTransformer(n_neighbors=1).fit(np.eye(3)).get_feature_names_out()
+    assert names.tolist() == [f"kneighborstransformer{point}" for point in range(3)]

@@ -98,6 +98,21 @@ def test_an_error_in_one_worker_stops_the_others_and_reaches_the_caller(operatio
     assert sum(worker.fetches for worker in workers) < fetches([HostWorker()]) / 2
 
 
+def test_an_interrupt_while_waiting_for_a_worker_still_waits_for_it(monkeypatch):
+    join, matrix, workers = threading.Thread.join, positive_definite(SIZE, "float64"), [HostWorker(), HostWorker(0.002)]
+
+    def interrupted(_):
+        monkeypatch.setattr(threading.Thread, "join", join)
+        raise KeyboardInterrupt
+
+    threads = threading.active_count()
+    monkeypatch.setattr(threading.Thread, "join", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Job(matrix, matrix, CUT).run("lauum", workers)
+    assert all(worker.closed for worker in workers)
+    assert threading.active_count() == threads
+
+
 @pytest.mark.parametrize("pivot", [0, 30, 100])
 def test_pivots_are_counted_in_the_whole_matrix(pivot):
     matrix = positive_definite(SIZE, "float64")

@@ -81,6 +81,16 @@ def test_centres_that_the_user_has_replaced_are_saved(tmp_path):
     assert (again(model, tmp_path).predict(X) == model.predict(X)).all()
 
 
+def test_numpy_scalars_are_saved_as_numbers_and_centres_of_another_width_are_refused(tmp_path):
+    fitted = cupymix.KMeans(np.int64(3), tol=np.float32(0.5), random_state=0).fit(X)
+    cupymix.save(fitted, path := tmp_path / "a.model")
+    assert cupymix.load(path).get_params() == fitted.get_params()
+    fitted.n_features_in_ = 4
+    cupymix.save(fitted, path)
+    with pytest.raises(ValueError, match=r"its points are float32 of shape \(3, 3\)"):
+        cupymix.load(path)
+
+
 def test_bfloat16_points_stay_so(tmp_path):
     loaded = again(cupymix.NearestNeighbors().fit(X.astype(ml_dtypes.bfloat16)), tmp_path)
     assert loaded._index.points.array.dtype == ml_dtypes.bfloat16

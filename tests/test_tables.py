@@ -271,3 +271,15 @@ def test_pieces_of_any_size_give_what_reading_by_cells_does(tmp_path, monkeypatc
             assert outcome(tmp_path, content, **choice) == expected, content
             in_pieces += not slow.called
     assert 100 < in_pieces < 350
+
+
+def test_quotes_that_run_on_under_another_delimiter_do_not_spoil_the_file(tmp_path):
+    table = read(tmp_path, 'a,b,note\n1.5,2,x;"y\n' + f"3.5,1,{'z' * 5000}\n" * 50)
+    assert table.points.tolist() == [[1.5, 2]] + [[3.5, 1]] * 50
+
+
+def test_a_row_that_the_parser_cannot_hold_is_refused_and_not_dropped(tmp_path):
+    header, cell = ",".join(["x", *"abcdefghijklmnopqrstuvwxyz"]), "t" * 100_000
+    content = header + "\n" + f"1.5{',t' * 26}\n" * 2000 + f"2.5{f',{cell}' * 26}\n"
+    with pytest.raises(ValueError, match=r"after row \d+: "):
+        read(tmp_path, content.encode("utf-16"))

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -208,3 +209,29 @@ def test_mistakes_are_named(ocnn):
         layer(torch.ones(8, 3), None, 3)
     with pytest.raises(RuntimeError, match="second derivatives"):
         torch.autograd.grad(layer(torch.ones(8, 3), bare, 3).sum(), layer.weights, create_graph=True)
+
+
+def test_convert_leaves_other_models_alone_and_layers_describe_themselves(monkeypatch):
+    monkeypatch.delitem(sys.modules, "ocnn.nn", raising=False)
+    model = torch.nn.Sequential(layer := layers.OctreeConv(3, 5, nempty=True))
+    assert layers.convert(model)[0] is layer
+    assert "in_channels=3, out_channels=5" in repr(model)
+    with pytest.raises(TypeError, match="not a dict"):
+        layers.convert({"layer": layer})
+
+
+def test_a_subclass_of_ocnns_tree_is_asked_for_its_tables(ocnn):
+    class Lonely(ocnn.octree.Octree):
+        def get_neigh(self, *window):
+            return torch.full_like(super().get_neigh(*window), -1)
+
+    tree = their_tree(ocnn, "cpu", 3, sphere(9))
+    tree.__class__ = Lonely
+    assert (_trees.table_of(tree, 3, Window("333", 1, False)).entries == -1).all()
+
+
+def test_tensors_on_another_kind_of_device_are_refused():
+    with pytest.raises(ValueError, match="data is on meta, but the layer or the octree is not"):
+        layers.OctreeConv(3, 3)(torch.ones(8, 3, device="meta"), Octree.from_points(np.zeros((1, 3)), 3), 3)
+    with pytest.raises(TypeError, match="points is on the device 'meta'"):
+        Octree.from_points(torch.ones(8, 3, device="meta"), 3)
