@@ -29,7 +29,7 @@ X = np.random.default_rng(0).uniform(-1, 1, (40, 3))
 @pytest.mark.parametrize(
     ("mistake", "error", "message"),
     [
-        (lambda: cupymix.cdist(X, out=np.zeros((40, 40), object)), TypeError, "out holds object"),
+        (lambda: indexing.scatter_(X.astype(object), 0, [[0]], 1.0), TypeError, "input holds object"),
         (lambda: indexing.scatter(X, 0, [[0]], np.str_("1")), TypeError, "src must be an array or a number"),
         (lambda: neighbor_conv_backward(None, X, np.ones((1, 3, 3)), [[0]]), TypeError, "grad must be an array"),
         (lambda: falkon.GaussianKernel(1)(scipy.sparse.csr_array((3, 0))), ValueError, r"has shape \(3, 0\)"),
@@ -82,18 +82,20 @@ def test_decisions_are_forgotten_before_they_grow_past_their_limit(tmp_path, mon
     assert [autotune.remembered(key, [turn].pop) for turn, key in enumerate("abaca")] == [0, 1, 0, 3, 4]
 
 
-def test_no_bound_is_claimed_where_rounding_alone_could_use_up_the_tolerance():
-    def float64(rtol):
-        return bounds.float64_bound(Accuracy("sqeuclidean", rtol, "float64", 1))
-
-    def half(rtol):
-        return bounds.half_bound(Accuracy("sqeuclidean", rtol, "float32", 1), 3, 16)
-
-    for bound, unit in (float64, 2.0**-53), (half, 2.0**-24):
-        found = [(rtol, bound(rtol)) for rtol in unit * np.geomspace(0.5, 2**20, 3000)]
-        assert found[0][1] is None
-        assert found[-1][1] is not None
-        assert all(Fraction(each.theta) + Fraction(unit) < rtol for rtol, each in found if each)
+@pytest.mark.parametrize(
+    ("bound", "real", "unit"),
+    [(bounds.float64_bound, "float64", 2.0**-53), (lambda each: bounds.half_bound(each, 1, 16), "float32", 2.0**-24)],
+)
+def test_no_bound_is_claimed_where_rounding_alone_could_use_up_the_tolerance(bound, real, unit):
+    refused, accepted = unit / 2, 1e-3
+    for _ in range(100):
+        rtol = (refused + accepted) / 2
+        if found := bound(Accuracy("sqeuclidean", rtol, real, 1)):
+            accepted = rtol
+            assert Fraction(found.theta) + 2 * Fraction(unit) < rtol
+        else:
+            refused = rtol
+    assert unit < refused < accepted < 100 * unit
 
 
 def test_kernel_products_of_very_many_features_sum_in_float64():
