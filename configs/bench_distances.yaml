@@ -42,6 +42,14 @@ repeats: 25
 ---
 version: 1
 task: distances
+data:
+  - {name: blobs, label: blobs for squares, rows: 16384, features: 128, centers: [100, 10]}
+methods:
+  - {name: cdist, metric: sqeuclidean}
+repeats: 25
+---
+version: 1
+task: distances
 device: cpu
 data:
   - {name: gaussian, label: 4096 x 4096 x 128, rows: 4096, features: 128}

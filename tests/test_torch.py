@@ -60,6 +60,21 @@ def test_gradcheck(device, kind, shape):
 
 
 @on_each
+@pytest.mark.parametrize(
+    "repack", [lambda saved: saved.mT.contiguous().mT, lambda saved: torch._neg_view(-saved)], ids=["strides", "sign"]
+)
+def test_gradients_hold_when_a_hook_stores_the_saved_tensors_another_way(device, repack):
+    tree = Octree.from_points(torch.tensor(sphere(300), device=device), 4)
+    layer = layers.OctreeConv(8, 8, nempty=True).to(device)
+    data = torch.rand(tree.nnum_nempty[4], 8, device=device, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: repack(saved.detach()), lambda saved: saved):
+        hooked = layer(data, tree, 4)
+    grad = torch.rand_like(hooked)
+    got, expected = (torch.autograd.grad(out, (data, layer.weights), grad) for out in (hooked, layer(data, tree, 4)))
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@on_each
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast_narrows_the_products_and_keeps_the_gradients_wide(device, dtype):
     tree, layer = Octree.from_points(sphere(200), 3), layers.OctreeConv(3, 7, nempty=True, use_bias=True).to(device)

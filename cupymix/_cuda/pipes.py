@@ -25,13 +25,12 @@ class Uploads(Stager):
 
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         super().__init__(size, dtype, UPLOAD_SLOTS)
-        self._ring = [next(self._slots) for _ in range(UPLOAD_SLOTS)]
-        self._pinned = [slot.pinned for slot in self._ring]
+        self._pinned = [slot.pinned for slot in self._slots]
         self._parts = max(1, size * dtype.itemsize // _PART_BYTES)
 
     def __exit__(self, *error: object) -> None:
         super().__exit__(*error)
-        del self._ring, self._pinned
+        self._pinned.clear()
 
     def visit(self, matrices: Sequence[Matrix], use: Callable[[int, Any], None]) -> None:
         """use(number, the copy on the GPU), for each in turn. A copy lasts for the work that `use` queues."""
@@ -44,7 +43,7 @@ class Uploads(Stager):
             return shaped_like(matrices[number], self._pinned[number % buffers])
 
         def on_device(number: int) -> Any:
-            return shaped_like(matrices[number], self._ring[number % UPLOAD_SLOTS].on_device)
+            return shaped_like(matrices[number], self._slots[number % UPLOAD_SLOTS].on_device)
 
         def fill(number: int) -> None:
             if number >= buffers:
@@ -55,14 +54,14 @@ class Uploads(Stager):
 
         def send(number: int) -> None:
             finish(filling.pop(number))
-            self._copies.wait_event(self._ring[number % UPLOAD_SLOTS].last_use)
+            self._copies.wait_event(self._slots[number % UPLOAD_SLOTS].last_use)
             self._queue_upload(pinned(number), on_device(number))
             arrivals[number] = self._copies.record()
 
         def work(number: int) -> None:
             self._stream.wait_event(arrivals[number])
             use(number, on_device(number))
-            self._ring[number % UPLOAD_SLOTS].last_use.record(self._stream)
+            self._slots[number % UPLOAD_SLOTS].last_use.record(self._stream)
 
         for turn in range(len(matrices) + ahead + 1):
             for stage, number in (fill, turn), (send, turn - ahead), (work, turn - ahead - 1):
@@ -80,7 +79,7 @@ class Downloads(Stager):
     @contextlib.contextmanager
     def filled(self, to: Matrix, mirror: Matrix | None = None) -> Iterator[Any]:
         """A matrix on the GPU, for the `with` block's work to fill. It goes to `to`, and its transpose to `mirror`."""
-        slot = next(self._slots)
+        slot = self._slots[next(self._turns)]
         pinned, on_device = slot.shaped_as(to)
         yield on_device
         self._copies.wait_event(self._stream.record())

@@ -79,7 +79,7 @@ class Stager:
 
         self._runtime, self._copier = cupy.cuda.runtime, HostCopier()
         self._stream, self._copies = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
-        self._slots = itertools.cycle([_Slot(size, dtype) for _ in range(slots)])
+        self._slots, self._turns = [_Slot(size, dtype) for _ in range(slots)], itertools.cycle(range(slots))
         # The pool may have lent us memory that earlier work on the stream is still using.
         self._copies.wait_event(self._stream.record())
 
@@ -90,7 +90,7 @@ class Stager:
         self._copier.shutdown()
         self._copies.synchronize()
         self._stream.synchronize()
-        del self._slots
+        self._slots.clear()
 
     def _queue_upload(self, pinned: NDArray[Any], on_device: Any) -> None:
         kind = self._runtime.memcpyHostToDevice
@@ -99,7 +99,7 @@ class Stager:
     @contextlib.contextmanager
     def fetched(self, matrix: NDArray[Any]) -> Iterator[Any]:
         """A copy on the GPU, in the stager's dtype, for the work that the `with` block queues."""
-        slot = next(self._slots)
+        slot = self._slots[next(self._turns)]
         pinned, on_device = slot.shaped_as(matrix)
         self._copier.copy(pinned, matrix)
         self._queue_upload(pinned, on_device)
@@ -113,7 +113,7 @@ class Stager:
         """Copies to each host matrix, from a GPU's of its shape, all that is on or below the diagonal."""
         pending = None
         for to, source in strips:
-            slot = next(self._slots)
+            slot = self._slots[next(self._turns)]
             pinned, on_device = slot.shaped_as(to)
             on_device[...] = source
             kind = self._runtime.memcpyDeviceToHost

@@ -53,10 +53,10 @@ def reach_of(window: Window, transposed: bool, octree: Any, depth: Any) -> Reach
     """`octree` may be ocnn's."""
     rises = window.stride == 2 and transposed
     depth = whole_number(depth, "depth, for this layer and octree,", 1 - rises, octree.depth - rises)
-    fine, counts = depth + rises, octree.nnum_nempty if window.nempty else octree.nnum
     if window.stride == 1:
-        rows = int(counts[depth])
+        rows = window.table_rows(octree, depth)
         return Reach(depth, rows, rows, None)
+    fine, counts = depth + rises, octree.nnum_nempty if window.nempty else octree.nnum
     out_rows = counts[fine] if transposed else octree.nnum_nempty[fine - 1]
     return Reach(fine, int(counts[depth]), int(out_rows), None if window.nempty else fine - 1)
 

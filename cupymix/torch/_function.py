@@ -71,7 +71,8 @@ class Convolve(torch.autograd.Function):  # type: ignore[misc]
         if torch.is_grad_enabled():
             raise RuntimeError("cupymix's octree layers have no second derivatives; leave create_graph=False")
         (data, weights), options, wanted = context.saved_tensors, context.options, context.needs_input_grad[:3]
-        # Autograd has given the gradient the result's shape and dtype.
+        # Autograd has given the gradient the result's shape and dtype. The others are checked again, since a
+        # saved-tensor hook or an assignment to `data` may have replaced them.
         if (products := _direct_products(data, weights, None, options)) and is_plain(grad, data.get_device()):
             return *_direct_gradients(products, data, weights, grad, wanted), None
         return *Call(data.detach(), weights.detach(), grad=grad.detach(), **options._asdict()).backward(wanted), None
