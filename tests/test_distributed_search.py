@@ -58,7 +58,7 @@ def test_neighbours_are_exact_on_workers(site, seed):
 
 
 def test_ties_go_to_the_lowest_index_when_a_task_takes_chunks_that_are_not_neighbours(site, monkeypatch):
-    monkeypatch.setattr(_neighbors, "_chunks_in_task", lambda _: 4)
+    monkeypatch.setattr(_neighbors.Chunks, "in_task", 4)
     y = rng(0).integers(2, size=(70, 3)).astype(f4)
     for rows in site.dealt(y, 6), site.dealt(y, 20, workers=1):
         assert_exact(site, distributed.knn(y[:9], rows, k=30), y[:9], y, 30)

@@ -76,6 +76,21 @@ def test_chunks_stay_on_a_busy_worker_while_another_is_idle(site):
         assert size < X.nbytes
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_chunks_that_share_a_task_give_the_same_bits_and_stay(site, workers, monkeypatch):
+    rows, found = site.dealt(X[:2000].astype(float), 500, workers), []
+
+    def fit():
+        clustering = distributed.KMeans(9, init=X[:9], max_iter=3).fit(rows)
+        regression = distributed.Falkon(n_components=40, max_iter=3, random_state=0).fit(rows, X[:2000, 0])
+        found.append((clustering.cluster_centers_.tobytes(), regression.dual_coef_.tobytes()))
+
+    for in_task in 1, 4:
+        monkeypatch.setattr(Chunks, "in_task", in_task)
+        assert not moved(site, fit)[0] & keys_of(rows)
+    assert found[0] == found[1]
+
+
 def _slowly_name_the_worker(_):
     time.sleep(0.4)  # Dask looks for work to steal once a second.
     return get_worker().address

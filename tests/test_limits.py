@@ -1,6 +1,7 @@
 """Input at or past a stated limit. Limits that no test could afford to reach are lowered."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_too_many_points_or_nodes_are_refused(monkeypatch):
 def test_too_many_chunks_are_refused():
     sums = pytest.importorskip("cupymix.distributed._sums", exc_type=ImportError)
     with pytest.raises(ValueError, match="make them larger"):
-        sums.start_sum([None] * (sums.MOST_TERMS + 1), [])
+        sums.start_sum(SimpleNamespace(homes=[None] * (sums.MOST_TERMS + 1)), abs, [])
 
 
 def test_a_model_too_long_to_load_is_not_saved(tmp_path, monkeypatch):

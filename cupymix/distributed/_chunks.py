@@ -130,6 +130,11 @@ class Chunks:
         self.homes: list[_tasks.Home] = _tasks.homes_of(self.blocks) if stay else [None] * len(self.blocks)
         self.sizes = tuple(place.shape[0] for place in self.places)
 
+    @property
+    def in_task(self) -> int:
+        """How many may share a task. A GPU does one in about a task's delay; a CPU worker's threads each want one."""
+        return 1 if isinstance(self.array._meta, np.ndarray) else _tasks.FAN_IN
+
     def start(self, function: Callable[..., Any], *columns: Any) -> list[_tasks.Handle]:
         """function(place, block, ...) for each chunk, on its worker."""
         return _tasks.start_each(function, self.homes, self.places, self.blocks, *columns)

@@ -62,11 +62,6 @@ def _no_rows(meta: Any, k: int) -> da.Array:
     return da.from_array(meta.reshape(0, k), -1, name=False, asarray=False)
 
 
-def _chunks_in_task(points: Chunks) -> int:
-    """A GPU searches a chunk in about the time that a level of tasks takes. A CPU worker's threads each want a task."""
-    return 1 if isinstance(points.array._meta, np.ndarray) else _tasks.FAN_IN
-
-
 def _search(
     queries: Chunks, points: Chunks, k: int, metric: str, self_first: bool, queries_stay: bool
 ) -> list[_tasks.Handle]:
@@ -83,8 +78,7 @@ def _search(
             # A key of its own, so that Dask frees the copies as soon as they have been used.
             turn = found[-_TRAVELLING_CHUNKS:][: len(found) >= _TRAVELLING_CHUNKS]
             block = _tasks.start(_tasks.share, home, block, *turn)
-        runs = _tasks.runs_at_home(homes, _chunks_in_task(points))
-        homes, columns = [homes[run[0]] for run in runs], ([[each[i] for i in run] for run in runs] for each in shards)
+        homes, columns = _tasks.in_runs(points.in_task, homes, *shards)
         parts = _tasks.start_each(search, homes, *columns, place, block)
         is_finished = len(parts) == 1 and not self_first
         found.append(parts[0] if is_finished else _tasks.reduce_in_tree(merge, finish, parts, homes, place))

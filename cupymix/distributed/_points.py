@@ -106,10 +106,10 @@ class ShardedPoints(Points):
         return _Sum(self._start(Shard.inertia, self._blocks(labels), centres.handle))
 
     def average(self, labels: da.Array, centres: RemoteCentres, spare: None = None) -> Averages:
-        homes, sums = self._chunks.homes, self._start(Shard.sums, self._blocks(labels), centres.clusters)
-        moved = start_sum(sums, homes, partial(means, self._metric), centres.handle)
+        columns = self._shards, self._blocks(labels), centres.clusters
+        moved = start_sum(self._chunks, Shard.sums, columns, partial(means, self._metric), centres.handle)
         weights = _tasks.as_array([moved], ((centres.clusters,),), np.empty(0), attrgetter("weights"))
-        movement = _tasks.start(_movement, homes[0], moved)
+        movement = _tasks.start(_movement, self._chunks.homes[0], moved)
         return Averages(centres._replace(handle=moved), weights, partial(_tasks.gather, movement))
 
     def plus_plus(self, first: int, uniforms: Any) -> Any:

@@ -5,14 +5,15 @@ into digits at fixed binary places. An entry keeps the sums of the digits at its
 Those sums are exact, and hold all 53 bits of the largest term.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cupymix._arrays.library import module_of
 from cupymix.distributed import _tasks
+from cupymix.distributed._chunks import Chunks
 
 _DIGIT_BITS, _PLACES = 32, 3
 _BASE = 2.0**_DIGIT_BITS
@@ -46,7 +47,7 @@ def add(parts: list[Any]) -> Total:
     xp = module_of(*(part.top if isinstance(part, Total) else part for part in parts))
     terms = [xp.asarray(part) for part in parts if not isinstance(part, Total)]
     totals = [Total(*map(xp.asarray, part)) for part in parts if isinstance(part, Total)]
-    top = functools.reduce(xp.maximum, [_top(xp, term) for term in terms] + [total.top for total in totals])
+    top = reduce(xp.maximum, [_top(xp, term) for term in terms] + [total.top for total in totals])
     digits = xp.zeros((_PLACES, *top.shape))
     with np.errstate(all="ignore"):
         for term in terms:
@@ -65,14 +66,29 @@ def _finished(finish: Callable[..., Any], parts: list[Any], *extra: Any) -> Any:
     return finish(add(parts).value(), *extra)
 
 
+def _total(term: Callable[..., Any], columns: Sequence[list[Any]]) -> Total:
+    return add(list(map(term, *columns)))
+
+
+def _sum_at_once(term: Callable[..., Any], finish: Callable[..., Any], columns: Any, *extra: Any) -> Any:
+    return _finished(finish, list(map(term, *columns)), *extra)
+
+
 def start_sum(
-    terms: list[_tasks.Handle], homes: list[_tasks.Home], finish: Callable[..., Any] = _tasks.share, *extra: Any
+    chunks: Chunks,
+    term: Callable[..., Any],
+    columns: Sequence[Any],
+    finish: Callable[..., Any] = _tasks.share,
+    *extra: Any,
 ) -> _tasks.Handle:
-    """finish(the sum, *extra). One total leaves each worker, however many terms it has."""
-    if len(terms) > MOST_TERMS:
-        raise ValueError(f"X has {len(terms)} chunks, and the most is {MOST_TERMS}; make them larger")
-    groups, root = _tasks.by_home(homes), functools.partial(_finished, finish)
-    if len(groups) == 1:
-        return _tasks.start(root, homes[0], terms, *extra)
-    totals = _tasks.start_each(add, list(groups), [[terms[place] for place in places] for places in groups.values()])
-    return _tasks.reduce_in_tree(add, root, totals, list(groups), *extra)
+    """finish(the sum of each chunk's term(*its columns), *extra). One total leaves a worker, whatever its chunks."""
+    if len(chunks.homes) > MOST_TERMS:
+        raise ValueError(f"X has {len(chunks.homes)} chunks, and the most is {MOST_TERMS}; make them larger")
+    if max(map(len, _tasks.by_home(chunks.homes).values())) > chunks.in_task:
+        term, columns = _tasks.share, [_tasks.start_each(term, chunks.homes, *columns)]
+    homes, runs = _tasks.in_runs(MOST_TERMS, chunks.homes, *columns)
+    of_homes = [list(its_columns) for its_columns in zip(*runs, strict=True)]
+    if len(homes) == 1:
+        return _tasks.start(partial(_sum_at_once, term, finish), homes[0], of_homes[0], *extra)
+    totals = _tasks.start_each(partial(_total, term), homes, of_homes)
+    return _tasks.reduce_in_tree(add, partial(_finished, finish), totals, homes, *extra)

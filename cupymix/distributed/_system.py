@@ -79,8 +79,8 @@ class ShardedProducts:
         if weights is not self._weights[0]:
             self._weights = weights, chunks.beside(weights)
         shared = None if v is None else _tasks.start(_tasks.share, chunks.homes[0], v)
-        terms = chunks.start(_dmmv, self._basis, shared, chunks.beside(w), self._weights[1])
-        return _tasks.gather(start_sum(terms, chunks.homes))
+        columns = chunks.places, chunks.blocks, self._basis, shared, chunks.beside(w), self._weights[1]
+        return _tasks.gather(start_sum(chunks, _dmmv, columns))
 
 
 def _factor(basis: _Basis, epsilon: float, weights: Floats, penalty: float) -> Factors:

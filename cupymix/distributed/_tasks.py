@@ -50,9 +50,13 @@ def _forbid_stealing(name: str) -> None:
     getattr(distributed.stealing, "fast_tasks", set[str]()).add(name)
 
 
+def _as_lists(columns: Sequence[Any], length: int) -> list[list[Any]]:
+    return [each if isinstance(each, list) else [each] * length for each in columns]
+
+
 def start_each(function: Callable[..., Any], homes: Sequence[Home], *columns: Any) -> list[Handle]:
     """A task for each home. A column that is a list has an argument for each; any other is given to all."""
-    rows = list(zip(*(each if isinstance(each, list) else [each] * len(homes) for each in columns), strict=True))
+    rows = list(zip(*_as_lists(columns, len(homes)), strict=True))
     if (client := current_client()) is None:
         return [function(*row) for row in rows]
     kind = "cupymix_" + getattr(function, "func", function).__name__.strip("_")
@@ -102,9 +106,11 @@ def by_home(homes: Sequence[Home]) -> dict[Home, list[int]]:
     return places
 
 
-def runs_at_home(homes: Sequence[Home], most: int) -> list[list[int]]:
-    """The places in the list, in runs of up to `most` that share a home."""
-    return [places[top : top + most] for places in by_home(homes).values() for top in range(0, len(places), most)]
+def in_runs(most: int, homes: Sequence[Home], *columns: Any) -> tuple[list[Home], list[list[Any]]]:
+    """Homes and columns for fewer tasks, each of which takes lists of up to `most` arguments that share a home."""
+    runs = [places[top : top + most] for places in by_home(homes).values() for top in range(0, len(places), most)]
+    lists = [[[column[place] for place in run] for run in runs] for column in _as_lists(columns, len(homes))]
+    return [homes[run[0]] for run in runs], lists
 
 
 def homes_of(handles: list[Handle]) -> list[Home]:
