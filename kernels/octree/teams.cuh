@@ -35,7 +35,8 @@ DEVICE void run_steps(Sums& sums, Fetcher& fetcher, Multiply multiply_slot) {
   int on_the_way = 0;
 #pragma unroll 1
   for (int slot = 0; slot < STAGES_AHEAD; ++slot) on_the_way += fetcher.fetch(slot);
-#pragma unroll 1
+  // On an H100, unrolling speeds up the warpgroups' loop and slows the warps'.
+#pragma unroll(BY_WARPGROUPS ? STAGES : 1)
   for (int slot = 0, free_slot = STAGES_AHEAD; on_the_way; --on_the_way) {
     // After the barrier this slot's stage has arrived, and every team has left the free one.
     wait_for_copies<STAGES_AHEAD - 1>();
