@@ -13,7 +13,7 @@ from cupymix.octree import Octree
 from cupymix.octree._windows import Window
 
 torch = pytest.importorskip("torch")
-layers, _trees = map(pytest.importorskip, ("cupymix.torch", "cupymix.torch._trees"))
+layers, _products, _trees = (pytest.importorskip(f"cupymix.torch{part}") for part in ("", "._products", "._trees"))
 
 on_each = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -57,6 +57,50 @@ def test_gradcheck(device, kind, shape):
         return torch.func.functional_call(layer, {"weights": weights, "bias": bias}, (data, tree, 2))
 
     assert torch.autograd.gradcheck(call, (data.requires_grad_(), layer.weights, layer.bias), fast_mode=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["OctreeConv", "OctreeDeconv"])
+@pytest.mark.parametrize("shape", [([3], 1, True), ([2], 1, False), ([3], 2, False), ([2], 2, True)], ids=str)
+@pytest.mark.parametrize(
+    ("channels", "dtype", "weight_dtype"), [((8, 8), "float32", "float32"), ((3, 7), "bfloat16", "float64")], ids=str
+)
+def test_a_layer_repeats_its_first_calls_recipes_on_other_trees(
+    kind, shape, channels, dtype, weight_dtype, monkeypatch
+):
+    torch.manual_seed(0)
+    layer = getattr(layers, kind)(*channels, *shape, use_bias=True).to("cuda", getattr(torch, weight_dtype))
+
+    def small_integers(like):  # Their sums are exact, so the host's differ in no bit.
+        return torch.randint(-1, 2, like.shape).to(like)
+
+    def results(layer, points, data, grad=None):
+        tree = Octree.from_points(torch.tensor(points, device=data.device), 4)
+        out = layer(data.requires_grad_(), tree, 3)
+        grad = small_integers(out.T).T if grad is None else grad
+        return grad, [out.detach(), *torch.autograd.grad(out, (data, layer.weights, layer.bias), grad)]
+
+    monkeypatch.setattr(_products, "rounded_rows", lambda _: 0)
+    for number, points in enumerate([sphere(200), sphere(40), sphere(900) / 2]):
+        for parameter in layer.parameters():
+            parameter.data = small_integers(parameter)
+        tree = Octree.from_points(points, 4)
+        rows = (tree.nnum_nempty if shape[2] else tree.nnum)[3]
+        data = small_integers(torch.empty(rows, 2 * channels[0], dtype=getattr(torch, dtype), device="cuda"))
+        data = data[:, number : number + channels[0]]
+        with monkeypatch.context() as patch, torch.cuda.stream(torch.cuda.Stream()):
+            if number:
+                patch.setattr(_products, "Call", None)
+            torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
+            grad, got = results(layer, points, data)
+        torch.cuda.synchronize()
+        _, expected = results(
+            copy.deepcopy(layer).to("cpu", torch.float64),
+            points,
+            *(each.detach().to("cpu", torch.float64) for each in (data, grad)),
+        )
+        for found, exact in zip(got, expected, strict=True):
+            assert torch.equal(found.cpu(), exact.to(found.dtype))
 
 
 @on_each

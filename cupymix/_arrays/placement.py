@@ -127,7 +127,10 @@ class _TorchStream:
     """The CUDA stream protocol, which older PyTorch lacks."""
 
     def __init__(self, device: int) -> None:
-        self.pointer = sys.modules["torch"].cuda.current_stream(device).cuda_stream
+        torch = sys.modules["torch"]
+        # The public call builds a Stream, which takes as long as a launch.
+        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+        self.pointer = raw_stream(device) if raw_stream else torch.cuda.current_stream(device).cuda_stream
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.pointer

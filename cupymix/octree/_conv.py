@@ -11,7 +11,6 @@ from cupymix._arrays.placement import OnDevice, device_of, to_device
 from cupymix.octree._cloud import whole_number
 from cupymix.octree._plan import MOST_SPLITS
 from cupymix.octree._products import Products
-from cupymix.octree._recipes import ConvolutionRecipe
 from cupymix.octree._repeats import repeat_of
 from cupymix.octree._structs import FORMATS, format_of
 from cupymix.octree._table import NeighborTable
@@ -69,7 +68,7 @@ class Call:
 
         self._all = [*operands.values(), table._like]
         self._device, self._like = device_of(self._all), results.leading_operand(self._all)
-        self.recipe: ConvolutionRecipe | None = None  # of `forward`, if it can be repeated
+        self.recipe: Any = None  # of the result or the weights' gradient, if an implicit GEMM found it
         self._products = Products.of(table, self._is_adjoint, self._device, self._dtype, allow_tf32, splits)
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
@@ -99,7 +98,7 @@ class Call:
                 self._products.data_gradient(grad, weights, out)
             if wanted[1]:
                 owners[1], out = results.empty_beside(weights.shape, weight_dtype, self._like)
-                self._products.weight_gradient(grad, data, out)
+                self.recipe = self._products.weight_gradient(grad, data, out)
             if wanted[2]:
                 owners[2], out = results.empty_beside(grad.shape[1:], weight_dtype, self._like)
                 self._products.bias_gradient(grad, out)

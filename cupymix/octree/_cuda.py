@@ -93,14 +93,25 @@ def descend(table: Any, children: Any, rows: Any) -> Any:
     return below
 
 
+class Whole(NamedTuple):
+    """A table of every node's 27 neighbours, by its addresses."""
+
+    entries: int
+    children: int  # or 0, to keep the empty nodes
+    rows: int
+    is_wide: bool  # whether it holds int64
+
+
 def select(table: Any, rows: int, step: int, columns: Sequence[int], children: Any) -> Any:
-    """The table may hold int64."""
+    return select_from(Whole(address(table), address(children), len(table), False), rows, step, columns)
+
+
+def select_from(whole: Whole, rows: int, step: int, columns: Sequence[int]) -> Any:
     import cupy
 
-    chosen, is_wide = cupy.empty((rows, len(columns)), "int32"), table.itemsize == 8
-    places = address(table), address(children), len(table)
-    job = _structs.Selecting(Table.of(chosen), *places, is_wide, step, tuple(columns))
-    launch(TABLES, "select_entries", chosen.device.id, ceil_div(len(table), step) * len(columns), job)
+    chosen = cupy.empty((rows, len(columns)), "int32")
+    job = _structs.Selecting(Table.of(chosen), *whole, step, tuple(columns))
+    launch(TABLES, "select_entries", chosen.device.id, ceil_div(whole.rows, step) * len(columns), job)
     return chosen
 
 

@@ -27,6 +27,11 @@ def rows_as_they_are(rows: Any) -> Members:
     return rows.data.ptr, count, rows.strides[0], channels * rows.itemsize
 
 
+def are_whole_vectors(rows: Any) -> bool:
+    start, _, stride, row_bytes = rows_as_they_are(rows)
+    return bool(rows.strides[1] == rows.itemsize and not (start | stride | row_bytes) % 16)
+
+
 class Gemm(NamedTuple):
     device: int
     format: int  # of the data
@@ -35,11 +40,9 @@ class Gemm(NamedTuple):
 
     def _in_vectors(self, rows: Any) -> tuple[Members, Any]:
         """The rows themselves if they are whole 16-byte vectors of the right type, or else a copy; and their owner."""
-        start, count, stride, row_bytes = members = rows_as_they_are(rows)
-        is_dense = format_of(rows.dtype) == self.format and rows.strides[1] == rows.itemsize
-        if is_dense and not (start | stride | row_bytes) % 16:
-            return members, rows
-        vectors = ceil_div(rows.shape[1], 4 if FORMATS[self.format] == "float32" else 8)
+        if format_of(rows.dtype) == self.format and are_whole_vectors(rows):
+            return rows_as_they_are(rows), rows
+        count, vectors = len(rows), ceil_div(rows.shape[1], 4 if FORMATS[self.format] == "float32" else 8)
         copy = Memory(16 * vectors * count)
         packing(_structs.Packing(Strided.of(rows), copy.address, self.format, count, vectors), self.device).queue()
         return (copy.address, count, 16 * vectors, 16 * vectors), copy
@@ -85,9 +88,8 @@ class Gemm(NamedTuple):
 
     def convolve(
         self, product: str, data: Any, weights: Any, table: NeighborTable, bias: Any, out: Any
-    ) -> ConvolutionRecipe | None:
-        """Returns what it did, unless that began with a copy of the data."""
-        (members, owner), ordered = self._in_vectors(data), table._ordered(self.device).members
+    ) -> ConvolutionRecipe:
+        (members, _owner), ordered = self._in_vectors(data), table._ordered(self.device).members
         arguments = ordered, len(out), members, address(weights), address(bias), address(out)
         form = weights.dtype, weights.strides, None if bias is None else (bias.dtype, bias.strides)
 
@@ -95,14 +97,15 @@ class Gemm(NamedTuple):
             shift = None if bias is None else Strided.of(bias)
             return ConvolutionRecipe(plan, self.format, Strided.of(weights.swapaxes(1, 2)), shift)
 
-        recipe = self._run_best(product, len(out), weights.shape, form, write, lambda each: each.queue(*arguments))
-        return recipe if owner is data else None
+        return self._run_best(product, len(out), weights.shape, form, write, lambda each: each.queue(*arguments))
 
-    def weight_gradient(self, data: Any, grad: Any, table: NeighborTable, out: Any) -> None:
+    def weight_gradient(self, data: Any, grad: Any, table: NeighborTable, out: Any) -> GradientRecipe:
         (of_data, _data_owner), (of_grad, _grad_owner) = self._in_vectors(data), self._in_vectors(grad)
         arguments = table._ordered(self.device).members, of_data, of_grad, address(out)
         write = functools.partial(GradientRecipe, out_format=format_of(out.dtype))
-        self._run_best("weight_gradient", len(grad), out.shape, out.dtype, write, lambda each: each.queue(*arguments))
+        return self._run_best(
+            "weight_gradient", len(grad), out.shape, out.dtype, write, lambda each: each.queue(*arguments)
+        )
 
     def bias_gradient(self, grad: Any, out: Any) -> None:
         members, _owner = self._in_vectors(grad)

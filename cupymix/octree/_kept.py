@@ -46,6 +46,8 @@ class Kept:
 
 def stand_in(operand: Operand) -> Operand:
     """An operand of the same kind and place, which keeps no memory alive."""
+    if operand.array is None:
+        return operand
     original = None
     if operand.kind in (Kind.TORCH, Kind.JAX):
         original = operand.original.new_empty(0) if operand.kind is Kind.TORCH else operand.original[:0]

@@ -7,13 +7,13 @@ import numpy as np
 from cupymix.octree._chunks import Chunks
 from cupymix.octree._gemm import Gemm
 from cupymix.octree._plan import MOST_OFFSETS
-from cupymix.octree._recipes import ConvolutionRecipe
+from cupymix.octree._recipes import ConvolutionRecipe, GradientRecipe
 from cupymix.octree._structs import format_of
 from cupymix.octree._table import NeighborTable
 
 
 class Products(NamedTuple):
-    """Each method fills its last argument. A GPU must be the current one."""
+    """Each method fills its last argument, and some return their recipe. A GPU must be the current one."""
 
     engine: Gemm | Chunks
     table: NeighborTable
@@ -42,22 +42,21 @@ class Products(NamedTuple):
             out[...] = 0 if bias is None else bias
         return None
 
-    def _spread(self, rows: Any, weights: Any, bias: Any, out: Any) -> None:
+    def _spread(self, rows: Any, weights: Any, bias: Any, out: Any) -> ConvolutionRecipe | None:
         """The adjoint, as a convolution through the inverse table where there is one."""
         table, device, turned = self.table, self.engine.device, weights.swapaxes(1, 2)
-        if table._mirrored and len(out) == len(rows):
-            self._gather("data_gradient", table, rows, turned[::-1], bias, out)
-        elif inverse := table._inverse(len(out), device):
-            self._gather("data_gradient", inverse, rows, turned, bias, out)
-        else:  # Only a user's table gets here, and only for a gradient.
-            Chunks(device, out.dtype).scatter(rows, weights, table, out)
+        if table._is_own_inverse(len(out)):
+            return self._gather("data_gradient", table, rows, turned[::-1], bias, out)
+        if inverse := table._inverse(len(out), device):
+            return self._gather("data_gradient", inverse, rows, turned, bias, out)
+        # Only a user's table gets here, and only for a gradient.
+        Chunks(device, out.dtype).scatter(rows, weights, table, out)
+        return None
 
     def forward(self, data: Any, weights: Any, bias: Any, out: Any) -> ConvolutionRecipe | None:
-        """Returns what it did, if that can be repeated."""
-        if not self.is_adjoint:
-            return self._gather("forward", self.table, data, weights, bias, out)
-        self._spread(data, weights, bias, out)
-        return None
+        if self.is_adjoint:
+            return self._spread(data, weights, bias, out)
+        return self._gather("forward", self.table, data, weights, bias, out)
 
     def data_gradient(self, grad: Any, weights: Any, out: Any) -> None:
         if self.is_adjoint:
@@ -65,11 +64,11 @@ class Products(NamedTuple):
         else:
             self._spread(grad, weights, None, out)
 
-    def weight_gradient(self, grad: Any, data: Any, out: Any) -> None:
+    def weight_gradient(self, grad: Any, data: Any, out: Any) -> GradientRecipe | None:
         if len(data) and len(grad):
-            self.engine.weight_gradient(*((grad, data) if self.is_adjoint else (data, grad)), self.table, out)
-        else:
-            out[...] = 0
+            return self.engine.weight_gradient(*((grad, data) if self.is_adjoint else (data, grad)), self.table, out)
+        out[...] = 0
+        return None
 
     def bias_gradient(self, grad: Any, out: Any) -> None:
         if len(grad):

@@ -8,8 +8,7 @@ from typing import Any
 
 from cupymix._arrays.operand import Kind
 from cupymix._cuda import autotune
-from cupymix.octree._gemm import rows_as_they_are
-from cupymix.octree._recipes import ConvolutionRecipe
+from cupymix.octree._gemm import are_whole_vectors, rows_as_they_are
 from cupymix.octree._structs import address
 from cupymix.octree._table import NeighborTable
 
@@ -17,7 +16,7 @@ from cupymix.octree._table import NeighborTable
 class Repeat:
     """The calls of one form. The first that succeeds leaves its recipe."""
 
-    recipe: ConvolutionRecipe | None = None
+    recipe: Any = None
 
     def run(self, data: Any, weights: Any, table: NeighborTable, bias: Any) -> Any:
         """None if the whole call has to be made."""
@@ -46,6 +45,6 @@ def repeat_of(data: Any, weights: Any, table: Any, bias: Any, allow_tf32: Any, s
         form += array.shape, array.strides, array.dtype
     if table._like.device != device or type(split_k) not in (int, type(None)) or data.ndim != 2:
         return None
-    if table._reach > len(data) or data.data.ptr % 16:
+    if table._reach > len(data) or not are_whole_vectors(data):
         return None
     return autotune.remembered(tuple(form), Repeat)

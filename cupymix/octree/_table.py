@@ -39,7 +39,7 @@ class NeighborTable:
         self._entries, self._like, self._kept = entries, stand_in(like), Kept()
         self._reach = reach  # the rows that the input needs
         self._of_tree = of_tree  # so no two rows have the same neighbour at the same offset
-        self._mirrored = mirrored  # whether it is its own inverse, with the offsets reversed
+        self._mirrored = mirrored  # see `_is_own_inverse`
         self._on(like.device)
 
     @classmethod
@@ -73,6 +73,10 @@ class NeighborTable:
     def _ordered(self, device: int) -> _cuda.OrderedTable:
         found: _cuda.OrderedTable = self._kept.get("ordered", device, lambda: _cuda.order_rows(self._on(device)))
         return found
+
+    def _is_own_inverse(self, rows: int) -> bool:
+        """For so many input rows, and with the offsets reversed."""
+        return self._mirrored and rows == len(self._entries)
 
     def _inverse(self, rows: int, device: int | None) -> "NeighborTable | None":
         """From each of so many input rows to the output row that reads it, by offset. None if that is not unique."""

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from cupymix.octree._windows import Window, check_features, initial_bound, reach_of, weight_shape
-from cupymix.torch._function import Convolve, Options
+from cupymix.torch._function import Convolve
+from cupymix.torch._products import Options
 from cupymix.torch._trees import check_tree, non_empty_rows, table_of
 
 

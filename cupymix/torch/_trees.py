@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from cupymix._arrays.operand import Kind, Operand, take
-from cupymix._arrays.placement import device_of, on_device_or_host
+from cupymix._arrays.operand import take
+from cupymix._arrays.placement import on_device_or_host
 from cupymix.octree import NeighborTable, Octree, _cuda
 from cupymix.octree._windows import COLUMNS, Window
-from cupymix.torch._views import View, is_plain, on_its_stream
+from cupymix.torch._tensors import is_plain, on_its_stream, tables_stand_in
 
 _tables: weakref.WeakKeyDictionary[Any, dict[tuple[int, Window], Any]] = weakref.WeakKeyDictionary()
 
@@ -41,11 +41,12 @@ def _selected(octree: Any, depth: int, window: Window) -> NeighborTable | None:
             is_plain(tensor, device) and tensor.shape == shape and tensor.dtype in dtypes and tensor.is_contiguous()
         ):
             return None
-    like, ranks = Operand("the table", whole, Kind.TORCH, None, device), View.of(children) if window.nempty else None
-    device_of([like])  # which refuses a card that is too old
+    source = _cuda.Whole(
+        whole.data_ptr(), children.data_ptr() if window.nempty else 0, count, whole.dtype.itemsize == 8
+    )
     with on_its_stream(device):
-        choice = window.table_rows(octree, depth), window.stride**3, COLUMNS[window.kernel], ranks
-        return NeighborTable._from_tree(_cuda.select(View.of(whole), *choice), like, 0, mirrored=window.is_mirrored)
+        entries = _cuda.select_from(source, window.table_rows(octree, depth), window.stride**3, COLUMNS[window.kernel])
+        return NeighborTable._from_tree(entries, tables_stand_in(device), 0, mirrored=window.is_mirrored)
 
 
 def table_of(octree: Any, depth: int, window: Window) -> NeighborTable:
