@@ -10,7 +10,7 @@ constexpr int VECTORS = ROW_BYTES / 16, PASS_ROWS = THREADS / VECTORS;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * ROW_BYTES;
 constexpr int RUN = 8;  // neighbouring columns that a thread ends with
 static_assert(PADDED_TO % TILE_M == 0 && TILE_M % PASS_ROWS == 0 && PASS_ROWS % 8 == 0);
-static_assert(TEAM_M % GROUP_ROWS == 0 && WARP_N % (4 * RUN) == 0 && (VECTORS == 4 || VECTORS == 8));
+static_assert(TILE_M % GROUP_ROWS == 0 && WARP_N % (4 * RUN) == 0 && (VECTORS == 4 || VECTORS == 8));
 
 struct Convolution {
   Ordered table;
@@ -146,9 +146,9 @@ DEVICE void store(const Sums& sums, const Convolution& job, i64 first_place, int
   }
 }
 
-DEVICE u32 present_in(const Ordered& table, i64 first_place, int places) {
+DEVICE u32 present_in_tile(const Ordered& table, i64 first_place) {
   u32 present = 0;
-  for (int group = 0; group < places / GROUP_ROWS; ++group) present |= table.present[first_place / GROUP_ROWS + group];
+  for (int group = 0; group < TILE_M / GROUP_ROWS; ++group) present |= table.present[first_place / GROUP_ROWS + group];
   return present;
 }
 
@@ -158,8 +158,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void convolve(const __grid_cons
   // The table's first places have the fewest offsets, so they are left for the last blocks.
   const i64 first_place = i64((gridDim.x - 1 - blockIdx.x) / job.column_tiles) * TILE_M;
   const int first_column = blockIdx.x % job.column_tiles * TILE_N, top = team_top(), left = team_left();
-  const u32 of_tile = present_in(job.table, first_place, TILE_M);
-  const u32 of_team = present_in(job.table, first_place + top, TEAM_M);
+  const u32 of_tile = present_in_tile(job.table, first_place);
 
   const i64 all_steps = __popc(of_tile) * job.row_steps;
   const int first = ceil_div<i64>(all_steps * blockIdx.y, gridDim.y);
@@ -170,11 +169,6 @@ extern "C" __global__ __launch_bounds__(THREADS) void convolve(const __grid_cons
   Fetcher fetcher = {job, stages, first_place, first_column, steps, cursor};
   fetcher.find_rows();
   Sums sums = {};
-  run_steps(sums, fetcher, [&](int slot) {
-    const bool is_needed = of_team >> cursor.offset() & 1;
-    cursor.advance(job.row_steps);
-    if (is_needed) multiply_stage(sums, stages + slot * STAGE_BYTES, top, left);
-    return is_needed;
-  });
+  run_steps(sums, fetcher, [&](int slot) { multiply_stage(sums, stages + slot * STAGE_BYTES, top, left); });
   store(sums, job, first_place + top, first_column + left);
 }

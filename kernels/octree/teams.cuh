@@ -29,7 +29,6 @@ DEVICE int row_in_team(int i) {
 }
 
 // `fetcher.fetch(slot)` commits one group of copies, and returns whether a step was left to fetch.
-// `multiply_slot(slot)` returns whether the team needed that step.
 template <class Fetcher, class Multiply>
 DEVICE void run_steps(Sums& sums, Fetcher& fetcher, Multiply multiply_slot) {
   int on_the_way = 0;
@@ -43,8 +42,7 @@ DEVICE void run_steps(Sums& sums, Fetcher& fetcher, Multiply multiply_slot) {
 #if BY_WARPGROUPS
     publish_to_warpgroups();
     __syncthreads();
-    // A step that is skipped starts no products, so the last ones would otherwise count as its own.
-    if (!multiply_slot(slot)) wgmma_wait<0>();
+    multiply_slot(slot);
     on_the_way += fetcher.fetch(free_slot);
     wgmma_wait<STEPS_IN_FLIGHT>();
 #else

@@ -126,10 +126,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void weight_gradient(const __gr
   Fetcher fetcher = {job, shared_address(shared_bytes), offset, first_m, first_n};
   fetcher.find_group();
   Sums sums = {};
-  run_steps(sums, fetcher, [&](int slot) {
-    multiply_stage(sums, shared_bytes + slot * STAGE_BYTES, top, left);
-    return true;
-  });
+  run_steps(sums, fetcher, [&](int slot) { multiply_stage(sums, shared_bytes + slot * STAGE_BYTES, top, left); });
 
   float* slab = job.slabs + (i64(blockIdx.y) * (gridDim.x / tiles) + offset) * job.data_channels * job.grad_channels;
 #pragma unroll
