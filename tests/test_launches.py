@@ -1,5 +1,6 @@
 """Packed launches give the kernels the right bytes. No GPU is needed, since a stand-in records them."""
 
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,6 +34,14 @@ def test_each_call_fills_in_its_own_addresses_counts_and_grids():
         "between",
         ((2,), bytes(Features(1024, 2**33, 16, 48))),
     ]
+
+
+def test_another_threads_call_in_the_middle_of_one_changes_nothing():
+    kernel = Recorder()
+    sequence = LaunchSequence(lambda bases: [Launch(kernel, (1,), 32, (Features(*bases),))] * 2, bases=1)
+    other = threading.Thread(target=sequence.queue, args=[(32,)])
+    sequence.queue((16,), before_last=lambda: (other.start(), other.join()))
+    assert [job for _, job in kernel] == [bytes(Features(start)) for start in (16, 32, 32, 16)]
 
 
 @pytest.mark.parametrize(

@@ -92,12 +92,13 @@ def test_a_budget_keeps_within_the_pools_limit(machine):
         Budget().require(0, 7 * 10**8, "the work")
 
 
-def test_a_kept_value_makes_another_stream_wait_for_its_own(machine):
+@pytest.mark.parametrize("first", [0, 1], ids=["default", "other"])
+def test_a_kept_value_makes_another_stream_wait_for_its_own(machine, first):
     kept, waits = Kept(), []
-    for pointer in 1, 1, 2:
+    for pointer in first, first, 2:
         machine.stream = SimpleNamespace(ptr=pointer, record=f"made on {pointer}".strip, wait_event=waits.append)
-        assert kept.get("key", 0, lambda: machine.stream.ptr) == 1
-    assert waits == ["made on 1"]
+        assert kept.get("key", 0, lambda: machine.stream.ptr) == first
+    assert waits == [f"made on {first}"]
 
 
 def test_a_repeated_convolution_leaves_host_arrays_and_a_full_card_to_the_whole_call(machine, monkeypatch):

@@ -4,6 +4,7 @@ Building the structs anew would take longer than a small problem's kernels do.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from ctypes import Structure
 from typing import Any, NamedTuple
@@ -34,26 +35,33 @@ def _opaque(size: int) -> np.dtype[Any]:
     return np.dtype((np.void, size))
 
 
+def _words(launches: list[Launch]) -> Any:
+    return np.hstack([np.frombuffer(bytes(struct), np.int64) for *_, structs in launches for struct in structs])
+
+
+class _Arguments(threading.local):
+    """Each thread fills in a copy of its own. CUDA has read a launch's arguments by the time it returns."""
+
+    def __init__(self, launches: list[Launch]) -> None:
+        words = _words(launches)
+        self.words, self.of_launches, first = memoryview(words), list[tuple[Any, ...]](), 0
+        for launch in launches:
+            views = []
+            for struct in launch.arguments:
+                views.append(np.ndarray(1, by_value(struct).dtype, words, first))
+                first += views[-1].nbytes
+            self.of_launches.append(tuple(views))
+
+
 class LaunchSequence:
     """`describe` takes addresses or counts, and may use each only as base + offset in a 64-bit member."""
 
     def __init__(self, describe: Callable[[Sequence[int]], list[Launch]], bases: int) -> None:
-        launches = describe([0] * bases)
-        self._offsets = self._words(launches)
+        self._launches = launches = describe([0] * bases)
+        self._arguments, offsets = _Arguments(launches), _words(launches)
         # With base i set to i + 1, a word grows by the number of the base that it holds, if any.
-        self._base_of_word = (self._words(describe(range(1, bases + 1))) - self._offsets).astype(np.intp)
-        self._steps = []
-        first = 0
-        for kernel, grid, threads, arguments in launches:
-            places = []
-            for struct in arguments:
-                places.append((by_value(struct).dtype, first))
-                first += len(bytes(struct))
-            self._steps.append((kernel.queue, grid, threads, places))
-
-    @staticmethod
-    def _words(launches: list[Launch]) -> Any:
-        return np.hstack([np.frombuffer(bytes(struct), np.int64) for *_, structs in launches for struct in structs])
+        growth = _words(describe(range(1, bases + 1))) - offsets
+        self._blanks = [(int(word), int(growth[word]) - 1, int(offsets[word])) for word in growth.nonzero()[0]]
 
     def queue(
         self,
@@ -62,9 +70,10 @@ class LaunchSequence:
         grids: Sequence[tuple[int, ...] | None] | None = None,
     ) -> None:
         """`grids` has one for each launch, or None where the described one holds."""
-        words = self._offsets + np.array((0, *bases), np.int64)[self._base_of_word]
-        for number, (queue, grid, threads, places) in enumerate(self._steps):
-            if before_last and number == len(self._steps) - 1:
+        words, arguments = self._arguments.words, self._arguments.of_launches
+        for word, base, offset in self._blanks:
+            words[word] = bases[base] + offset
+        for number, (kernel, grid, threads, _) in enumerate(self._launches):
+            if before_last and number == len(arguments) - 1:
                 before_last()
-            arguments = tuple([np.ndarray(1, dtype, words, first) for dtype, first in places])
-            queue((grids and grids[number]) or grid, threads, arguments)
+            kernel.queue((grids and grids[number]) or grid, threads, arguments[number])

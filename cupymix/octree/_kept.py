@@ -24,21 +24,28 @@ def module_on(device: int | None) -> Any:
     return cupy
 
 
+class _Made:
+    def __init__(self, value: Any, stream: Any) -> None:
+        self.value, self.stream = value, stream
+        # An event costs as much as a launch. The default stream is never destroyed, so its event can wait for a need.
+        self.finished = stream.record() if stream and stream.ptr else None
+
+
 class Kept:
     """Values that are made once for each key. On a GPU, a stream that uses one first waits for the one that made it."""
 
     def __init__(self) -> None:
-        self._made: dict[Hashable, tuple[Any, int, Any]] = {}
+        self._made: dict[Hashable, _Made] = {}
 
     def get(self, key: Hashable, device: int | None, make: Callable[[], Any]) -> Any:
         """`device` must be the current one."""
         stream = None if device is None else sys.modules["cupy"].cuda.get_current_stream()
-        if (key, device) not in self._made:
-            self._made[key, device] = make(), stream.ptr if stream else 0, stream.record() if stream else None
-        value, made_on, finished = self._made[key, device]
-        if stream and stream.ptr != made_on:
-            stream.wait_event(finished)
-        return value
+        if not (made := self._made.get((key, device))):
+            made = self._made[key, device] = _Made(make(), stream)
+        if stream and stream.ptr != made.stream.ptr:
+            made.finished = made.finished or made.stream.record()
+            stream.wait_event(made.finished)
+        return made.value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kept, ()  # Events and addresses mean nothing in a copy.
