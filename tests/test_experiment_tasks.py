@@ -214,6 +214,18 @@ def test_octree_runs_ocnn_beside_ours(tmp_path):
     assert reasons == ["ocnn's Triton kernels need a GPU", "a training step is in float32"]
 
 
+@pytest.mark.gpu
+def test_ocnns_triton_kernels_are_given_the_same_problem(tmp_path, monkeypatch):
+    tuner = pytest.importorskip("ocnn.nn.kernels.autotuner")
+    # Its tuning would take minutes, so it gets the first of each list of candidates.
+    monkeypatch.setattr(tuner, "AUTOSAVE_AUTOTUNE_CACHE", False)
+    monkeypatch.setattr(tuner.PersistentCacheAutoTuner, "_benchmark", lambda *arguments: arguments[-1][0])
+    monkeypatch.setattr(tuner.TritonPersistentCacheAutotuner, "prune_configs", lambda self, _: self.configs[:1])
+    data = "{name: sphere, rows: 500, depth: 4, dtype: float16, operation: [forward, backward]}"
+    forward, backward = results(experiment(tmp_path, "octree", "cuda", data, "{name: ocnn}"))["rows"]
+    assert max(forward["worst_error"], backward["worst_error"]) < 1e-3
+
+
 def test_a_tuned_method_tunes_before_it_is_timed_and_in_its_own_file(tmp_path, monkeypatch):
     calls, users = [], os.environ["CUPYMIX_TUNING_FILE"]
 
