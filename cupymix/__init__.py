@@ -10,22 +10,20 @@ if TYPE_CHECKING:
     from cupymix._build import build_cuda, get_include
     from cupymix._cuda.autotune import autotune
     from cupymix._io.models import load, save
+    from cupymix._pairwise import pairwise_distances, pairwise_squared_distances
     from cupymix.cluster import KMeans
     from cupymix.distances import CdistResult, cdist, pdist
+    from cupymix.falkon import Falkon, LogisticFalkon
     from cupymix.neighbors import KNeighborsTransformer, NearestNeighbors, knn, nearest, radius_neighbors
-    from cupymix.paper import (
-        DistanceResult,
-        controlled_squared_distances,
-        direct_squared_distances,
-        pairwise_distances,
-        pairwise_squared_distances,
-    )
+    from cupymix.paper import DistanceResult, controlled_squared_distances, direct_squared_distances
 
 __all__ = [
     "CdistResult",
     "DistanceResult",
+    "Falkon",
     "KMeans",
     "KNeighborsTransformer",
+    "LogisticFalkon",
     "NearestNeighbors",
     "__version__",
     "autotune",
@@ -51,11 +49,12 @@ _HOMES = {
     "_build": "build_cuda get_include",
     "_cuda.autotune": "autotune",
     "_io.models": "load save",
+    "_pairwise": "pairwise_distances pairwise_squared_distances",
     "cluster": "KMeans",
     "distances": "CdistResult cdist pdist",
+    "falkon": "Falkon LogisticFalkon",
     "neighbors": "KNeighborsTransformer NearestNeighbors knn nearest radius_neighbors",
-    "paper": "DistanceResult controlled_squared_distances direct_squared_distances pairwise_distances "
-    "pairwise_squared_distances",
+    "paper": "DistanceResult controlled_squared_distances direct_squared_distances",
 }
 
 

@@ -63,6 +63,25 @@ def reference_squares(x, y, metric):
         return in_order(lambda k: a[:, k, None] - b[:, k])
 
 
+def unbounded_squares(x, y):
+    """`reference_squares` with float64's rounding but long double's range. Each operation is on scaled float64."""
+    a, b = (np.asarray(rows, np.float64).astype(np.longdouble) for rows in (x, x if y is None else y))
+    a, b = np.broadcast_arrays(a[:, None], b)
+    _, exponent = np.frexp(abs(a - b).max(axis=2))
+    total = 0.0
+    for feature in range(x.shape[1]):
+        first, second = (np.ldexp(rows[..., feature], -exponent) for rows in (a, b))
+        with np.errstate(all="ignore"):
+            total = total + np.where(first == second, 0, first.astype(float) - second.astype(float)) ** 2
+    return np.ldexp(total.astype(np.longdouble), 2 * exponent)
+
+
+def rounded_root(squares):
+    """The square root, rounded to float64's precision but in the range of its argument."""
+    half = np.frexp(squares)[1] // 2
+    return np.ldexp(np.sqrt(np.ldexp(squares, -2 * half).astype(float)).astype(squares.dtype), half)
+
+
 def reference_order(squares, skip_self):
     order = np.argsort(squares, axis=1, kind="stable")
     return order[order != np.arange(len(order))[:, None]].reshape(len(order), -1) if skip_self else order

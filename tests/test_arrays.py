@@ -193,7 +193,7 @@ def test_the_choice_of_device_nests_and_overrides_the_variable(monkeypatch):
 
 
 def test_a_gpu_without_cupy_gets_one_warning_or_an_error(monkeypatch):
-    monkeypatch.setattr(placement, "_driver_sees_a_gpu", lambda: True)
+    monkeypatch.setattr("cupymix._cuda.driver.sees_a_gpu", lambda: True)
     monkeypatch.setitem(sys.modules, "cupy", None)
     placement._warn_once.cache_clear()
     with warnings.catch_warnings(record=True) as seen, cupymix.use_device("auto"):

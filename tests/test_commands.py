@@ -56,8 +56,7 @@ def test_cdist_matches_columns_by_name_and_prints_every_digit(run):
 
 
 def test_distances_larger_than_memory_go_to_a_npy_file(run, monkeypatch, tmp_path):
-    for module in "_arrays.results", "_pairs.blocks":
-        monkeypatch.setattr(f"cupymix.{module}.host_memory", lambda: 300_000)
+    monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: 300_000)
     assert "--output FILE.npy" in run("cdist points.npy -o d.csv", 2).err
     run("cdist points.npy -o d.npy")
     np.testing.assert_allclose(np.load("d.npy"), cdist(POINTS, POINTS), rtol=1e-11)

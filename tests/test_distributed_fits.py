@@ -144,7 +144,6 @@ def test_kmeans_refuses_what_one_machine_does():
         (lambda: KMeans().fit(da.ones((2**32, 1), chunks=2**28)), ValueError, "seeding takes up to"),
         (lambda: KMeans().fit(x, sample_weight=da.zeros(600)), ValueError, "every sample_weight is zero"),
         (lambda: KMeans().fit(x, sample_weight=da.ones(6)), ValueError, "give each row one weight"),
-        (lambda: KMeans(1, init=BLOBS[:1], tol=0).fit(abs(x) * 1e307), ValueError, "beyond float64's range"),
         (lambda: KMeans().predict(x), NotFittedError, "not fitted"),
         (lambda: KMeans(2).fit(BLOBS).predict(x[:, :2]), ValueError, "X has 2 features"),
     ]:

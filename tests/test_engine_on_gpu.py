@@ -10,9 +10,9 @@ from reference import assert_within
 
 import cupymix
 from cupymix._cuda import kernel, sources
+from cupymix._cuda.arena import Layout
 from cupymix._cuda.card import card_of
 from cupymix._cuda.launches import Launch
-from cupymix._cuda.streams import Layout
 from cupymix._pairs import loops, self_test, structs
 from cupymix._pairs.bounds import half_bound
 from cupymix._pairs.prepare import Preparer

@@ -30,7 +30,6 @@ from cupymix.falkon import (
     LogisticFalkon,
     MaternKernel,
     PolynomialKernel,
-    _factors,
 )
 
 EPSILON = {"float32": 1e-5, "float64": 1e-13}
@@ -275,7 +274,7 @@ def test_wrong_sparse_data_and_edited_attributes_are_refused():
 
 
 def test_centres_beyond_host_memory_are_refused_with_the_most_that_fit(monkeypatch):
-    monkeypatch.setattr(_factors, "host_memory", lambda: 80_000)
+    monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: 80_000)
     with pytest.raises(MemoryError, match="use at most 100"):
         small(Falkon).fit(X * np.nan, Y)
     assert small(Falkon, n_components=100).fit(X, Y).n_iter_

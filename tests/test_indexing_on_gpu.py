@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cupymix import indexing
-from cupymix._cuda.streams import Layout
+from cupymix._cuda.arena import Layout
 from cupymix._groups.sort import Sorter
 
 pytestmark = pytest.mark.gpu

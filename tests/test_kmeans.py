@@ -254,7 +254,6 @@ WIDE = np.where(np.arange(4000 * 30).reshape(4000, 30) == 99_999, np.inf, rng(0)
         (EYE, {"sample_weight": np.ones(2)}, ValueError, "but X has 3 rows"),
         (EYE, {"sample_weight": np.array([1, -1, 1])}, ValueError, "has -1.0 at row 1"),
         (EYE, {"sample_weight": np.zeros(3)}, ValueError, "every sample_weight is zero"),
-        (np.full((9, 2), 1e308), {}, ValueError, "beyond float64's range"),
     ],
 )
 def test_bad_input(planned, x, options, error, message):
@@ -305,3 +304,47 @@ def test_attributes_are_of_the_kind_that_was_fitted():
     fitted = KMeans(6, init=BLOBS[:6]).fit(x := jax.numpy.asarray(BLOBS))
     assert isinstance(fitted.cluster_centers_, jax.Array)
     assert fitted.labels_.tolist() == fitted.predict(x).tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random", "given"])
+@pytest.mark.parametrize("tol", [1e-4, 0])
+@pytest.mark.parametrize(("dtype", "exponent"), [("f8", 530), ("f8", -570), ("f8", 1015), ("f4", 80), ("f4", -80)])
+def test_a_power_of_two_changes_no_cluster(on_each_device, init, tol, dtype, exponent):
+    x = (9 + np.random.default_rng(0).standard_normal((500, 3))).astype(dtype)
+    plain, scaled = (
+        KMeans(6, init=rows[:6] if init == "given" else init, n_init=2, tol=tol, random_state=0).fit(rows)
+        for rows in (x, np.ldexp(x, exponent))
+    )
+    assert (scaled.labels_ == plain.labels_).all()
+    assert scaled.n_iter_ == plain.n_iter_ > 2
+    np.testing.assert_allclose(np.ldexp(scaled.cluster_centers_, -exponent), plain.cluster_centers_, rtol=1e-6)
+    with np.errstate(all="ignore"):
+        assert scaled.inertia_ == pytest.approx(np.ldexp(plain.inertia_, 2 * exponent), rel=1e-6, abs=1e-320)
+
+
+def test_the_largest_values_and_one_far_point_are_clustered(planned):
+    x = np.array([[1e308], [1.5e308], [1.1e308], [-1.7e308]])
+    fitted = fit(planned, x, 2, random_state=0)
+    np.testing.assert_allclose(np.sort(planned.get(fitted.cluster_centers_).ravel()), [-1.7e308, 1.2e308])
+    fitted = fit(planned, np.array([[0], [1], [10], [11], [1e200]]), 3, random_state=0)
+    assert (np.sort(planned.get(fitted.cluster_centers_).ravel()).tolist(), fitted.inertia_) == ([0.5, 10.5, 1e200], 1)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
+def test_the_scale_of_the_weights_changes_only_the_inertia(on_each_device, init):
+    x, uneven = np.random.default_rng(0).standard_normal((400, 3)), np.arange(400) % 3 + 1.0
+    for first, scale in (None, 1), (None, 0.3), (uneven, 2.0**1010), (uneven, 2.0**-1050):
+        plain = KMeans(6, init=init, random_state=0).fit(x, sample_weight=first)
+        weights = scale * (np.ones(400) if first is None else first)
+        weighted = KMeans(6, init=init, random_state=0).fit(x, sample_weight=weights)
+        assert (weighted.cluster_centers_ == plain.cluster_centers_).all()
+        assert weighted.inertia_ == pytest.approx(scale * plain.inertia_)
+
+
+def test_centres_that_are_set_by_hand_need_no_fit():
+    model = KMeans(2)
+    model.cluster_centers_ = np.array([[0.0, 0], [6, 8]])
+    assert model.predict([[1, 1], [6, 7]]).tolist() == [0, 1]
+    assert (model.transform([[0, 0]]).tolist(), model.score([[3, 4]])) == ([[0, 10]], -25)
+    with pytest.raises(ValueError, match="has 2 features, not 3"):
+        model.predict([[1, 2, 3]])

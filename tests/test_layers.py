@@ -8,11 +8,12 @@ import cupymix
 PACKAGE = Path(cupymix.__file__).parent
 LAYERS = [
     {"_version", "_files"},
-    {"_cuda", "_arrays"},
+    {"_cuda"},
+    {"_arrays"},
     {"_pairs"},
     {"_groups"},
     {"distances", "indexing", "linalg", "neighbors", "paper"},
-    {"cluster", "falkon", "octree"},
+    {"_pairwise", "cluster", "falkon", "octree"},
     {"_io", "_build", "distributed", "torch"},
     {"experiments"},
     {"cli"},

@@ -122,7 +122,7 @@ def test_no_points_fit_the_default_box():
     ("call", "search_for_it"),
     [
         (cupymix.cdist, "cupymix.distances._call.Call._check_values"),
-        (lambda x: cupymix.pairwise_squared_distances(x, x), "cupymix.paper._call._as_float32"),
+        (lambda x: cupymix.paper.pairwise_squared_distances(x, x), "cupymix.paper._call._as_float32"),
         (lambda x: Octree.from_points(x, 3), "cupymix.octree._cuda.check_points"),
     ],
 )

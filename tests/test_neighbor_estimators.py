@@ -78,11 +78,17 @@ def test_the_fit_is_its_own_and_survives_pickling(planned):
     assert (pickle.loads(pickle.dumps(fitted)).kneighbors(QUERIES)[1] == cupymix.knn(QUERIES, X, k=5)[1]).all()
 
 
-def test_a_pickle_of_the_first_release_loads():
-    fitted = NearestNeighbors(metric="cosine").fit(X)
-    wanted = fitted.kneighbors(QUERIES)[1]
-    fitted._index = _twin.Index(X, "cosine")  # all that such a pickle differs in
-    assert (pickle.loads(pickle.dumps(fitted)).kneighbors(QUERIES)[1] == wanted).all()
+@pytest.mark.gpu
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_an_index_searches_on_the_gpu_and_keeps_no_wide_copy(reloaded, pool_limit, monkeypatch):
+    points = np.random.default_rng(0).standard_normal((20000, 32), "f4")
+    with pool_limit(2**32) as pool:
+        fitted = NearestNeighbors().fit(points)
+        fitted = pickle.loads(pickle.dumps(fitted)) if reloaded else fitted
+        monkeypatch.delattr(_twin, "Search")
+        assert fitted.kneighbors(points[7:9].astype(float))[1][:, 0].tolist() == [7, 8]
+        assert points.nbytes < pool.used_bytes() < 1.7 * points.nbytes
+        assert fitted.kneighbors(points[7:9])[1][:, 0].tolist() == [7, 8]
 
 
 @pytest.mark.usefixtures("on_each_device")

@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import HAS_WIDE_FLOATS, distances, reference_order, reference_squares, share_of_tolerance
+from reference import (
+    HAS_WIDE_FLOATS,
+    distances,
+    reference_order,
+    reference_squares,
+    rounded_root,
+    share_of_tolerance,
+    unbounded_squares,
+)
 from test_accuracy import DATA_SETS, problems
 
 import cupymix
-from cupymix._arrays import results
 from cupymix._pairs.tolerance import METRICS
 from cupymix.neighbors import _cuda, _plan, _twin
 
@@ -23,9 +30,11 @@ class Case:
 
     def __init__(self, engines, x, y=None, metric="euclidean", wide=False):
         self.engines, self.x, self.y, self.metric = engines, x, y, metric
-        squares = reference_squares(x, y, metric)
+        squares = unbounded_squares(x, y) if wide and metric != "cosine" else reference_squares(x, y, metric)
         self.order = reference_order(squares, y is None)
-        values = {"euclidean": np.sqrt(squares), "sqeuclidean": squares, "cosine": squares / 2}[metric]
+        with np.errstate(all="ignore"):
+            values = {"euclidean": rounded_root(squares), "sqeuclidean": squares, "cosine": squares / 2}[metric]
+            values = values.astype(float)
         self.values, self.exact = (
             np.take_along_axis(array, self.order, axis=1) for array in (values, distances(x, y, metric, wide))
         )
@@ -219,7 +228,9 @@ def test_a_row_is_left_out_by_index_or_put_first(searcher):
 
 
 @pytest.mark.skipif(not HAS_WIDE_FLOATS, reason="long double is only float64 here")
-@pytest.mark.parametrize("scale", [1e-320, 1e-162, 1e-145, 1e153, 1e200, f4(1e-43), f4(1e-22), f4(1e19), f4(5e37)])
+@pytest.mark.parametrize(
+    "scale", [1e-320, 1e-162, 1e-145, 1e153, 1e200, 3e307, f4(1e-43), f4(1e-22), f4(1e19), f4(5e37)]
+)
 @pytest.mark.parametrize("every", [1, 3], ids=["all", "most"])
 def test_the_ends_of_the_range(every_searcher, scale, every):
     x = rng(0).standard_normal((400, 5)).astype(type(scale))
@@ -232,6 +243,32 @@ def test_the_ends_of_the_range(every_searcher, scale, every):
         for engine in every_searcher:
             got, wanted = (engine.search(cupymix.knn, rows, k=3, metric="cosine")[1] for rows in (extreme, x))
             assert (got == wanted).all()
+
+
+@pytest.mark.parametrize("scale", [1e160, 1e-170, 5e-324])
+def test_squares_beyond_the_range_keep_their_order(searcher, scale):
+    points = np.array([[0.0], [5], [1]]) * scale
+    found, indices = searcher.search(cupymix.knn, points, k=1)
+    assert indices.ravel().tolist() == [2, 2, 0]
+    np.testing.assert_allclose(found.ravel(), np.array([1, 4, 1]) * scale, rtol=1e-15)
+    assert searcher.search(cupymix.radius_neighbors, points, radius=4.5 * scale)[1].tolist() == [2, 2, 0, 1]
+
+
+@pytest.mark.parametrize("exponent", [-1000, -455, 507, 1000])
+def test_a_power_of_two_changes_no_neighbour_even_among_ties(searcher, exponent):
+    x = rng(0).integers(0, 9, (700, 6)) / 10
+    for options in {"k": 1}, {"k": 40}, {"k": 5, "metric": "sqeuclidean"}:
+        wanted = searcher.search(cupymix.knn, x[:200], x[200:], **options)[1]
+        assert (searcher.search(cupymix.knn, *np.split(np.ldexp(x, exponent), [200]), **options)[1] == wanted).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("dtype", "features"), [("f4", 2), ("f4", 70), ("f8", 70), ("f8", 41_000)])
+def test_a_reported_distance_as_a_radius_has_its_point_inside(searcher, metric, dtype, features):
+    x, y = rng(0).standard_normal((2, 12, features)).astype(dtype)
+    for query, (distance, index) in enumerate(zip(*searcher.search(cupymix.nearest, x, y, metric=metric), strict=True)):
+        inside = searcher.search(cupymix.radius_neighbors, x[query : query + 1], y, radius=distance, metric=metric)
+        assert (inside[0].tolist(), inside[1].tolist()) == ([distance], [index])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -301,6 +338,6 @@ def test_bad_input(call, error, message):
 
 
 def test_a_radius_result_too_large_is_refused(monkeypatch):
-    monkeypatch.setattr(results, "host_memory", lambda: 10**6)
+    monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: 10**6)
     with pytest.raises(MemoryError, match=r"pairs within this radius.*lower the radius"):
         cupymix.radius_neighbors(np.zeros((300, 2)), radius=1)

@@ -1,134 +1,17 @@
 """PyTorch and JAX arrays through each public function: the same bits as for NumPy's or CuPy's, in their own kind."""
 
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
+from public_calls import CALLS, IN_PLACE, WITHOUT_ARRAYS, converted, each_call, expected, outcome
 
 import cupymix
 from cupymix import falkon, indexing, linalg, octree
 
-RNG = np.random.default_rng(0)
-POINTS = RNG.uniform(-1, 1, (40, 3)).astype("f4")
-ARRAYS = {
-    "x": POINTS,
-    "y": RNG.uniform(-1, 1, (12, 3)).astype("f4"),
-    "target": POINTS[:, 0].round(),
-    "whole": RNG.integers(-9, 9, (12, 12)).astype("f4"),  # Their sums have the same bits in any order.
-    "index": np.argsort(RNG.random((12, 12)), axis=0).astype("i4"),
-    "definite": np.eye(12, dtype="f4") + 0.25,
-    "v": RNG.standard_normal(12).astype("f4"),
-    "weights": RNG.standard_normal((12, 3, 3)).astype("f4"),
-}
-KERNEL = falkon.GaussianKernel(1.0)
-
-
-def _convolved(a, layer):
-    tree = octree.Octree.from_points(a.x, 3)
-    made = layer(3, 3, nempty=True, use_bias=True, random_state=0)
-    leaves = tree.points[3]
-    return made(leaves, tree, 3), *made.backward(leaves, leaves, tree, 3)
-
-
-def _padded(a):
-    tree = octree.Octree.from_points(a.x, 3)
-    return octree.octree_depad(padded := octree.octree_pad(tree.points[3], tree, 3), tree, 3), padded
-
-
-def _tree(a):
-    tree = octree.Octree.merge([octree.Octree.from_points(points, 3, normals=points) for points in (a.x, a.y)])
-    return tree.keys[3], tree.children[3], tree.normals[3], tree.point_to_leaf
-
-
-def _clustered(a):
-    model = cupymix.KMeans(12, init=a.y).fit(a.x)
-    return model.cluster_centers_, model.labels_, model.predict(a.y), model.transform(a.y)
-
-
-def _products(kernel):
-    return lambda a: (kernel(a.x, a.y), kernel.mmv(a.x, a.y, a.v), kernel.dmmv(a.x, a.y, a.v, a.target))
-
-
-CALLS = {
-    "cdist": lambda a: cupymix.cdist(a.x, a.y),
-    "pdist": lambda a: cupymix.pdist(a.x),
-    "nearest": lambda a: cupymix.nearest(a.x, a.y),
-    "knn": lambda a: cupymix.knn(a.x, k=3),
-    "radius_neighbors": lambda a: cupymix.radius_neighbors(a.x, a.y, radius=1),
-    "NearestNeighbors": lambda a: cupymix.NearestNeighbors().fit(a.x).kneighbors(a.y),
-    "KNeighborsTransformer": lambda a: cupymix.KNeighborsTransformer().fit(a.x).kneighbors(a.y),
-    "KMeans": _clustered,
-    "pairwise_distances": lambda a: cupymix.pairwise_distances(a.x, a.y),
-    "pairwise_squared_distances": lambda a: cupymix.pairwise_squared_distances(a.x, a.y),
-    "controlled_squared_distances": lambda a: cupymix.controlled_squared_distances(a.x, a.y),
-    "direct_squared_distances": lambda a: cupymix.direct_squared_distances(a.x, a.y),
-    "Falkon": lambda a: falkon.Falkon(KERNEL, 1e-3, centers=a.y).fit(a.x, a.target).predict(a.y),
-    "LogisticFalkon": lambda a: (
-        falkon.LogisticFalkon(KERNEL, 1e-3, centers=a.y).fit(a.x, a.target > 0).predict_proba(a.y)
-    ),
-    "FalkonPreconditioner": lambda a: falkon.FalkonPreconditioner(1e-3, KERNEL).init(a.y).apply(a.v),
-    "LogisticPreconditioner": lambda a: falkon.LogisticPreconditioner(KERNEL).init(a.y, a.v, 1e-3, 40).apply_t(a.v),
-    "GaussianKernel": _products(KERNEL),
-    "LaplacianKernel": _products(falkon.LaplacianKernel(1.0)),
-    "MaternKernel": _products(falkon.MaternKernel(1.0, 1.5)),
-    "LinearKernel": _products(falkon.LinearKernel()),
-    "PolynomialKernel": _products(falkon.PolynomialKernel()),
-    "SigmoidKernel": _products(falkon.SigmoidKernel()),
-    "potrf": lambda a: linalg.potrf(a.definite),
-    "lauum": lambda a: linalg.lauum(a.whole),
-    "trsm": lambda a: linalg.trsm(a.definite, a.y),
-    "select": lambda a: indexing.select(a.whole, 1, 2),
-    "select_scatter": lambda a: indexing.select_scatter(a.whole, a.v, 1, 2),
-    "gather": lambda a: indexing.gather(a.whole, 0, a.index),
-    "scatter": lambda a: indexing.scatter(a.definite, 0, a.index, a.whole),
-    "scatter_add": lambda a: indexing.scatter_add(a.whole, 1, a.index, a.whole),
-    "scatter_reduce": lambda a: indexing.scatter_reduce(a.whole, 1, a.index, a.whole, "amax"),
-    "Octree": _tree,
-    "OctreeConv": lambda a: _convolved(a, octree.OctreeConv),
-    "OctreeDeconv": lambda a: _convolved(a, octree.OctreeDeconv),
-    "octree_pad": lambda a: _padded(a)[1],
-    "octree_depad": lambda a: _padded(a)[0],
-    "NeighborTable": lambda a: octree.neighbor_conv(a.y, a.weights, octree.NeighborTable(a.index)),
-    "neighbor_conv": lambda a: octree.neighbor_conv(a.y, a.weights, a.index),
-    "neighbor_conv_backward": lambda a: octree.neighbor_conv_backward(a.y, a.y, a.weights, a.index),
-}
-IN_PLACE = {
-    "copy_triang": lambda a: linalg.copy_triang(a.whole + 0, upper=True),
-    "zero_triang": lambda a: linalg.zero_triang(a.whole + 0, upper=True),
-    "mul_triang": lambda a: linalg.mul_triang(a.whole + 0, 3, upper=True),
-    "vec_mul_triang": lambda a: linalg.vec_mul_triang(a.whole + 0, a.v, upper=True, axis=0),
-    "scatter_": lambda a: indexing.scatter_(a.definite + 0, 0, a.index, a.whole),
-    "scatter_add_": lambda a: indexing.scatter_add_(a.whole + 0, 1, a.index, a.whole),
-    "scatter_reduce_": lambda a: indexing.scatter_reduce_(a.whole + 0, 1, a.index, a.whole, "amin"),
-}
-WITHOUT_ARRAYS = {
-    "autotune",
-    "build_cuda",
-    "get_include",
-    "load",
-    "save",
-    "use_device",
-    "CdistResult",
-    "DistanceResult",
-}
-
-each_call = pytest.mark.parametrize("name", CALLS | IN_PLACE)
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-
-
-def converted(convert):
-    return SimpleNamespace(**{name: convert(array.copy()) for name, array in ARRAYS.items()})
-
-
-def outcome(name, arrays):
-    found = (CALLS | IN_PLACE)[name](arrays)
-    parts = found if isinstance(found, tuple) else (found,)
-    assert {type(part) for part in parts} == {type(arrays.x)}
-    return [(str(part.dtype).removeprefix("torch."), part.tolist()) for part in parts]
-
-
-def expected(name, device):
-    return outcome(name, converted(pytest.importorskip("cupy").asarray if device == "cuda" else np.asarray))
 
 
 def test_every_public_name_is_called():
@@ -169,3 +52,17 @@ def test_jax_arrays(name, device):
             outcome(name, arrays)
     else:
         assert outcome(name, arrays) == expected(name, device)
+
+
+def test_a_sharded_jax_array_is_gathered():
+    pytest.importorskip("jax")
+    program = """
+import jax, numpy as np, cupymix
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+x = jax.device_put(np.float32([[0], [5], [1], [9]]), NamedSharding(Mesh(jax.devices(), "rows"), PartitionSpec("rows")))
+indices = cupymix.knn(x, k=1)[1]
+print(len(x.devices()), isinstance(indices, jax.Array), indices.ravel().tolist())
+"""
+    settings = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | settings)
+    assert done.stdout.strip() == "2 True [2, 2, 0, 1]", done.stderr

@@ -14,7 +14,7 @@ from sklearn import datasets
 import cupymix
 from cupymix import controlled_squared_distances as controlled
 from cupymix import direct_squared_distances as direct
-from cupymix import pairwise_squared_distances as listed
+from cupymix.paper import pairwise_squared_distances as listed
 from cupymix.paper._chunks import Chunks
 from cupymix.paper._method import LIST_OPTIONS, MASK_OPTIONS
 
@@ -30,7 +30,7 @@ def every(options):
 @pytest.fixture
 def call(planned):
     def call(function, x, y=None, **options):
-        if function not in (direct, cupymix.pairwise_distances):
+        if function not in (direct, cupymix.paper.pairwise_distances):
             options["return_info"] = True
         with planned.active():
             result = function(planned.put(x), planned.put(y), **options)
@@ -186,7 +186,7 @@ def test_the_list_path_follows_the_papers_arithmetic(call, options, rho):
     assert (result.distances == np.where(rejected, corrected.astype(float), estimates)).all()
     assert (result.absolute_bound, result.model) == (None, "original_empirical_test")
     assert 0 < result.fallback_count == rejected.sum() < rejected.size
-    roots = call(cupymix.pairwise_distances, x, y, **options, rho=rho)
+    roots = call(cupymix.paper.pairwise_distances, x, y, **options, rho=rho)
     np.testing.assert_allclose(roots, np.sqrt(result.distances), rtol=2**-22)
 
 

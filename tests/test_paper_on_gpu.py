@@ -13,8 +13,8 @@ from test_paper import every, hard_points
 import cupymix
 from cupymix import controlled_squared_distances as controlled
 from cupymix import direct_squared_distances as direct
-from cupymix import pairwise_squared_distances as listed
 from cupymix.paper import _chunks, _cuda
+from cupymix.paper import pairwise_squared_distances as listed
 from cupymix.paper._method import MASK_OPTIONS
 
 pytestmark = pytest.mark.gpu

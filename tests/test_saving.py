@@ -153,7 +153,7 @@ def test_foreign_newer_and_hostile_files_are_refused(tmp_path, monkeypatch):
     for foreign in path, tmp_path / "a.npz":
         with pytest.raises(ValueError, match="not a cupymix model"):
             cupymix.load(foreign)
-    monkeypatch.setattr("cupymix._io.models.host_memory", lambda: 10**6)
+    monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: 10**6)
     with pytest.raises(ValueError, match=r"unpacks to 0\.002"):
         cupymix.load(rewritten(path, {"9.npy": bytes(2 * 10**6)}))
 

@@ -1,5 +1,7 @@
 """Machines that are old, short of memory, broken or have two cards. Stand-ins play their parts, so no GPU is needed."""
 
+import builtins
+import collections
 import contextlib
 import importlib
 import math
@@ -15,8 +17,9 @@ from test_plans import HOPPER
 import cupymix
 from cupymix._arrays import placement, results
 from cupymix._arrays.operand import Kind, Operand
-from cupymix._cuda import cache, compiler
+from cupymix._cuda import arena, cache, capacity, compiler, driver, holds
 from cupymix._cuda.budget import Budget
+from cupymix._cuda.card import Card
 from cupymix._pairs.switches import switched
 from cupymix.cli import _info, main
 from cupymix.experiments import peers
@@ -28,7 +31,6 @@ from cupymix.linalg import _cuda as linalg_cuda
 from cupymix.octree import NeighborTable
 from cupymix.octree._kept import Kept
 from cupymix.octree._repeats import Repeat, repeat_of
-from cupymix.paper import _cuda as paper_cuda
 
 
 def raising(error):
@@ -45,17 +47,47 @@ def on_gpu(name, device):
 @pytest.fixture
 def machine(monkeypatch):
     """A CuPy whose card 0 is an Ampere and whose card 1 is a Turing, each with 10 GB free."""
-    machine = SimpleNamespace(current=0, limit=0, stream=SimpleNamespace(ptr=0))
+    machine = SimpleNamespace(current=0, limit=0, free=1e10, stream=SimpleNamespace(ptr=0, synchronize=lambda: None))
 
     class Device(contextlib.nullcontext):
         def __init__(self, number=0):
             super().__init__(self)
-            self.id, self.compute_capability, self.mem_info = number, ("80", "75")[number], (1e10, 1e10)
+            self.id = number
 
+        mem_info = property(lambda _: (machine.free, 1e10))
+
+    class Pool:
+        cached = 0
+
+        def malloc(self, size):
+            if size > machine.free + self.cached:
+                raise MemoryError
+            return SimpleNamespace(ptr=size)
+
+        def free_all_blocks(self):
+            machine.free, self.cached = machine.free + self.cached, 0
+
+        free_bytes, used_bytes, get_limit = lambda self: self.cached, lambda _: 4e8, lambda _: machine.limit
+
+    @contextlib.contextmanager
+    def using_allocator(allocator):
+        before, machine.allocator = machine.allocator, allocator
+        yield
+        machine.allocator = before
+
+    machine.default_pool, machine.pool = Pool(), Pool()
+    machine.allocator = machine.pool.malloc
     runtime = SimpleNamespace(getDevice=lambda: machine.current, setDevice=lambda to: setattr(machine, "current", to))
-    pool = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 4e8, get_limit=lambda: machine.limit)
     cuda = SimpleNamespace(Device=Device, runtime=runtime, get_current_stream=lambda: machine.stream)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: pool))
+    cuda.get_allocator, cuda.using_allocator = lambda: machine.allocator, using_allocator
+    cuda.alloc = lambda size: machine.allocator(size)
+    cupy = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: machine.default_pool)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(arena, "torch_cuda", lambda: None)
+    monkeypatch.setattr(holds, "pending", collections.deque())
+    monkeypatch.setattr(driver, "relaxed_capture", contextlib.nullcontext)
+    monkeypatch.setattr(compiler, "known_capabilities", lambda: (75, 80))
+    monkeypatch.setattr(placement, "card_of", lambda number: Card("a card", (80, 75)[number], 1, 1))
     monkeypatch.setattr(placement, "_card_obstacle", placement._card_obstacle.__wrapped__)
     return machine
 
@@ -97,8 +129,88 @@ def test_a_kept_value_makes_another_stream_wait_for_its_own(machine, first):
     kept, waits = Kept(), []
     for pointer in first, first, 2:
         machine.stream = SimpleNamespace(ptr=pointer, record=f"made on {pointer}".strip, wait_event=waits.append)
+        machine.stream.is_capturing, machine.stream.is_non_blocking = bool, True
         assert kept.get("key", 0, lambda: machine.stream.ptr) == first
     assert waits == [f"made on {first}"]
+    del kept
+    assert [hold.value for hold in holds.pending] == [first]
+
+
+def test_a_hold_lasts_until_its_streams_work_is_done(machine, monkeypatch):
+    mark, barred = SimpleNamespace(done=False), {1}
+    monkeypatch.setattr(driver, "takes_events", lambda stream: stream not in barred)
+    holds.hold_for_streams("memory", [SimpleNamespace(ptr=1, done=False, record=lambda: mark)], 0)
+    for step in (lambda: None), barred.clear, (lambda: setattr(mark, "done", True)):
+        assert holds.pending
+        step()
+        holds.release_finished(1)
+        assert holds.pending
+        with placement.OnDevice(0, []):
+            pass
+    assert not holds.pending
+
+
+def test_other_caches_are_emptied_only_when_they_are_in_the_way(machine):
+    machine.free, machine.default_pool.cached = 6e9, 4e9
+    with placement.OnDevice(0, []):
+        assert Budget().require(0, 10**9, "the work") < 6e9
+        assert (arena.Memory(10**9).address, machine.default_pool.cached) == (10**9, 4e9)
+        assert (arena.Memory(7 * 10**9).address, machine.default_pool.cached) == (7 * 10**9, 0)
+        with pytest.raises(MemoryError, match="no room for 20 GB"):
+            arena.Memory(2 * 10**10)
+    machine.free, machine.default_pool.cached = 6e9, 4e9
+    assert Budget().require(0, 7 * 10**9, "the work") > 9e9
+    assert machine.allocator == machine.pool.malloc
+
+
+def test_whether_host_arrays_go_to_the_gpu_follows_the_pools_limit_and_not_what_is_free(machine, monkeypatch):
+    monkeypatch.setattr(driver, "sees_a_gpu", lambda: True)
+    for machine.free, machine.limit, device in (0, 0, 0), (1e10, 1e9, None):
+        with cupymix.use_device("auto"):
+            assert placement.device_for_host_data(repays_copy=True, bytes_needed=10**9) == device
+
+
+@pytest.mark.parametrize(("capability", "architecture"), [(103, "sm_100"), (121, "sm_120"), (89, "sm_89")])
+def test_a_card_that_nvrtc_does_not_know_gets_the_nearest_cubin(capability, architecture, monkeypatch):
+    monkeypatch.setattr(compiler, "known_capabilities", lambda: (80, 86, 89, 90, 100, 120))
+    assert Card("new", capability, 1, 1).architecture == architecture
+
+
+def _cupy_cannot_start(monkeypatch):
+    real = builtins.__import__
+    fail = raising(OSError(30, "Read-only file system", "/home/user/.cupy"))
+    monkeypatch.setattr(builtins, "__import__", lambda name, *rest: (fail if name == "cupy" else real)(name, *rest))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "remedy"),
+    [
+        (lambda patch: patch.setattr(compiler, "known_capabilities", lambda: (75,)), "install a newer one"),
+        (_cupy_cannot_start, "set CUPY_CACHE_DIR"),
+    ],
+)
+def test_host_arrays_fall_back_to_the_cpu_with_the_remedy(machine, spoil, remedy, monkeypatch):
+    monkeypatch.setattr(driver, "sees_a_gpu", lambda: True)
+    monkeypatch.setattr(compiler, "version", lambda: "12.0")
+    placement._warn_once.cache_clear()
+    spoil(monkeypatch)
+    with cupymix.use_device("auto"), pytest.warns(RuntimeWarning, match=remedy):
+        assert placement.device_for_host_data(repays_copy=True) is None
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/", {"memory.max": "5000"}),
+        ("0::/jobs/7/step", {"jobs/memory.max": "max", "jobs/7/memory.max": "5000", "jobs/7/step/memory.max": "9000"}),
+        ("5:cpu:/\n4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "5000", "memory.max": "1"}),
+    ],
+)
+def test_a_containers_or_jobs_limit_is_the_hosts_memory(groups, files, tmp_path):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert capacity.host_memory(tmp_path) == 5000
 
 
 def test_a_repeated_convolution_leaves_host_arrays_and_a_full_card_to_the_whole_call(machine, monkeypatch):
@@ -109,11 +221,6 @@ def test_a_repeated_convolution_leaves_host_arrays_and_a_full_card_to_the_whole_
     monkeypatch.setattr(table, "_ordered", lambda _: SimpleNamespace(members=None))
     repeat.recipe, data = "an earlier call's", SimpleNamespace(device=cupy.cuda.Device(), dtype="f2")
     assert repeat.run(data, weights, table, None) is None
-
-
-def test_the_papers_functions_refuse_a_stream_that_is_being_captured(machine):
-    with pytest.raises(ValueError, match="a CUDA graph cannot capture them"):
-        paper_cuda.compute(None, [], None, 0, SimpleNamespace(is_capturing=lambda: True))
 
 
 def test_cholesky_narrows_until_its_workspace_fits(monkeypatch):
@@ -181,9 +288,10 @@ def test_the_cache_follows_xdg_and_then_the_home_folder(monkeypatch):
     assert cache.cache_folder() == Path.home() / ".cache" / "cupymix"
 
 
-def test_a_host_that_hides_its_memory_still_names_a_result_that_is_too_large(monkeypatch):
+def test_a_host_that_hides_its_memory_still_names_a_result_that_is_too_large(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sysconf", raising(ValueError()))
-    assert results.host_memory() == math.inf
+    assert capacity.host_memory.__wrapped__(tmp_path) == math.inf
+    monkeypatch.setattr(capacity, "host_memory", lambda: math.inf)
     with pytest.raises(MemoryError, match="more than this machine has free"):
         results.empty_on_host((2**30, 2**30), np.dtype("f4"))
 

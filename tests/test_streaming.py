@@ -11,7 +11,6 @@ from test_kmeans import BLOBS, INITS, assert_rounded_means, exact_labels
 from test_neighbors import KINDS, Case, drawn_points
 
 import cupymix
-from cupymix._arrays import results
 from cupymix._pairs import blocks
 from cupymix._pairs.tolerance import METRICS
 from cupymix.neighbors import _queries
@@ -38,7 +37,7 @@ def cramped(planned, monkeypatch):
         counts.append(len(operand.array) / rows)
         visit_blocks(operand, rows, *arguments)
 
-    monkeypatch.setattr(blocks, "capacity", lambda device: 50_000)
+    monkeypatch.setattr("cupymix._cuda.capacity.planned_bytes", lambda device: 50_000)
     monkeypatch.setattr(blocks, "visit_blocks", counted)
     with (engine := FromHost(planned.gpu)).active():
         yield engine
@@ -108,7 +107,7 @@ def test_queries_are_halved_until_their_pairs_fit(cramped, monkeypatch):
 
 
 def test_pairs_too_many_for_the_host_are_refused(cramped, monkeypatch):
-    monkeypatch.setattr(results, "host_memory", lambda: 10**6)
+    monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: 10**6)
     with pytest.raises(MemoryError, match=r"pairs within this radius.*lower the radius"):
         cupymix.radius_neighbors(X, radius=99)
 
@@ -175,7 +174,7 @@ def test_each_step_has_exact_labels_and_rounded_means(cramped, dtype, weighted):
 def test_a_fit_is_that_of_points_that_fit(cramped, init, metric, monkeypatch):
     model = cupymix.KMeans(6, init=init, n_init=2, metric=metric, random_state=0)
     streamed = vars(model.fit(BLOBS)).copy()
-    monkeypatch.setattr(blocks, "capacity", lambda device: 1e9)
+    monkeypatch.setattr("cupymix._cuda.capacity.planned_bytes", lambda device: 1e9)
     with cupymix.use_device("cpu"):
         model.fit(BLOBS)
     assert streamed["inertia_"] == pytest.approx(model.inertia_, rel=1e-9)
@@ -211,7 +210,7 @@ def test_the_host_works_in_a_part_of_a_mapped_files_size(mapped, monkeypatch):
     points = mapped(2**16)
     with cupymix.use_device("cpu"):
         expected = work_on(points)
-        monkeypatch.setattr(blocks, "host_memory", lambda: points.nbytes // 8)
+        monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: points.nbytes // 8)
         tracemalloc.start()
         try:
             got, (_, peak) = work_on(points), tracemalloc.get_traced_memory()
@@ -237,7 +236,7 @@ def test_a_pool_of_an_eighth_of_the_data_is_enough(mapped, pool_limit):
 
 @pytest.mark.gpu
 def test_one_side_may_be_on_the_gpu(cupy, monkeypatch):
-    monkeypatch.setattr(blocks, "capacity", lambda device: 50_000)
+    monkeypatch.setattr("cupymix._cuda.capacity.planned_bytes", lambda device: 50_000)
     for x, y in (cupy.asarray(X[:9]), X), (X, cupy.asarray(X[:9])):
         indices, hosts = cupymix.knn(x, y, k=3)[1], [cupy.asnumpy(each) for each in (x, y)]
         assert (indices.get() == Case([], *hosts).order[:, :3]).all()

@@ -14,6 +14,7 @@ from cupymix.octree._windows import Window
 
 torch = pytest.importorskip("torch")
 layers, _products, _trees = (pytest.importorskip(f"cupymix.torch{part}") for part in ("", "._products", "._trees"))
+prune = pytest.importorskip("torch.nn.utils.prune")
 
 on_each = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -294,3 +295,27 @@ def test_tensors_on_another_kind_of_device_are_refused():
         layers.OctreeConv(3, 3)(torch.ones(8, 3, device="meta"), Octree.from_points(np.zeros((1, 3)), 3), 3)
     with pytest.raises(TypeError, match="points is on the device 'meta'"):
         Octree.from_points(torch.ones(8, 3, device="meta"), 3)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda layer: prune.l1_unstructured(layer, "weights", 0.5), "its weights are computed"),
+        (lambda layer: torch.nn.utils.weight_norm(layer, "weights"), "its weights are computed"),
+        (lambda layer: torch.nn.utils.parametrizations.weight_norm(layer, "weights"), "its weights are computed"),
+        (lambda layer: layer.register_forward_hook(lambda _, __, out: 2 * out), "it has hooks"),
+    ],
+)
+def test_convert_leaves_a_layer_that_does_more_than_convolve(ocnn, change, reason):
+    model = torch.nn.Sequential(ocnn.nn.OctreeConv(3, 3), changed := ocnn.nn.OctreeConv(3, 3))
+    change(changed)
+    with pytest.warns(UserWarning, match=f"left ocnn's layer 1 as it is, because {reason}"):
+        layers.convert(model)
+    assert (type(model[0]), model[1]) == (layers.OctreeConv, changed)
+
+
+def test_convert_names_the_ocnn_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ocnn.nn", type("ocnn 2.2", (), {"OctreeConv": None, "OctreeDeconv": None}))
+    with pytest.raises(ImportError, match=r"ocnn 2\.3 or later"):
+        layers.convert(torch.nn.Identity())

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,21 @@ from cupymix._arrays.library import is_from, is_sparse
 EXACT_INTEGERS = 2**53
 
 
-def checked_number(number: Any, name: str) -> float:
+def plain_scalar(value: Any) -> Any:
+    """The Python value in a 0-d array of any library. Anything else is returned as it is."""
+    return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+
+
+def checked_integer(value: Any, name: str) -> int:
+    if isinstance(number := plain_scalar(value), bool) or not isinstance(number, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return int(number)
+
+
+def checked_number(value: Any, name: str) -> float:
     """An integer beyond float64 becomes infinite, so that a range check can refuse it."""
-    if isinstance(number, bool) or not isinstance(number, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {number!r}")
+    if isinstance(number := plain_scalar(value), bool) or not isinstance(number, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
     try:
         return float(number)
     except OverflowError:
@@ -46,7 +58,9 @@ def as_host_array(name: str, value: Any) -> NDArray[Any]:
         index = tuple(np.argwhere(np.ma.getmaskarray(value))[0])
         raise ValueError(f"{name} is masked at {position(index)}; fill or drop the masked entries")
     if is_from(value, "pandas", "DataFrame"):
-        return _from_frame(name, value)
+        return _from_pandas(name, value)
+    if hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__"):
+        return _from_arrow(name, value)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     try:
@@ -76,17 +90,45 @@ def _from_objects(name: str, objects: NDArray[Any]) -> NDArray[np.float64]:
     return converted
 
 
-def _from_frame(name: str, frame: Any) -> NDArray[Any]:
+def _not_numbers(name: str, label: object, dtype: object) -> TypeError:
+    return TypeError(f"{name}'s column {label!r} holds {dtype}, not real numbers; drop or encode it")
+
+
+def _check_wide_integers(name: str, array: NDArray[Any], column: int, exact: Callable[[int], int]) -> None:
+    """Refuses the first of a column's 64-bit integers that was rounded on its way into the array."""
+    for row in map(int, np.flatnonzero(abs(array[:, column]) >= EXACT_INTEGERS)):
+        if exact(row) != float(array[row, column]):
+            raise inexact_error(name, exact(row), (row, column))
+
+
+def _from_pandas(name: str, frame: Any) -> NDArray[Any]:
     dtypes = []
     for label, dtype in frame.dtypes.items():
         plain = getattr(dtype, "numpy_dtype", dtype)  # Nullable and Arrow columns name their NumPy type.
         if not isinstance(plain, np.dtype) or plain.kind not in "biuf":
-            raise TypeError(f"{name}'s column {label!r} holds {dtype}, not real numbers; drop or encode it")
+            raise _not_numbers(name, label, dtype)
         dtypes.append(plain)
     array = frame.to_numpy(dtype=np.result_type(np.float32, *dtypes), na_value=np.nan)
     for column, dtype in enumerate(dtypes):
         if dtype.kind in "iu" and dtype.itemsize == 8:
-            for row in np.flatnonzero(abs(array[:, column]) >= EXACT_INTEGERS):
-                if (exact := int(frame.iat[row, column])) != float(array[row, column]):
-                    raise inexact_error(name, exact, (int(row), column))
+            _check_wide_integers(name, array, column, lambda row: int(frame.iat[row, column]))  # noqa: B023
     return np.asarray(array)
+
+
+def _from_arrow(name: str, frame: Any) -> NDArray[Any]:
+    """From a frame of polars, pyarrow or any other library that exports Arrow. Their own conversions round."""
+    import pyarrow
+    from pyarrow import types
+
+    table, dtypes = pyarrow.table(frame), []
+    for field in table.schema:
+        if not (types.is_integer(field.type) or types.is_floating(field.type) or types.is_boolean(field.type)):
+            raise _not_numbers(name, field.name, field.type)
+        dtypes.append(np.dtype(field.type.to_pandas_dtype()))
+    is_uniform = len(set(dtypes)) == 1 and not any(column.null_count for column in table.columns)
+    array = np.empty(table.shape, dtypes[0] if is_uniform else np.result_type(np.float32, *dtypes), order="F")
+    for place, (column, dtype) in enumerate(zip(table.columns, dtypes, strict=True)):
+        array[:, place] = column.to_numpy()  # A missing value becomes NaN.
+        if dtype.kind in "iu" and dtype.itemsize == 8 and not is_uniform:
+            _check_wide_integers(name, array, place, lambda row: int(column[row].as_py()))  # noqa: B023
+    return array

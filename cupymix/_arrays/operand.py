@@ -46,11 +46,18 @@ def take(name: str, value: Any) -> Operand:
         return Operand(name, value, kind, value, value.device.id)
     if kind is Kind.TORCH:
         return _take_tensor(name, value, sys.modules["torch"])
+    if kind is Kind.JAX and len(value.devices()) > 1:
+        value = sys.modules["jax"].device_put(value, first_jax_device(value))
     if kind is Kind.NUMPY or not _is_on_a_gpu(value):
         return Operand(name, value, kind, as_host_array(name, value), None)
     cupy = _cupy_for(name)
     array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
     return Operand(name, value, kind, array, array.device.id)
+
+
+def first_jax_device(array: Any) -> Any:
+    """Where a JAX array is computed, and its result goes. A sharded array is gathered there."""
+    return min(array.devices(), key=lambda device: device.id)
 
 
 def _is_on_a_gpu(value: Any) -> bool:
@@ -67,14 +74,19 @@ def _cupy_for(name: str) -> Any:
     return cupy
 
 
+def _has_tangent(tensor: Any, torch: Any) -> bool:
+    """Whether it is a dual tensor of forward-mode differentiation, which `no_grad` does not switch off."""
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def _take_tensor(name: str, tensor: Any, torch: Any) -> Operand:
-    if tensor.requires_grad:
+    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor, torch):
         raise ValueError(f"{name} requires a gradient, which cupymix does not compute; pass {name}.detach()")
     if tensor.layout != torch.strided:
         raise TypeError(f"{name} is sparse; pass {name}.to_dense()")
     if tensor.is_quantized or (tensor.is_floating_point() and tensor.element_size() < 2):
         raise TypeError(f"{name} holds {tensor.dtype}; convert it to float32")
-    plain = tensor.resolve_conj().resolve_neg()
+    plain = (tensor.detach() if tensor.requires_grad else tensor).resolve_conj().resolve_neg()
     if tensor.is_cuda:
         # A bare capsule orders no streams. None need be, as the work goes on PyTorch's own.
         array = _cupy_for(name).from_dlpack(torch.utils.dlpack.to_dlpack(plain))

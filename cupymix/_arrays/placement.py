@@ -1,7 +1,6 @@
 """Where a call runs: on the host, or on which GPU and stream."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import sys
@@ -13,9 +12,12 @@ from typing import Any
 import numpy as np
 
 from cupymix._arrays.operand import INSTALL_CUPY, Kind, Operand
+from cupymix._cuda import capacity, driver
+from cupymix._cuda.arena import Arena
+from cupymix._cuda.card import card_of
+from cupymix._cuda.streams import WAITS, capture_refusal, is_capturing
 
 DEVICE_NAMES = ("auto", "cpu", "cuda")
-USABLE_SHARE = 0.8  # of a device's memory, that one call plans to take
 
 _NO_GPU = "no NVIDIA GPU or driver was found"
 _chosen: ContextVar[str | None] = ContextVar("cupymix_device", default=None)
@@ -50,34 +52,27 @@ def requested_device() -> str:
 
 
 @functools.cache
-def _driver_sees_a_gpu() -> bool:
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    return not driver.cuInit(0) and not driver.cuDeviceGetCount(ctypes.byref(count)) and count.value > 0
-
-
-@functools.cache
 def _card_obstacle(device: int) -> str | None:
-    import cupy
-
-    capability = int(cupy.cuda.Device(device).compute_capability)
-    if capability < 80:
-        return f"GPU {device} has compute capability {capability / 10}, and cupymix needs 8.0 (Ampere) or later"
+    card = card_of(device)
+    if card.capability < 80:
+        return f"GPU {device} has compute capability {card.capability / 10}, and cupymix needs 8.0 (Ampere) or later"
+    try:
+        card.architecture  # noqa: B018
+    except RuntimeError as error:
+        return str(error)
     return None
 
 
 def gpu_obstacle() -> str | None:
     """Why the current GPU cannot be used, with the remedy; None if it can."""
-    if not _driver_sees_a_gpu():
+    if not driver.sees_a_gpu():
         return _NO_GPU
     try:
-        import cuda.bindings  # noqa: F401
         import cupy
 
         return _card_obstacle(cupy.cuda.runtime.getDevice())
+    except OSError as error:
+        return f"CuPy cannot start ({error}); set CUPY_CACHE_DIR to a folder that it can write"
     except (ImportError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         return f"CuPy or cuda-bindings cannot be used ({cause}); {INSTALL_CUPY}"
@@ -102,9 +97,8 @@ def device_for_host_data(*, repays_copy: bool, bytes_needed: int = 0) -> int | N
         return None
     import cupy
 
-    # Total memory, not free: the choice, and so the result's bits, must not depend on other work.
-    device = cupy.cuda.Device()
-    return int(device.id) if request == "cuda" or bytes_needed < USABLE_SHARE * device.mem_info[1] else None
+    device = int(cupy.cuda.runtime.getDevice())
+    return device if request == "cuda" or not bytes_needed or bytes_needed <= capacity.planned_bytes(device) else None
 
 
 def device_of(operands: Sequence[Operand]) -> int | None:
@@ -119,7 +113,7 @@ def device_of(operands: Sequence[Operand]) -> int | None:
                 f"{first.name} is on GPU {first.device} but {operand.name} is on GPU {operand.device}; move one of them"
             )
     if first and (obstacle := _card_obstacle(first.device)):
-        raise RuntimeError(f"{obstacle}; move {first.name} to the host")
+        raise RuntimeError(f"{obstacle}; or move {first.name} to the host")
     return first.device if first else None
 
 
@@ -137,41 +131,77 @@ class _TorchStream:
 
 
 class OnDevice:
-    """Makes a GPU and the operands' stream current for a `with` block, and yields that stream."""
+    """Makes a GPU, the operands' stream and an arena current for a `with` block, and yields that stream.
 
-    def __init__(self, device: int, operands: Sequence[Operand]) -> None:
-        self._device = device
+    All work on a GPU runs in such a block, which leaves the device, stream and allocator as it found them. It refuses
+    a stream that is being captured, with `uncapturable` as the reason; None says that a graph can capture the work.
+    """
+
+    def __init__(self, device: int, operands: Sequence[Operand], uncapturable: str | None = WAITS) -> None:
+        self._device, self._operands, self._uncapturable = device, operands, uncapturable
         self._kinds = {operand.kind for operand in operands if operand.device is not None}
 
     def __enter__(self) -> Any:
         import cupy
 
-        self._device_before = cupy.cuda.runtime.getDevice()
+        self._runtime = runtime = cupy.cuda.runtime
+        self._device_before = runtime.getDevice()
         if self._device_before != self._device:
-            cupy.cuda.runtime.setDevice(self._device)
-        self._stream = self._cupy_stream = cupy.cuda.get_current_stream()
-        if Kind.TORCH in self._kinds and (theirs := _TorchStream(self._device)).pointer != self._stream.ptr:
-            self._stream = cupy.cuda.Stream.from_external(theirs).__enter__()
-            self._order(self._cupy_stream, self._stream)
-        return self._stream
+            runtime.setDevice(self._device)
+        try:
+            self._stream = self._cupy_stream = stream = cupy.cuda.get_current_stream()
+            if Kind.TORCH in self._kinds and (theirs := _TorchStream(self._device)).pointer != stream.ptr:
+                self._stream = stream = cupy.cuda.Stream.from_external(theirs)
+            captured = is_capturing(stream)
+            # CuPy's arrays and PyTorch's may each be waiting for work on their own library's stream.
+            self._joins = stream is not self._cupy_stream and len(self._kinds) > 1 and not captured
+            if captured or (self._joins and is_capturing(self._cupy_stream)):
+                self._check_capture(captured)
+            self._arena = Arena(self._device, stream if captured else None)
+            if self._joins:
+                stream.wait_event(self._cupy_stream.record())
+            self._arena.__enter__()
+        except BaseException:
+            self._restore_device()
+            raise
+        return stream if stream is self._cupy_stream else stream.use()
 
-    def _order(self, first: Any, then: Any) -> None:
-        if len(self._kinds) > 1:
-            then.wait_event(first.record())
+    def _check_capture(self, captured: bool) -> None:
+        if self._uncapturable:
+            raise capture_refusal(self._uncapturable)
+        if not captured:
+            raise capture_refusal("tensors are computed on PyTorch's stream; capture that, or pass CuPy arrays alone")
+        for operand in self._operands:
+            if operand.device is None and operand.array is not None:
+                raise capture_refusal(f"{operand.name} is on the host; move it to the GPU first")
+        if self._has_hidden_streams():
+            raise capture_refusal("it waits for arrays that are neither CuPy's nor PyTorch's; convert them first")
+
+    def _has_hidden_streams(self) -> bool:
+        """Other libraries may reuse an argument's memory, on streams that we cannot see, once we return."""
+        return Kind.JAX in self._kinds or Kind.OTHER_DEVICE in self._kinds
+
+    def _restore_device(self) -> None:
+        if self._device_before != self._device:
+            self._runtime.setDevice(self._device_before)
 
     def __exit__(self, *_: object) -> None:
+        self._arena.__exit__()
         if self._stream is not self._cupy_stream:
-            self._order(self._stream, self._cupy_stream)
-            self._stream.__exit__()
-        # Other libraries may reuse an argument's memory, on streams that we cannot see, once we return.
-        if Kind.JAX in self._kinds or Kind.OTHER_DEVICE in self._kinds:
-            self._stream.synchronize()
-        if self._device_before != self._device:
-            sys.modules["cupy"].cuda.runtime.setDevice(self._device_before)
+            self._cupy_stream.use()
+        try:
+            if self._joins:
+                self._cupy_stream.wait_event(self._stream.record())
+            if self._has_hidden_streams():
+                self._stream.synchronize()
+        finally:
+            self._restore_device()
 
 
-def on_device_or_host(device: int | None, operands: Sequence[Operand]) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if device is None else OnDevice(device, operands)
+def on_device_or_host(
+    device: int | None, operands: Sequence[Operand], uncapturable: str | None = WAITS
+) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if device is None else OnDevice(device, operands, uncapturable)
 
 
 def to_host(operand: Operand) -> Operand:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.host_data import EXACT_INTEGERS, inexact_error, position
 from cupymix._arrays.operand import Operand, take
 
@@ -21,10 +22,12 @@ def take_points(name: str, value: Any, *, stacks: bool) -> Operand:
         remedy = "put real and imaginary parts in separate columns" if array.dtype.kind == "c" else "convert it first"
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}; {remedy}")
     if array.ndim < 2 or (array.ndim > 2 and not stacks):
-        remedy = f"{name}[:, None] if it is one feature, or {name}[None, :] if one point" if array.ndim == 1 else ""
+        remedy = "pass each of its matrices in a call of its own"
+        if array.ndim < 2:
+            remedy = f"use {name}.reshape(-1, 1) if it is one feature, or {name}.reshape(1, -1) if one point"
         raise ValueError(
             f"{name} must be a matrix with one point a row{', or a stack of them' * stacks}, but has shape "
-            f"{array.shape}; use {remedy or 'reshape'}"
+            f"{array.shape}; {remedy}"
         )
     if not 0 < array.shape[-1] <= MAX_FEATURES:
         raise ValueError(f"{name} has {array.shape[-1]} features; it needs from 1 to {MAX_FEATURES}")
@@ -40,6 +43,7 @@ def take_matrices(X: Any, Y: Any) -> list[Operand]:
     """X and Y, or X alone if Y is None."""
     inputs = [take_points("X", X, stacks=False)] + ([] if Y is None else [take_points("Y", Y, stacks=False)])
     check_widths(inputs[0].array.shape[1], inputs[-1].array.shape[1])
+    check_paired_frames(X=X, Y=Y)
     return inputs
 
 

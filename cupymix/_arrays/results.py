@@ -1,7 +1,6 @@
 """Results: allocated as the caller's kind of array, or written to the caller's own."""
 
 import math
-import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from cupymix._arrays.library import as_numpy
-from cupymix._arrays.operand import Kind, Operand, take
+from cupymix._arrays.operand import Kind, Operand, first_jax_device, take
+from cupymix._cuda import capacity
+from cupymix._cuda.arena import with_room
 
 Shape = tuple[int, ...]
 
@@ -29,21 +30,14 @@ def _too_large(shape: Shape, dtype: np.dtype[Any], where: str) -> MemoryError:
     )
 
 
-def host_memory() -> float:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):
-        return math.inf
-
-
 def require_host_memory(size: int, what: str, remedy: str) -> None:
-    if size > host_memory():
+    if size > capacity.host_memory():
         raise MemoryError(f"{what} take over {size / 1e9:.4g} GB, more than this machine has; {remedy}")
 
 
 def empty_on_host(shape: Shape, dtype: np.dtype[Any]) -> Any:
     # The system may grant more than it has, and kill the process once the pages are written.
-    if math.prod(shape) * dtype.itemsize > min(host_memory(), sys.maxsize):
+    if math.prod(shape) * dtype.itemsize > min(capacity.host_memory(), sys.maxsize):
         raise _too_large(shape, dtype, "this machine")
     try:
         return np.empty(shape, dtype)
@@ -61,7 +55,9 @@ def empty_on_device(shape: Shape, dtype: np.dtype[Any], like: Operand) -> tuple[
         # PyTorch's allocator must own the result, to keep it safe on its streams and in its graphs.
         torch = sys.modules["torch"]
         try:
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype.name), device=like.original.device)
+            tensor = with_room(
+                lambda: torch.empty(shape, dtype=getattr(torch, dtype.name), device=like.original.device)
+            )
         except torch.cuda.OutOfMemoryError:
             raise _too_large(shape, dtype, "the GPU") from None
         return tensor, take("the result", tensor).array
@@ -91,7 +87,7 @@ def hand_back(result: Any, like: Operand) -> Any:
         # Otherwise JAX would narrow float64 in silence.
         with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             if like.device is None:
-                return jax.device_put(result, next(iter(like.original.devices())))
+                return jax.device_put(result, first_jax_device(like.original))
             return jax.dlpack.from_dlpack(result)
     return result
 
@@ -128,6 +124,13 @@ def check_writable(destination: Operand, inputs: Sequence[Operand], remedy: str)
             raise ValueError(f"{name} is on the host, but {source.name} is on a GPU; move {name} to that GPU")
         if destination.device == source.device and _share_memory(array, source.array, source.device):
             raise ValueError(f"{name} shares memory with {source.name}; pass a separate array")
+
+
+def written(destination: Operand) -> Any:
+    """The caller's own array, after a write to it. Autograd is told, since it cannot see a write by address."""
+    if destination.kind is Kind.TORCH:
+        sys.modules["torch"].autograd.graph.increment_version(destination.original)
+    return destination.original
 
 
 def _wrong_dtype(held: np.dtype[Any], dtype: np.dtype[Any]) -> TypeError:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cupymix._cuda import tuning_file
+from cupymix._cuda.streams import is_capturing
 
 Choice = TypeVar("Choice")  # a number, or a tuple of them
 Decision = TypeVar("Decision")
@@ -92,6 +93,8 @@ def mean_milliseconds(run: Callable[[], object]) -> float:
 
 def _fastest(question: Question, tried: Sequence[Choice], run: Callable[[Choice], object]) -> Choice | None:
     times = {}
+    if (cupy := sys.modules.get("cupy")) and is_capturing(cupy.cuda.get_current_stream()):
+        return None  # Timing waits for the GPU.
     for choice in tried:
         with contextlib.suppress(MemoryError):
             times[choice] = mean_milliseconds(functools.partial(run, choice))

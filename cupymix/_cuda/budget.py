@@ -5,7 +5,8 @@ import numbers
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-_HEADROOM = 300 * 2**20  # left free, for the driver and the libraries' own workspaces
+from cupymix._cuda import capacity
+
 _USABLE = 0.95
 
 
@@ -35,20 +36,14 @@ class Budget(NamedTuple):
         if self.devices and device not in self.devices:
             raise ValueError(f"{name} is on GPU {device}, which is not in devices; add it, or leave devices=None")
 
-    def usable(self, device: int) -> int:
-        """In bytes. What CuPy's pool holds in reserve counts as free."""
-        import cupy
-
-        with cupy.cuda.Device(device) as card:
-            pool = cupy.get_default_memory_pool()
-            free = card.mem_info[0] + pool.free_bytes() - _HEADROOM
-            if pool.get_limit():
-                free = min(free, pool.get_limit() - pool.used_bytes())
+    def usable(self, device: int, needed: int = 0) -> int:
+        """In bytes. Caches are emptied if they stand in the way of those `needed`."""
+        free = capacity.free_bytes(device, math.ceil(needed / (self.share * _USABLE)) if needed else 0)
         return max(0, int(self.share * min(_USABLE * self.most_bytes - self.held, _USABLE * free)))
 
     def require(self, device: int, needed: int, what: str) -> int:
         """The usable bytes, if they are enough."""
-        if (usable := self.usable(device)) < needed:
+        if (usable := self.usable(device, needed)) < needed:
             raise self.too_small(needed, what)
         return usable
 

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass
 
+from cupymix._cuda import compiler
+
 
 @dataclass(frozen=True)
 class Card:
@@ -15,9 +17,17 @@ class Card:
     def is_hopper(self) -> bool:
         return self.capability == 90
 
-    @property
+    @functools.cached_property
     def architecture(self) -> str:
-        return "sm_90a" if self.is_hopper else f"sm_{self.capability}"
+        """The newest that NVRTC knows and the card runs. A cubin runs on the later minor versions of its own major."""
+        major = self.capability // 10
+        if not (runs := [each for each in compiler.known_capabilities() if 10 * major <= each <= self.capability]):
+            raise RuntimeError(
+                f"NVRTC {compiler.version()} cannot compile for {self.name}, of compute capability "
+                f"{self.capability / 10}; install a newer one: in cupymix's folder run pip install --upgrade "
+                '--upgrade-strategy eager ".[cuda13]"'
+            )
+        return "sm_90a" if self.is_hopper else f"sm_{max(runs)}"
 
 
 @functools.cache

@@ -41,6 +41,12 @@ def version() -> str:
     return "{}.{}".format(*_checked(_nvrtc().nvrtcVersion()))
 
 
+@functools.cache
+def known_capabilities() -> tuple[int, ...]:
+    """Those that this NVRTC compiles for, such as 90 for compute capability 9.0."""
+    return tuple(_checked(_nvrtc().nvrtcGetSupportedArchs()))
+
+
 def compile_source(source: Source, architecture: str, *, report: bool = False) -> Binary:
     """With `report`, the log has ptxas's count of registers and spills."""
     nvrtc = _nvrtc()

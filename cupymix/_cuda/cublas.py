@@ -2,8 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+
+from cupymix._cuda import capacity
 
 _TYPES = {"fp32": 0, "fp16": 2, "bf16": 14}
 _PLAIN, _TRANSPOSED = 0, 1
@@ -24,12 +28,19 @@ class Matrix(NamedTuple):
     format: str  # "fp16", "bf16" or "fp32"
 
 
+@functools.cache
+def _make_room_for_handles(device: int, thread: int) -> None:
+    """A thread's first call allocates straight from the driver, and cuBLAS reports a full card by no clear status."""
+    capacity.free_bytes(device)
+
+
 @contextlib.contextmanager
 def _library() -> Iterator[tuple[Any, int]]:
     """cuBLAS in full precision. The handle is CuPy's own for this thread and device, so its settings are put back."""
     import cupy
     from cupy.cublas import cublas
 
+    _make_room_for_handles(cupy.cuda.runtime.getDevice(), threading.get_ident())
     handle = cupy.cuda.device.get_cublas_handle()
     math_mode, pointer_mode = cublas.getMathMode(handle), cublas.getPointerMode(handle)
     try:

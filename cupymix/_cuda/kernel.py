@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from cupymix._cuda.arena import with_room
 from cupymix._cuda.cache import cubin_path
 from cupymix._cuda.card import card_of
+from cupymix._cuda.driver import relaxed_capture
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import outside_capture_rules
 
 _compiled: set[tuple[Source, str]] = set()
 
@@ -18,8 +19,8 @@ class Kernel:
         import cupy
 
         path = cubin_path(source, card_of(device).architecture)
-        with outside_capture_rules():
-            self._raw = cupy.RawModule(path=str(path)).get_function(name)
+        with relaxed_capture():
+            self._raw = with_room(lambda: cupy.RawModule(path=str(path)).get_function(name))
             # The limit belongs to the function, which an earlier kernel may be using with more.
             if shared_bytes > self._raw.max_dynamic_shared_size_bytes:
                 self._raw.max_dynamic_shared_size_bytes = shared_bytes

@@ -1,73 +1,34 @@
-"""Scratch memory and signals on the current stream, in and out of CUDA graph capture."""
+"""The current stream: switching it, asking whether it is being captured, and reading what its kernels write."""
 
 import contextlib
 import ctypes
-import sys
 import threading
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 Struct = TypeVar("Struct", bound=ctypes.Structure)
 
-_RELAXED_CAPTURE = 2
-_FOR_POINTS = "prepared points; pass the rows in blocks"
+WAITS = "it waits for the GPU; call it before the capture"
 
 
 @contextlib.contextmanager
-def outside_capture_rules() -> Iterator[None]:
-    """Lets one-off set-up run while another stream is captured in the strict mode that PyTorch uses."""
-    # CuPy lacks this call, and loading cuda.bindings.driver for it makes compute-sanitizer report errors.
-    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    mode = ctypes.c_int(_RELAXED_CAPTURE)
-    failed = driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+def using_stream(stream: Any) -> Iterator[Any]:
+    """Makes a stream current for a block. CuPy's own `with` would forget a stream that the caller set by `use`."""
+    import cupy
+
+    before = cupy.cuda.get_current_stream()
     try:
-        yield
+        yield stream.use()
     finally:
-        if not failed:
-            driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        before.use()
 
 
-class Layout:
-    """Places several buffers in one allocation."""
-
-    def __init__(self) -> None:
-        self.size = 0
-
-    def reserve(self, size: int) -> int:
-        offset = self.size
-        self.size += -(-size // 256) * 256
-        return offset
+def is_capturing(stream: Any) -> bool:
+    return bool(stream.ptr and stream.is_capturing())
 
 
-class Scratch:
-    """Device memory for the work that a `with` block queues on `stream`, the current one.
-
-    A graph outlives the block, and CuPy's pool would lend its memory out again, so during capture
-    the graph itself allocates.
-    """
-
-    def __init__(self, size: int, stream: int, capturing: bool, use_and_remedy: str = _FOR_POINTS) -> None:
-        self._size, self._stream, self._capturing, self._use = size, stream, capturing, use_and_remedy
-        self._memory: Any = None
-
-    def __enter__(self) -> int:
-        import cupy
-
-        if self._capturing:
-            self._memory = cupy.cuda.runtime.mallocAsync(self._size, self._stream)
-            return int(self._memory)
-        try:
-            self._memory = cupy.cuda.alloc(self._size)
-        except MemoryError:
-            raise MemoryError(f"the GPU has no room for {self._size / 1e9:.3g} GB of {self._use}") from None
-        return int(self._memory.ptr)
-
-    def __exit__(self, *_: object) -> None:
-        if self._capturing:
-            import cupy
-
-            cupy.cuda.runtime.freeAsync(self._memory, self._stream)
-        self._memory = None
+def capture_refusal(reason_and_remedy: str) -> ValueError:
+    return ValueError(f"a CUDA graph cannot capture this call, as {reason_and_remedy}")
 
 
 def read_back(struct: Struct, address: int, stream: Any) -> Struct:

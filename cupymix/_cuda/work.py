@@ -6,20 +6,11 @@ from collections.abc import Callable, Iterator
 from ctypes import Structure
 from typing import Any
 
+from cupymix._cuda.arena import Memory
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, by_value
 from cupymix._cuda.sources import Source
-
-
-class Memory:
-    """Device memory from CuPy's pool, which lends it out again only to later work on the same stream."""
-
-    def __init__(self, size: int) -> None:
-        import cupy
-
-        self._memory = cupy.cuda.alloc(size)
-        self.address: int = self._memory.ptr
 
 
 class Step:
@@ -40,8 +31,6 @@ class Work:
     def __init__(self, device: int, stream: Any) -> None:
         import cupy
 
-        if stream.ptr != 0 and stream.is_capturing():
-            raise ValueError("this call waits for the GPU, so a CUDA graph cannot capture it; call it outside")
         self.device, self.stream, self.card = device, stream, card_of(device)
         self._memset = cupy.cuda.runtime.memsetAsync
         self._step: Step | None = None

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._arrays.placement import to_host
-from cupymix._arrays.results import host_memory
+from cupymix._cuda import capacity
 from cupymix._files import replacing
 from cupymix._io.arrays import NUMPY_ERRORS
 from cupymix._io.values import decode, encode
-from cupymix._pairs.tolerance import check_metric
+from cupymix._pairs.tolerance import checked_metric
 from cupymix.cluster import KMeans
 from cupymix.falkon import Falkon, LogisticFalkon
 from cupymix.falkon._kernels import Kernel
@@ -108,7 +108,7 @@ class _Refused(ValueError):
 
 def _document(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
     unpacked = sum(member.file_size for member in archive.infolist())
-    if unpacked > (most := min(host_memory(), _MOST_DOCUMENT_BYTES + _MOST_EXPANSION * path.stat().st_size)):
+    if unpacked > (most := min(capacity.host_memory(), _MOST_DOCUMENT_BYTES + _MOST_EXPANSION * path.stat().st_size)):
         raise _Refused(
             f"{path} unpacks to {unpacked / 1e9:.3g} GB; the most for it on this machine is {most / 1e9:.3g}"
         )
@@ -136,10 +136,10 @@ def _restore(estimator: Any, state: dict[str, Any]) -> None:
     if "feature_names_in_" in state:
         estimator.feature_names_in_ = state["feature_names_in_"]
     if isinstance(estimator, KMeans):
-        check_metric(state["metric"])
+        checked_metric(state["metric"])
         estimator._metric, estimator._prepared = state["metric"], []
     elif isinstance(estimator, NearestNeighbors | KNeighborsTransformer):
-        check_metric(state["metric"])
+        checked_metric(state["metric"])
         estimator._index, estimator.n_samples_fit_ = restored(rows, state["metric"]), len(rows)
         estimator.effective_metric_, estimator.effective_metric_params_ = state["metric"], {}
 

@@ -4,25 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from cupymix._arrays.operand import Kind, Operand
-from cupymix._arrays.placement import USABLE_SHARE, device_dtype, to_device
+from cupymix._arrays.placement import device_dtype, to_device
 from cupymix._arrays.points import check_values
-from cupymix._arrays.results import host_memory
 from cupymix._cuda.pipes import UPLOAD_SLOTS, Uploads
 from cupymix._pairs.rounding import ceil_div
 
 MOST_STAGED_BYTES = 2**27  # in a block. Larger ones would only take longer to start overlapping.
-
-
-def capacity(device: int | None) -> float:
-    """In bytes. It follows total memory and a pool's limit, and not what is free, so other work changes no result."""
-    if device is None:
-        return USABLE_SHARE * host_memory()
-    import cupy
-
-    with cupy.cuda.Device(device) as card:
-        pool: Any = getattr(cupy.cuda.get_allocator(), "__self__", None)  # Other allocators have no limit.
-        limit, total = pool.get_limit() if hasattr(pool, "get_limit") else 0, card.mem_info[1]
-    return USABLE_SHARE * float(min(limit or total, total))
 
 
 def rows_in_block(operand: Operand, room: float, row_bytes: int) -> int:

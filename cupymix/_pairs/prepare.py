@@ -2,11 +2,11 @@
 
 import dataclasses
 
+from cupymix._cuda.arena import Layout
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import Layout
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import OCTET, STEP, Weights, padded_features
 from cupymix._pairs.loops import TILE

@@ -4,8 +4,9 @@ import ctypes
 import functools
 from typing import Any
 
-from cupymix._cuda.streams import HostFlag, Layout, read_back
-from cupymix._cuda.work import Memory, Work
+from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.streams import HostFlag, read_back
+from cupymix._cuda.work import Work
 from cupymix._pairs import structs
 from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import RowReader, View

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cupymix._cuda.arena import Arena
 from cupymix._cuda.card import Card, card_of
+from cupymix._cuda.driver import relaxed_capture
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import outside_capture_rules
+from cupymix._cuda.streams import using_stream
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import OCTET, STEP, tensor_core_error
 from cupymix._pairs.loops import TILE, Loop, TileOrder, plan_schedule
@@ -99,7 +101,7 @@ def multiply_on_card(loop: Loop, device: int, x: Halves, y: Halves) -> NDArray[n
     import cupy
 
     kernel = load_kernel(probe_source(loop), "probe", device, loop.shared_bytes)
-    with outside_capture_rules(), cupy.cuda.Stream(non_blocking=True):
+    with relaxed_capture(), using_stream(cupy.cuda.Stream(non_blocking=True)), Arena(device):
         x_panel, y_panel = (
             cupy.asarray(np.ascontiguousarray(rows[slot_rows(is_y=is_y)].reshape(TILE, -1, OCTET).swapaxes(0, 1)))
             for rows, is_y in ((x, False), (y, True))

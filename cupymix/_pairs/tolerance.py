@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cupymix._pairs.rounding import ceil_div
 
 METRICS = ("euclidean", "sqeuclidean", "cosine")
+_OTHER_NAMES = {"l2": "euclidean", "minkowski": "euclidean"}  # as in scikit-learn
 
 UNIT_ROUNDOFF = {"float32": Fraction(1, 2**24), "float64": Fraction(1, 2**53)}
 DEFAULT_RTOL = {"float32": 1e-5, "float64": 1e-11}
@@ -16,13 +17,15 @@ _ROOT_ERROR = {"float32": Fraction(1, 2**23), "float64": Fraction(1, 2**52)}
 
 
 def refuse_metric_as_y(Y: object) -> None:
-    if isinstance(Y, str) and Y in METRICS:
+    if isinstance(Y, str) and (Y in METRICS or Y in _OTHER_NAMES):
         raise TypeError(f"the second argument is Y, a matrix of points; pass metric={Y!r}")
 
 
-def check_metric(metric: str) -> None:
-    if not isinstance(metric, str) or metric not in METRICS:
+def checked_metric(metric: str) -> str:
+    """One of METRICS."""
+    if not isinstance(metric, str) or (name := _OTHER_NAMES.get(metric, metric)) not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+    return name
 
 
 def block_length(features: int) -> int:

@@ -14,10 +14,10 @@ from cupymix import distances
 from cupymix._arrays.placement import device_for_host_data
 from cupymix._arrays.points import check_values, narrowest_real, take_points
 from cupymix._arrays.results import require_host_memory
+from cupymix._cuda import capacity
 from cupymix._io.choice import Choice, Table
 from cupymix._io.results import FORMATS, Result, mapped_result, write_result
 from cupymix._io.tables import read_table
-from cupymix._pairs import blocks
 from cupymix.cli._parser import note
 
 _IMAGES = (".png", ".svg", ".pdf")
@@ -97,7 +97,7 @@ def cdist(options: Namespace) -> None:
     shape, dtype = tuple(map(len, sides)), np.dtype(narrowest_real(*(side.dtype for side in sides)))
     compute = functools.partial(distances.cdist, table.points, others, options.metric, rtol=options.rtol)
     size = math.prod(shape) * dtype.itemsize
-    if size > blocks.capacity(None) and options.output and options.output.suffix.lower() == ".npy":
+    if size > capacity.planned_bytes(None) and options.output and options.output.suffix.lower() == ".npy":
         with mapped_result(options.output, shape, dtype) as out:
             compute(out=out)
     else:

@@ -8,10 +8,11 @@ import numpy as np
 
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import fits_float32
+from cupymix._cuda.arena import Memory
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._cuda.work import Memory, Step
+from cupymix._cuda.work import Step
 from cupymix._groups.sort import SORT_SOURCE
 from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
 from cupymix._pairs.rounding import ceil_div

@@ -8,13 +8,14 @@ import numpy as np
 from tqdm import tqdm
 
 from cupymix._arrays import results
-from cupymix._arrays.operand import Operand
-from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, on_device_or_host
+from cupymix._arrays.operand import Operand, take
+from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, on_device_or_host, to_host
 from cupymix._arrays.points import narrowest_real
-from cupymix._pairs import blocks
+from cupymix._cuda import capacity
 from cupymix._pairs.resident import CheckedWork, Refused
+from cupymix.cluster import _scaling
 from cupymix.cluster._cuda import DevicePoints
-from cupymix.cluster._lloyd import Clustering, lloyd, mean_variance
+from cupymix.cluster._lloyd import Clustering, SumOverflow, lloyd, mean_variance
 from cupymix.cluster._points import Points
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.cluster._streamed import StreamedPoints
@@ -59,17 +60,66 @@ def wanted_device(operands: list[Operand], clusters: int) -> int | None:
 
 def fits(samples: Operand, metric: str, device: int | None) -> bool:
     each = row_bytes(samples, metric, compared_real(metric, samples.array.dtype), device)
-    return samples.device is not None or len(samples.array) * each <= blocks.capacity(device)
+    return samples.device is not None or len(samples.array) * each <= capacity.planned_bytes(device)
+
+
+class _NeedsScaling(Exception):
+    """The points should be multiplied by 2^exponent."""
+
+    def __init__(self, exponent: int) -> None:
+        self.exponent = exponent
 
 
 class Fit:
-    def __init__(self, request: Request, samples: Operand, weights: Any) -> None:
-        """`weights` are None, or checked and on the host."""
-        self._request, self._samples, self._weights = request, samples, weights
-        self._dtype = np.dtype(narrowest_real(samples.array.dtype))
-        self._given = [] if isinstance(request.init, str) else [request.init() for _ in range(request.runs)]
+    def __init__(self, request: Request, samples: Operand, weights: Any, given: list[Operand] | None = None) -> None:
+        """`weights` are None, or checked and on the host. `given` has each run's first centres, if they are known."""
+        self._request, self._samples = request, samples
+        self._weights, self._weight_unit = _scaling.Weights.of(weights)
+        self._dtype, self._may_scale = np.dtype(narrowest_real(samples.array.dtype)), request.metric != "cosine"
+        init = request.init
+        self._given = given or ([] if isinstance(init, str) else [init() for _ in range(request.runs)])
 
     def run(self) -> Fitted:
+        random_state = self._request.random.get_state(legacy=False)
+        try:
+            fitted = self._run_unscaled()
+        except _NeedsScaling as need:
+            exponent = need.exponent
+        else:
+            return fitted._replace(inertia=fitted.inertia * self._weight_unit)
+        self._request.random.set_state(random_state)
+        return self._run_scaled(exponent)
+
+    def _like_this(self, request: Request, samples: Operand, given: list[Any], exponent: int) -> Fitted:
+        """A fit with the same weights, which is not scaled again, from those centres times 2^exponent."""
+        starts = [take("init", _scaling.scaled(centres, exponent, self._dtype)) for centres in given]
+        fit = type(self)(request, samples, self._weights, starts)
+        fit._may_scale = False
+        return fit.run()
+
+    def _run_scaled(self, exponent: int) -> Fitted:
+        request, given = self._request, [to_host(centres).array for centres in self._given]
+        scaled = self._like_this(request, self._scaled_samples(exponent), given, exponent)
+        # Scaling may round the very smallest values, so labels and inertia come from the points as they are.
+        labelling = request._replace(runs=1, most_steps=0, tol=0, verbose=False)
+        fitted = self._like_this(labelling, self._samples, [scaled.centres], -exponent)
+        inertia = fitted.inertia * self._weight_unit
+        return fitted._replace(inertia=inertia, steps=scaled.steps, labels_used=scaled.labels_used)
+
+    def _column_ranges(self) -> list[Any]:
+        return _scaling.ranges_of_blocks(self._samples)
+
+    def _scaled_samples(self, exponent: int) -> Operand:
+        return _scaling.scaled_copy(self._samples, exponent, self._dtype)
+
+    def _check_scale(self, mean_square: float) -> None:
+        """Looks at the points themselves only if this figure, which the fit has found anyway, is suspicious."""
+        if self._may_scale and not _scaling.is_safe(mean_square, self._dtype):
+            self._may_scale = False
+            if exponent := _scaling.helpful_exponent(self._column_ranges(), self._dtype):
+                raise _NeedsScaling(exponent)
+
+    def _run_unscaled(self) -> Fitted:
         samples, request = self._samples, self._request
         device = wanted_device([samples, *self._given], request.clusters)
         with np.errstate(all="ignore"):
@@ -115,17 +165,24 @@ class Fit:
 
     def _best_run(self, points: Points) -> Fitted:
         request = self._request
-        tolerance = request.tol * mean_variance(points) if request.tol else 0
+        tolerance = 0.0
+        if request.tol:
+            self._check_scale(variance := mean_variance(points))
+            tolerance = request.tol * variance
         best: Clustering | None = None
         least = math.inf
         for run in range(request.runs):
             title = "k-means" + f" {run + 1}/{request.runs}" * (request.runs > 1)
             with tqdm(total=request.most_steps, desc=title, unit="step", disable=not request.verbose) as bar:
-                if isinstance(request.init, str):
-                    centres = SEEDINGS[request.init](points, request.clusters, request.random)
-                else:
-                    centres = points.centres_from(self._given[run])
-                clustering = lloyd(points, centres, request.most_steps, tolerance, bar.update)
+                try:
+                    if self._given:
+                        centres = points.centres_from(self._given[run])
+                    else:
+                        centres = SEEDINGS[str(request.init)](points, request.clusters, request.random)
+                    clustering = lloyd(points, centres, request.most_steps, tolerance, bar.update)
+                except SumOverflow:
+                    self._check_scale(math.inf)
+                    raise
                 its_inertia = points.inertia(clustering.labels, clustering.centres)
                 if request.verbose:
                     bar.total = clustering.steps
@@ -133,5 +190,6 @@ class Fit:
             if best is None or float(its_inertia) < float(least):
                 best, least = clustering, its_inertia
         assert best
+        self._check_scale(float(least) / points.count)
         used = len(points.xp.unique(best.labels)) if best.met_empty_clusters else request.clusters
         return Fitted(best.centres, best.labels, least, best.steps, used)

@@ -10,9 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from cupymix._arrays import results
+from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.placement import OnDevice, to_host
+from cupymix._arrays.placement import OnDevice, device_of, on_device_or_host, to_host
 from cupymix._arrays.points import take_points
 from cupymix.cluster._fit import Fit, Fitted, Request
 from cupymix.cluster._seeding import SEEDINGS
@@ -91,6 +93,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         def given_centres() -> Operand:
             made = self.init(samples.original, clusters, random_state=random) if callable(self.init) else self.init
             centres = take_points("init", made, stacks=False)
+            check_paired_frames(X=samples.original, init=made)
             if centres.array.shape != (clusters, features):
                 raise ValueError(f"init has shape {centres.array.shape}, but the centres need {(clusters, features)}")
             return centres
@@ -128,40 +131,53 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _fitted_metric(self) -> str:
+        """Centres may have been set by hand, with no fit."""
+        return str(vars(self).get("_metric") or effective_metric(self.metric))
+
     def _samples(self, X: Any) -> Operand:
         check_is_fitted(self)
         samples = take_samples(self, X, least_rows=0)
         match_features(self, samples, reset=False)
+        check_paired_frames(X=X, cluster_centers_=self.cluster_centers_)
         return samples
 
-    def _centres(self) -> Operand:
+    def _centres(self, features: int) -> Operand:
         centres = take_points("cluster_centers_", self.cluster_centers_, stacks=False)
-        if centres.array.shape[1] != self.n_features_in_:
-            raise ValueError(f"cluster_centers_ has {centres.array.shape[1]} features, not {self.n_features_in_}")
+        if centres.array.shape[1] != features:
+            raise ValueError(f"cluster_centers_ has {centres.array.shape[1]} features, not {features}")
         return centres
 
-    def _index(self) -> Index:
+    def _index(self, samples: Operand) -> Index:
         """Prepared again only if the user has changed the centres."""
-        centres = self._centres()
-        if not (self._prepared and _same_values(centres, self._prepared[0].points)):
-            self._prepared[:] = [Index.fitted(centres, "cosine" if self._metric == "cosine" else "euclidean")]
-        return self._prepared[0]
+        centres, prepared = self._centres(samples.array.shape[1]), self.__dict__.setdefault("_prepared", [])
+        metric = "cosine" if self._fitted_metric() == "cosine" else "euclidean"
+        if not (prepared and prepared[0].metric == metric and _same_values(centres, prepared[0].points)):
+            prepared[:] = [Index.fitted(centres, metric)]
+        index: Index = prepared[0]
+        return index
 
     def predict(self, X: Any) -> Any:
         """Each row's nearest centre, exactly, with ties going to the lowest label."""
         samples = self._samples(X)
-        return StreamingQuery(self._index(), samples, samples).labels()
+        return StreamingQuery(self._index(samples), samples, samples).labels()
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre, within `cdist`'s default tolerance."""
-        samples, centres = self._samples(X), self._centres()
-        return cdist(X, to_host(centres).array if samples.device is None else centres.original, self._metric)
+        samples = self._samples(X)
+        centres = self._centres(samples.array.shape[1])
+        if samples.device is None or centres.device is None:
+            return cdist(X, to_host(centres).array, self._fitted_metric())
+        # The call outlasts this method, and by then the centres' own stream may have freed them.
+        with on_device_or_host(device_of([samples, centres]), [samples, centres]):
+            copy = results.copy_as_kind(centres.array, samples)
+        return cdist(X, copy, self._fitted_metric())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the centres. `y` is ignored."""
         samples = self._samples(X)
         weights = checked_weights(sample_weight, len(samples.array))
-        costs = StreamingQuery(self._index(), samples, None).nearest(1, flat=True)[0].astype(np.float64)
+        costs = StreamingQuery(self._index(samples), samples, None).nearest(1, flat=True)[0].astype(np.float64)
         with np.errstate(all="ignore"):
-            costs **= 1 if self._metric == "cosine" else 2
+            costs **= 1 if self._fitted_metric() == "cosine" else 2
             return -float(costs.sum() if weights is None else np.where(weights > 0, costs, 0) @ weights)

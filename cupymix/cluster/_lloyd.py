@@ -7,6 +7,10 @@ from typing import NamedTuple
 from cupymix.cluster._points import Array, Points
 
 
+class SumOverflow(ValueError):
+    pass
+
+
 class Clustering(NamedTuple):
     centres: Array
     labels: Array  # exact for those centres
@@ -42,7 +46,7 @@ def lloyd(
     """
     labels, steps, shift, empty_clusters = points.assign(centres), 0, math.inf, 0
     spare_centres, spare_labels = points.xp.empty_like(centres), points.xp.empty_like(labels)
-    while steps == 0 or (steps < most_steps and shift > tolerance):
+    while steps < most_steps and (steps == 0 or shift > tolerance):
         averages = points.average(labels, centres, spare_centres)
         # Before asking about the movement, so that a GPU has work while the host waits.
         next_labels = points.assign(averages.means, spare_labels)
@@ -51,7 +55,7 @@ def lloyd(
             averages = points.average(labels, centres, spare_centres)
             next_labels, (shift, _) = points.assign(averages.means, spare_labels), averages.movement()
         if math.isnan(shift):
-            raise ValueError("a cluster's weighted sum is beyond float64's range; scale X or sample_weight down")
+            raise SumOverflow("a cluster's weighted sum is beyond float64's range; scale X down")
         spare_centres, spare_labels = centres, labels
         centres, labels, steps = averages.means, next_labels, steps + 1
         after_step()

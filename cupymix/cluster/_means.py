@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import Layout, PinnedStruct
-from cupymix._cuda.work import Memory, Work
+from cupymix._cuda.streams import PinnedStruct
+from cupymix._cuda.work import Work
 from cupymix._groups.reduce import Reducer
 from cupymix._groups.sort import Sorter
 from cupymix._pairs.resident import DeviceRows

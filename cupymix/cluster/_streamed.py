@@ -9,6 +9,7 @@ from cupymix._arrays.library import as_numpy
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import use_device
 from cupymix._arrays.points import narrowest_real
+from cupymix._cuda import capacity
 from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork
 from cupymix.cluster._part import Centres, Part, means
@@ -31,7 +32,7 @@ class StreamedPoints(Points):
         self.weights, self._rows, self._metric, self._clusters, self._work = weights, rows, metric, clusters, work
         self._device, self._dtype = work.device if work else None, np.dtype(narrowest_real(rows.array.dtype))
         each = block_row_bytes(rows, metric, compared_real(metric, self._dtype), self._device)
-        self._block_rows = blocks.rows_in_block(rows, blocks.capacity(self._device) / _SHARES, each)
+        self._block_rows = blocks.rows_in_block(rows, capacity.planned_bytes(self._device) / _SHARES, each)
         self._summed: tuple[Array, Array] | None = None  # labels, and their clusters' sums
 
     def _visit(self, use: Callable[[slice, Part], None]) -> None:

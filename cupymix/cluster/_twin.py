@@ -14,7 +14,7 @@ from cupymix._pairs.twin import find_centre
 from cupymix.cluster._points import Array, Averages, Points, means_from_sums
 from cupymix.neighbors import _twin
 from cupymix.neighbors._index import check_rows
-from cupymix.neighbors._reference import reference_squares
+from cupymix.neighbors._reference import metric_values, reference_squares
 
 
 def rounded_centres(given: Operand, dtype: Any, metric: str) -> Array:
@@ -77,8 +77,8 @@ class HostPoints(Points):
 
     def costs(self, labels: Array, centres: Array) -> Array:
         compared = _twin.compared_rows(centres, self._metric)
-        squares = reference_squares(self._rows, compared, np.arange(self.count), labels)
-        return squares / 2 if self._metric == "cosine" else squares
+        squares, bands = reference_squares(self._rows, compared, np.arange(self.count), labels)
+        return metric_values(squares, bands, "cosine" if self._metric == "cosine" else "sqeuclidean")
 
     def sums(self, labels: Array, clusters: int) -> tuple[Array, Array]:
         """Each cluster's weighted sum, and its weight."""

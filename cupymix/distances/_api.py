@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import check_widths, fits_float32, take_points
 from cupymix._arrays.results import Shape
-from cupymix._pairs.tolerance import check_metric, checked_accuracy, refuse_metric_as_y
+from cupymix._pairs.tolerance import checked_accuracy, checked_metric, refuse_metric_as_y
 from cupymix.distances._call import Call, Request
 from cupymix.distances._plan import Problem
 
@@ -53,7 +54,7 @@ def cdist(
         X: Points of shape (..., n, r): a CuPy, NumPy, PyTorch or JAX array, a frame or nested lists.
         Y: Points of shape (..., m, r). Leading axes broadcast. None means X, and makes the result
             symmetric bit for bit.
-        metric: "euclidean", "sqeuclidean" or "cosine". Cosine adds 1e-15, absolute, to the tolerance.
+        metric: "euclidean" (or "l2"), "sqeuclidean" or "cosine". Cosine adds 1e-15, absolute, to the tolerance.
         rtol: The relative tolerance. The default is 1e-5 for float32 results and 1e-11 for float64.
         dtype: float32 or float64. The default is float32 if that holds every value of the inputs' dtypes.
         out: An array of the result's shape and dtype to write to. An error leaves it as it was. For two
@@ -69,6 +70,7 @@ def cdist(
     inputs = [take_points("X", X, stacks=True)]
     if Y is not None:
         inputs.append(take_points("Y", Y, stacks=True))
+        check_paired_frames(X=X, Y=Y)
     request = _request(inputs, metric, rtol, dtype, "SYMMETRIC" if Y is None else "FULL")
     distances, outcome = Call(request, inputs, out, check_finite, return_info).run()
     if not return_info:
@@ -96,7 +98,7 @@ def pdist(
 
 
 def _request(inputs: list[Operand], metric: str, rtol: float | None, dtype: DTypeLike | None, layout: str) -> Request:
-    check_metric(metric)
+    metric = checked_metric(metric)
     x, y = inputs[0].array, inputs[-1].array
     exact_in_float32 = fits_float32(x.dtype) and fits_float32(y.dtype)
     result = ("float32" if exact_in_float32 else "float64") if dtype is None else _result_type(dtype)
@@ -115,9 +117,9 @@ def _result_type(dtype: DTypeLike) -> str:
 
 
 def _tolerance(rtol: Any) -> float:
-    if not 0 < checked_number(rtol, "rtol") < math.inf:
+    if not 0 < (tolerance := checked_number(rtol, "rtol")) < math.inf:
         raise ValueError(f"rtol must be positive and finite, not {rtol}; leave it out for the default")
-    return float(rtol)
+    return tolerance
 
 
 @functools.lru_cache(maxsize=256)

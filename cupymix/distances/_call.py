@@ -9,10 +9,12 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_device
 from cupymix._arrays.points import check_values
 from cupymix._arrays.stacks import as_one_stack, is_evenly_stacked
-from cupymix._pairs import blocks
+from cupymix._cuda import capacity
 from cupymix.distances import _cuda, _twin
 from cupymix.distances._plan import Problem
 from cupymix.distances._streamed import Tiled, point_bytes
+
+_WAITS = "it waits for the GPU; pass check_finite=False and leave return_info=False"
 
 
 class Request(NamedTuple):
@@ -43,7 +45,7 @@ class Call:
         if device is None or (out and out.device is None):
             result, outcome = self._to_host(device)
         else:
-            with OnDevice(device, self._operands) as stream:
+            with OnDevice(device, self._operands, _WAITS if self._check_finite or self._report else None) as stream:
                 result, view = (
                     (None, out.array) if out else results.empty_on_device(self._shape, self._dtype, self._like)
                 )
@@ -51,7 +53,7 @@ class Call:
                     if operand.device is None:
                         self._check_values(operand)
                 outcome = self._on_device(view, device, stream)
-        return out.original if out else results.hand_back(result, self._like), outcome
+        return results.written(out) if out else results.hand_back(result, self._like), outcome
 
     def _check_values(self, *operands: Operand) -> None:
         nonzero_rows = self._check_finite and self._problem.accuracy.metric == "cosine"
@@ -68,13 +70,13 @@ class Call:
             device = device_for_host_data(repays_copy=_repays_copy(problem), bytes_needed=whole)
         if device is None:
             self._check_values(*self._inputs)
-            if self._can_stream and for_points > blocks.capacity(None):
+            if self._can_stream and for_points > capacity.planned_bytes(None):
                 return result, Tiled(problem, self._inputs, None, None, self._report).fill(result)
             rejected = _twin.compute(problem, [operand.array for operand in self._inputs], result)
             return result, _cuda.Outcome(False, "numpy", rejected)
         with OnDevice(device, self._operands) as stream:
             self._check_values(*self._inputs)
-            if self._can_stream and (has_device_input or for_points + result.nbytes > blocks.capacity(device)):
+            if self._can_stream and (has_device_input or for_points + result.nbytes > capacity.planned_bytes(device)):
                 return result, Tiled(problem, self._inputs, device, stream, self._report).fill(result)
             return result, self._through_device(result, device, stream)
 

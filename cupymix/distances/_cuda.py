@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
 
+from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
-from cupymix._cuda.streams import HostFlag, Layout, Scratch, read_back
+from cupymix._cuda.streams import HostFlag, read_back
 from cupymix._pairs import structs
 from cupymix._pairs.loops import TEAM_THREADS, TileOrder, plan_order, plan_schedule
 from cupymix._pairs.prepare import Preparer, panel_steps
@@ -117,26 +118,22 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
     """
     import cupy
 
-    runtime, stream_pointer = cupy.cuda.runtime, stream.ptr
-    capturing = stream_pointer != 0 and stream.is_capturing()
-    if capturing and (check or report):
-        raise ValueError("a CUDA graph cannot wait for the GPU; pass check_finite=False and leave return_info=False")
     forms = tuple([(array.dtype, array.shape, array.strides, array.data.ptr % 32 == 0) for array in arrays])
     pipeline = _pipeline(problem, forms, device, current_switches())
     addresses = [array.data.ptr for array in arrays]
-    with Scratch(pipeline.layout.size, stream_pointer, capturing) as scratch:
-        if not pipeline.preparer:  # which clears the status itself
-            runtime.memsetAsync(scratch, 0, _STATUS_BYTES, stream_pointer)
-        if check:
-            flag = HostFlag.cleared(device)
-            pipeline.launches.queue((scratch, flag.address, *addresses), flag.writers_are_queued)
-            if flag.wait(device):
-                return Outcome(True)
-        else:
-            pipeline.launches.queue((scratch, 0, *addresses))
-        if not report:
-            return Outcome(False)
-        status = read_back(structs.Status(), scratch, stream)
+    scratch = Memory(pipeline.layout.size, "prepared points; pass the rows in blocks")
+    if not pipeline.preparer:  # which clears the status itself
+        cupy.cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)
+    if check:
+        flag = HostFlag.cleared(device)
+        pipeline.launches.queue((scratch.address, flag.address, *addresses), flag.writers_are_queued)
+        if flag.wait(device):
+            return Outcome(True)
+    else:
+        pipeline.launches.queue((scratch.address, 0, *addresses))
+    if not report:
+        return Outcome(False)
+    status = read_back(structs.Status(), scratch.address, stream)
     route = pipeline.plan.route
     if route == "three_products" and not status.has_low_parts:
         route = "one_product"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cupymix._arrays.operand import Operand
+from cupymix._cuda import capacity
 from cupymix._cuda.pipes import Downloads
 from cupymix._cuda.staging import SLOTS
 from cupymix._pairs import blocks
@@ -65,7 +66,7 @@ class Tiled:
     def fill(self, out: Any) -> _cuda.Outcome:
         """The route is the first tile's."""
         x, y, device, symmetric = self._inputs[0], self._inputs[-1], self._device, len(self._inputs) == 1
-        height, width = tile_shape(self._problem, self._inputs, out.itemsize, blocks.capacity(device) / _SHARES)
+        height, width = tile_shape(self._problem, self._inputs, out.itemsize, capacity.planned_bytes(device) / _SHARES)
 
         def fill_strip(top: int, some_x: Operand) -> None:
             rows = slice(top, top + height)

@@ -46,7 +46,7 @@ def search_once(k: int, metric: str, at_points: list[Place], points: list[Any], 
 
 def finish(k: int, self_first: bool, parts: list[Candidates], place: Place) -> tuple[Any, Any]:
     """Distances and indices. k does not count a query that comes first in its own list."""
-    distances, indices, _ = merge(k, parts)
+    distances, indices, *_ = merge(k, parts)
     if self_first:
         xp, count = module_of(indices), place.shape[0]
         own = xp.zeros((count, 1), distances.dtype), xp.arange(place.first_row, place.first_row + count)[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cupymix import distances
+from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.placement import use_device
 from cupymix._pairs.tolerance import refuse_metric_as_y
 from cupymix.distributed._chunks import Place, explained_by, meta_of, place_array, take_rows
@@ -41,6 +42,7 @@ def cdist(
         A lazy Dask array, chunked as X's rows by Y's rows. A bad value raises its error when its block is computed.
     """
     refuse_metric_as_y(Y)
+    check_paired_frames(X=X, Y=Y)
     x = take_rows("X", X, keep=False)
     y = x if Y is None else take_rows("Y", Y, keep=False)
     options: dict[str, Any] = {"metric": metric, "rtol": rtol, "dtype": dtype, "check_finite": check_finite}

@@ -32,6 +32,7 @@ def snapshot(model: Any) -> Any:
     """For the workers, unaffected by later changes. Its feature names have been checked already."""
     model = copy.copy(model)
     vars(model).pop("feature_names_in_", None)
+    vars(model).pop("_column_labels", None)
     vars(model).pop("_sklearn_output_config", None)
     return copy.deepcopy(model)
 

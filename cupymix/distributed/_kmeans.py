@@ -10,19 +10,36 @@ import distributed
 import numpy as np
 
 from cupymix import cluster
-from cupymix._arrays.library import as_numpy
+from cupymix._arrays.library import as_numpy, module_of
+from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import narrowest_real
+from cupymix.cluster import _scaling
 from cupymix.cluster._fit import Fit, Fitted
 from cupymix.distributed import _fitted, _tasks
-from cupymix.distributed._chunks import Chunks, Place, as_operand, explained_by, is_distributed, take_rows
+from cupymix.distributed._chunks import Chunks, Place, as_operand, explained_by, is_distributed, meta_of, take_rows
 from cupymix.distributed._points import ShardedPoints
 from cupymix.distributed._vectors import on_hosts, take_fitting_weights, take_weights
 
 _MOST_ROWS_TO_SEED = 2**32 - 1  # The seedings sum up to 2^31 tickets for each row, in 63 bits.
 
 
+def _column_ranges(place: Place, block: Any) -> Any:
+    return _scaling.column_ranges(place.take(block).array)
+
+
+def _scaled(block: Any, exponent: int, dtype: np.dtype[Any]) -> Any:
+    return module_of(block).asarray(_scaling.scaled(block, exponent, dtype))
+
+
 class _ShardedFit(Fit):
-    def run(self) -> Fitted:
+    def _column_ranges(self) -> list[Any]:
+        return list(_tasks.gather(Chunks("X", self._samples.array).start(_column_ranges)))
+
+    def _scaled_samples(self, exponent: int) -> Operand:
+        rows = self._samples.array
+        return as_operand("X", rows.map_blocks(_scaled, exponent, self._dtype, meta=meta_of(self._dtype, 2, rows)))
+
+    def _run_unscaled(self) -> Fitted:
         points = ShardedPoints(self._samples.array, self._weights, self._request.metric, self._request.clusters)
         try:
             with np.errstate(all="ignore"):
@@ -85,14 +102,15 @@ class KMeans(cluster.KMeans):
         fitted = _ShardedFit(request, samples, take_fitting_weights(sample_weight, samples.array)).run()
         return self._record(request, samples, fitted)
 
-    def _for_workers(self) -> cluster.KMeans:
+    def _for_workers(self, rows: da.Array) -> cluster.KMeans:
         model: cluster.KMeans = _fitted.as_kind(
             cluster.KMeans,
             self,
             labels_=None,
             init=None,
-            cluster_centers_=as_numpy(self._centres().array),
+            cluster_centers_=as_numpy(self._centres(rows.shape[1]).array),
             _prepared=[],
+            _metric=self._fitted_metric(),
         )
         return model
 
@@ -101,15 +119,18 @@ class KMeans(cluster.KMeans):
         if not is_distributed("X", X):
             return super().predict(X)
         rows = _fitted.take_samples(self, X)
-        return _fitted.map_method(self._for_workers(), "predict", rows, np.int32, (), self._metric)
+        return _fitted.map_method(self._for_workers(rows), "predict", rows, np.int32, (), self._fitted_metric())
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre. For a Dask array the result is lazy."""
         if not is_distributed("X", X):
             return super().transform(X)
-        rows, centres = _fitted.take_samples(self, X), self._centres().array
+        rows = _fitted.take_samples(self, X)
+        centres = self._centres(rows.shape[1]).array
         dtype = narrowest_real(rows.dtype, centres.dtype)
-        return _fitted.map_method(self._for_workers(), "transform", rows, dtype, (len(centres),), self._metric)
+        return _fitted.map_method(
+            self._for_workers(rows), "transform", rows, dtype, (len(centres),), self._fitted_metric()
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the centres. `y` is ignored."""
@@ -117,8 +138,10 @@ class KMeans(cluster.KMeans):
             return super().score(X, y, sample_weight)
         rows = _fitted.take_samples(self, X)
         weights, chunks = take_weights(sample_weight, rows), Chunks("X", rows)
-        model = _tasks.start(_tasks.share, None, _fitted.snapshot(self._for_workers()))
-        return math.fsum(_tasks.gather(chunks.start(partial(_score, self._metric), model, chunks.beside(weights))))
+        model = _tasks.start(_tasks.share, None, _fitted.snapshot(self._for_workers(rows)))
+        return math.fsum(
+            _tasks.gather(chunks.start(partial(_score, self._fitted_metric()), model, chunks.beside(weights)))
+        )
 
     def _gathered_labels(self) -> dict[str, Any]:
         """For files, which must open without the cluster."""

@@ -7,8 +7,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.points import check_widths, narrowest_real
-from cupymix._pairs.tolerance import check_metric
+from cupymix._pairs.tolerance import checked_metric
 from cupymix.distributed import _candidates, _tasks
 from cupymix.distributed._chunks import Chunks, check_chunk, is_distributed, meta_of, take_rows
 from cupymix.neighbors import _merging
@@ -29,7 +30,8 @@ def knn(
         error when they are computed.
     """
     check_include_self(include_self, Y)
-    check_metric(metric)
+    metric = checked_metric(metric)
+    check_paired_frames(X=X, Y=Y)
     x = take_rows("X", X, keep=True)
     y = x if Y is None else take_rows("Y", Y, keep=True)
     check_widths(x.shape[1], y.shape[1])

@@ -38,7 +38,8 @@ def share_wrong(x: Array, y: Array, found: Array, exact: Array, metric: str) -> 
 
     def sorted_squares(indices: Array) -> Array:
         rows = compared_rows(x, metric), compared_rows(y[indices.ravel()], metric)
-        return np.sort(reference_squares(*rows, queries, np.arange(indices.size)).reshape(indices.shape))
+        squares, bands = reference_squares(*rows, queries, np.arange(indices.size))
+        return np.sort((bands + 1j * squares).reshape(indices.shape))  # by band, and then by square
 
     with np.errstate(all="ignore"):
         as_near = (sorted_squares(np.where(valid[:, None], found, 0)) == sorted_squares(exact)).all(axis=1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cupymix._arrays import results
+from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import device_of, on_device_or_host
 from cupymix._arrays.points import check_widths
@@ -25,6 +26,7 @@ class _Call:
         self.x, self.budget = Samples.of("X", X), Budget.of(max_gpu_mem, None)
         self.y = self.x if Y is None or Y is X else Samples.of("Y", Y)
         check_widths(self.x.features, self.y.features)
+        check_paired_frames(X=X, Y=Y)
         self._vectors = {name: take_real(name, value) for name, value in vectors.items()}
         self.columns = self._columns()
         self.operands = [self.x.operand, self.y.operand, *self._vectors.values()]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.library import as_numpy, module_of
-from cupymix._arrays.results import empty_on_host, host_memory
+from cupymix._arrays.results import empty_on_host
+from cupymix._cuda import capacity
 from cupymix._cuda.budget import Budget
 from cupymix.falkon._formulas import Formula
 from cupymix.falkon._matrix import fill_matrix, least_matrix_bytes
@@ -37,10 +38,10 @@ def checked_epsilon(pc_epsilon: Any, real: str) -> float:
 
 
 def check_size(size: int, real: str) -> None:
-    if size * size * (itemsize := np.dtype(real).itemsize) > host_memory():
+    if size * size * (itemsize := np.dtype(real).itemsize) > capacity.host_memory():
         raise MemoryError(
             f"{size} centres need a {real} matrix of {size * size * itemsize / 1e9:.4g} GB, more than this machine "
-            f"has; use at most {math.isqrt(int(host_memory()) // itemsize)}"
+            f"has; use at most {math.isqrt(int(capacity.host_memory()) // itemsize)}"
         )
 
 

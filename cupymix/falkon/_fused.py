@@ -4,7 +4,7 @@ import ctypes
 from ctypes import Structure, c_double, c_float, c_int64, c_uint32
 from typing import Any
 
-from cupymix._cuda.streams import Layout
+from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.work import Work
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import STEP
@@ -107,9 +107,9 @@ class Swept(_Fused):
         steepest = layout.reserve(4)
         panels = structs.Schedule(row_panels=row_panels, column_panels=self._panels)
         preparer = Preparer(panels, 1, x.features, route.real, 3, weights, layout, work.device)
-        self._memory = cupy.cuda.alloc(layout.size)
+        self._memory = Memory(layout.size)
         self._column_terms = cupy.zeros((self._panels, 2 + route.targets, TILE), "float32")
-        status = scratch = self._memory.ptr
+        status = scratch = self._memory.address
         self._v, (self._x_terms, y_terms) = self._column_terms[:, 2:], preparer.terms(scratch)
 
         work.clear(scratch + steepest, 4)

@@ -6,7 +6,9 @@ sets result[p] from input[q], and a scatter combines src[p] into result[q].
 
 from typing import Any
 
+from cupymix._arrays.host_data import plain_scalar
 from cupymix.indexing._calls import Mode, run_gather, run_scatter
+from cupymix.indexing._rules import is_scalar
 
 _SCATTER_MODES = {None: "assign", "add": "sum", "multiply": "prod"}
 _REDUCTIONS = {**{name: name for name in ("sum", "prod", "mean", "amax", "amin")}, "max": "amax", "min": "amin"}
@@ -16,6 +18,14 @@ def _operation(reduce: Any, choices: dict[Any, str]) -> str:
     if not isinstance(reduce, str | None) or reduce not in choices:
         raise ValueError(f"reduce must be one of {', '.join(map(repr, choices))}, not {reduce!r}")
     return choices[reduce]
+
+
+def _source(src: Any, value: Any) -> Any:
+    if (src is None) == (value is None):
+        raise TypeError("scatter needs either src, an array or a number, or value, a number")
+    if value is not None and not is_scalar(number := plain_scalar(value)):
+        raise TypeError(f"value must be a number, not a {type(value).__name__}; pass an array as src")
+    return src if value is None else number
 
 
 def gather(input: Any, dim: int, index: Any, out: Any = None, *, check_indices: bool = True) -> Any:
@@ -34,9 +44,10 @@ def scatter(
     input: Any,
     dim: int,
     index: Any,
-    src: Any,
+    src: Any = None,
     reduce: str | None = None,
     *,
+    value: Any = None,
     check_indices: bool = True,
     deterministic: bool = False,
 ) -> Any:
@@ -46,27 +57,29 @@ def scatter(
         index: int64 or int32, of the input's rank; no longer than `src`, nor than the input on any other axis.
         src: An array of the input's dtype, or a number.
         reduce: None to replace the old value, or "add" or "multiply" to combine every contribution with it.
+        value: A number, in place of `src`, as in PyTorch.
         check_indices: If False, a position whose value is out of range is ignored instead of raising
             IndexError, and the call does not wait for the GPU.
         deterministic: Gives the same bits on every run. Of several values for one place, the last along `dim` wins.
     """
     mode = Mode(_operation(reduce, _SCATTER_MODES), True, check_indices, deterministic)
-    return run_scatter(input, dim, index, src, mode, in_place=False)
+    return run_scatter(input, dim, index, _source(src, value), mode, in_place=False)
 
 
 def scatter_(
     input: Any,
     dim: int,
     index: Any,
-    src: Any,
+    src: Any = None,
     reduce: str | None = None,
     *,
+    value: Any = None,
     check_indices: bool = True,
     deterministic: bool = False,
 ) -> Any:
     """`scatter` into `input` itself, which it returns. If it raises, nothing has been written."""
     mode = Mode(_operation(reduce, _SCATTER_MODES), True, check_indices, deterministic)
-    return run_scatter(input, dim, index, src, mode, in_place=True)
+    return run_scatter(input, dim, index, _source(src, value), mode, in_place=True)
 
 
 def scatter_add(

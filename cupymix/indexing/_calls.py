@@ -8,6 +8,8 @@ from cupymix._arrays.placement import device_of, on_device_or_host
 from cupymix.indexing import _cuda, _rules, _twin
 from cupymix.indexing._transfers import array_on, copy_into
 
+_WAITS = "it waits for the GPU; pass check_indices=False"
+
 
 class Mode(NamedTuple):
     operation: str  # "assign", or a reduction
@@ -20,9 +22,9 @@ def _with_an_axis(array: Any) -> Any:
     return array if array.ndim else array[None]
 
 
-def _check_values(index: Any, data_shape: tuple[int, ...], dim: int, device: int | None, stream: Any) -> None:
+def _check_values(index: Any, data_shape: tuple[int, ...], dim: int, device: int | None) -> None:
     size = (data_shape or (1,))[dim]
-    if _twin.has_bad_value(index, size) if device is None else _cuda.has_bad_value(index, size, device, stream):
+    if _twin.has_bad_value(index, size) if device is None else _cuda.has_bad_value(index, size, device):
         raise _rules.bad_index_error(index, size, dim)
 
 
@@ -34,17 +36,17 @@ def run_gather(input: Any, dim: Any, index: Any, out: Any, check_indices: bool) 
     if out is not None:
         operands.append(results.take_destination(out, shape, dtype, operands))
     device, like = device_of(operands), results.leading_operand(operands)
-    with on_device_or_host(device, operands) as stream:
+    with on_device_or_host(device, operands, _WAITS if check_indices else None):
         owner, result = results.empty_beside(shape, dtype, like) if out is None else (out, operands[-1].array)
         if indices.array.size:
             target, positions = (_with_an_axis(array_on(operand, device)) for operand in (data, indices))
             if check_indices:
-                _check_values(positions, target.shape, dim, device, stream)
+                _check_values(positions, target.shape, dim, device)
             if device is None:
                 _twin.gather(target, dim, positions, _with_an_axis(result))
             else:
-                _cuda.run(_cuda.Call("gather", target, dim, positions, _with_an_axis(result)), device, stream)
-    return results.hand_back(owner, like) if out is None else out
+                _cuda.run(_cuda.Call("gather", target, dim, positions, _with_an_axis(result)), device)
+    return results.hand_back(owner, like) if out is None else results.written(operands[-1])
 
 
 def run_scatter(input: Any, dim: Any, index: Any, src: Any, mode: Mode, *, in_place: bool) -> Any:
@@ -62,7 +64,7 @@ def run_scatter(input: Any, dim: Any, index: Any, src: Any, mode: Mode, *, in_pl
         results.check_writable(data, operands[1:], "use the function without the underscore")
 
     device, like = device_of(operands), results.leading_operand(operands)
-    with on_device_or_host(device, operands) as stream:
+    with on_device_or_host(device, operands, _WAITS if mode.check_indices else None):
         owner, result = (input, data.array) if in_place else results.empty_beside(data.array.shape, dtype, like)
         if not in_place:
             copy_into(result, array_on(data, device))
@@ -70,10 +72,10 @@ def run_scatter(input: Any, dim: Any, index: Any, src: Any, mode: Mode, *, in_pl
             target, positions = _with_an_axis(result), _with_an_axis(array_on(indices, device))
             listed = _with_an_axis(array_on(source, device)) if source else None
             if mode.check_indices:
-                _check_values(positions, target.shape, dim, device, stream)
+                _check_values(positions, target.shape, dim, device)
             if device is None:
                 _twin.scatter(target, dim, positions, listed if source else scalar, mode.operation, mode.include_self)
             else:
                 options = scalar, mode.include_self, bool(mode.deterministic)
-                _cuda.run(_cuda.Call(mode.operation, target, dim, positions, listed, *options), device, stream)
-    return input if in_place else results.hand_back(owner, like)
+                _cuda.run(_cuda.Call(mode.operation, target, dim, positions, listed, *options), device)
+    return results.written(data) if in_place else results.hand_back(owner, like)

@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cupymix._cuda.arena import Memory
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
-from cupymix._cuda.streams import HostFlag, Scratch
+from cupymix._cuda.streams import HostFlag
 from cupymix._pairs.rounding import ceil_div
 from cupymix.indexing import _geometry, _structs
 from cupymix.indexing._geometry import Axis, Geometry, merged
@@ -32,10 +33,6 @@ class Call(NamedTuple):
     deterministic: bool = False
 
 
-def _is_capturing(stream: Any) -> bool:
-    return bool(stream.ptr and stream.is_capturing())
-
-
 def _check_alignment(alignment: int, itemsize: int) -> None:
     if alignment % itemsize:
         raise ValueError("an array's values do not lie on multiples of their size; pass a copy of it")
@@ -56,9 +53,7 @@ def _checks(shape: Ints, strides: Ints, itemsize: int, size: int, device: int) -
     return LaunchSequence(describe, bases=2)
 
 
-def has_bad_value(index: Any, size: int, device: int, stream: Any) -> bool:
-    if _is_capturing(stream):
-        raise ValueError("a CUDA graph cannot wait for the GPU; pass check_indices=False")
+def has_bad_value(index: Any, size: int, device: int) -> bool:
     _check_alignment(math.gcd(index.data.ptr, *index.strides), index.itemsize)
     flag = HostFlag.cleared(device)
     _checks(index.shape, index.strides, index.itemsize, size, device).queue((index.data.ptr, flag.address))
@@ -101,7 +96,7 @@ def _sequence(form: _Form, device: int) -> tuple[LaunchSequence | None, int]:
     return LaunchSequence(describe, bases=6), passes.scratch_bytes
 
 
-def run(call: Call, device: int, stream: Any) -> None:
+def run(call: Call, device: int) -> None:
     target, index, listed = call.target, call.indices, call.listed
     _check_alignment(math.gcd(index.data.ptr, *index.strides), index.itemsize)
     addresses = index.data.ptr, 0 if listed is None else listed.data.ptr, target.data.ptr
@@ -113,9 +108,7 @@ def run(call: Call, device: int, stream: Any) -> None:
     sequence, scratch_bytes = _sequence(form, device)
     bases = *addresses, *((0, 0) if call.scalar is None else scalar_words(call.scalar))
     if sequence and scratch_bytes:
-        with Scratch(
-            scratch_bytes, stream.ptr, _is_capturing(stream), "sorted positions; pass the index in parts"
-        ) as scratch:
-            sequence.queue((scratch, *bases))
+        scratch = Memory(scratch_bytes, "sorted positions; pass the index in parts")
+        sequence.queue((scratch.address, *bases))
     elif sequence:
         sequence.queue((0, *bases))

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupymix._cuda.arena import Layout
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import Layout
 from cupymix._groups.reduce import Reducer
 from cupymix._groups.sort import Sorter
 from cupymix._pairs.rounding import ceil_div

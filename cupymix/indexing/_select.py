@@ -35,7 +35,7 @@ def select_scatter(input: Any, src: Any, dim: int, index: int) -> Any:
     if source.array.shape != (shape := data.array[where].shape):
         raise ValueError(f"src has shape {source.array.shape}, but the slice has shape {shape}; nothing broadcasts")
     device, like = device_of(operands), results.leading_operand(operands)
-    with on_device_or_host(device, operands):
+    with on_device_or_host(device, operands, uncapturable=None):
         owner, result = results.empty_beside(data.array.shape, _rules.dtype_of(data), like)
         copy_into(result, array_on(data, device))
         copy_into(result[where], array_on(source, device))

@@ -72,7 +72,8 @@ def _run(
             owner = _new_on_host(matrix, np.zeros)
             _lower.from_host(operation, source, lower_of(owner, upper), budget, device)
             return results.hand_back(owner, matrix)
-        owner, array = (a, matrix.array) if overwrite else _copy(matrix)
+        # A failed factorisation has written too, so autograd is told first.
+        owner, array = (results.written(matrix), matrix.array) if overwrite else _copy(matrix)
         lower = lower_of(array, upper)
         _lower.in_place(operation, lower, budget, device, opposite=opposite)
         if clean:

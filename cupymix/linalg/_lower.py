@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cupymix._arrays.placement import device_for_host_data
+from cupymix._arrays.placement import OnDevice, device_for_host_data
+from cupymix._cuda.arena import current_pool
 from cupymix._cuda.budget import Budget
 from cupymix._cuda.staging import Stager, shaped_like
+from cupymix._cuda.streams import using_stream
 from cupymix.linalg import _cuda, _out_of_core, _panels, _plan, _twin
 
 _LEAST_SIZE_FOR_GPU = 4096
@@ -54,7 +56,8 @@ def in_place(operation: str, a: Any, budget: Budget, device: int | None, *, oppo
 def from_host(operation: str, source: Any, result: Any, budget: Budget, device: int) -> None:
     """Writes only the lower triangle of `result`. One worker does it all if it can hold the whole matrix."""
     size, itemsize, devices = len(result), result.itemsize, budget.workers(device)
-    least, room = _plan.least_bytes(size, itemsize, on_host=True), {each: budget.usable(each) for each in devices}
+    least = _plan.least_bytes(size, itemsize, on_host=True)
+    room = {each: budget.usable(each, least) for each in devices}
     if room[devices[0]] >= least and len((whole := _plan.plan_cut(size, itemsize, room[devices[0]], 1)).edges) == 2:
         cut, devices = whole, devices[:1]
     elif (usable := min(room[each] // devices.count(each) for each in devices)) >= least:
@@ -69,11 +72,12 @@ def from_host(operation: str, source: Any, result: Any, budget: Budget, device: 
 def _own_stream() -> Iterator[None]:
     import cupy
 
-    with cupy.cuda.Stream(non_blocking=True) as stream:
+    with using_stream(cupy.cuda.Stream(non_blocking=True)) as stream:
         try:
             yield
         finally:
-            cupy.get_default_memory_pool().free_all_blocks(stream=stream)  # No other stream could use them.
+            if pool := current_pool():
+                pool.free_all_blocks(stream=stream)  # No other stream could use them.
 
 
 @contextlib.contextmanager
@@ -82,7 +86,7 @@ def _worker(device: int, cut: _plan.Cut, dtype: np.dtype[Any], own_stream: bool)
 
     size = cut.edges[-1]
     with (
-        cupy.cuda.Device(device),
+        OnDevice(device, []),
         _own_stream() if own_stream else contextlib.nullcontext(),
         Stager(size * cut.strip, dtype) as stager,
     ):

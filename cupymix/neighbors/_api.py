@@ -5,19 +5,15 @@ from typing import Any
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import take_matrices
 from cupymix._arrays.results import leading_operand
-from cupymix._pairs.tolerance import check_metric
+from cupymix._pairs.tolerance import checked_metric
 from cupymix.neighbors._index import Index
 from cupymix.neighbors._queries import check_include_self, check_k, check_nearest_has_points, check_radius
 from cupymix.neighbors._streamed import StreamingQuery
 
 
-def _take(X: Any, Y: Any, metric: str) -> list[Operand]:
-    check_metric(metric)
-    return take_matrices(X, Y)
-
-
 def _query(inputs: list[Operand], metric: str) -> StreamingQuery:
-    return StreamingQuery(Index(inputs[-1], metric), inputs[0] if len(inputs) == 2 else None, leading_operand(inputs))
+    index = Index(inputs[-1], checked_metric(metric))
+    return StreamingQuery(index, inputs[0] if len(inputs) == 2 else None, leading_operand(inputs))
 
 
 def knn(X: Any, Y: Any = None, *, k: int, metric: str = "euclidean", include_self: bool = False) -> tuple[Any, ...]:
@@ -27,14 +23,14 @@ def knn(X: Any, Y: Any = None, *, k: int, metric: str = "euclidean", include_sel
         X: Queries of shape (n, r).
         Y: The points searched, of shape (m, r). None means X, with each row left out of its own list.
         k: From 1 up to the number of points that a query can have.
-        metric: "euclidean", "sqeuclidean" or "cosine".
+        metric: "euclidean" (or "l2"), "sqeuclidean" or "cosine".
         include_self: With Y=None, make each row the first of its own k neighbours.
 
     Returns:
-        Distances and int64 indices, each of shape (n, k), nearest first.
+        Distances and int64 indices, each of shape (n, k), nearest first. float32 distances are rounded up.
     """
     check_include_self(include_self, Y)
-    inputs = _take(X, Y, metric)
+    inputs = take_matrices(X, Y)
     k = check_k(k, "k", len(inputs[-1].array) or None, skips_self=Y is None and not include_self)
     return _query(inputs, metric).nearest(k, self_first=bool(include_self))
 
@@ -42,7 +38,7 @@ def knn(X: Any, Y: Any = None, *, k: int, metric: str = "euclidean", include_sel
 def nearest(X: Any, Y: Any, *, metric: str = "euclidean") -> tuple[Any, ...]:
     """The row of Y nearest to each row of X, exactly: distances and int64 indices, each of shape (n,)."""
     check_nearest_has_points(Y)
-    return _query(_take(X, Y, metric), metric).nearest(1, flat=True)
+    return _query(take_matrices(X, Y), metric).nearest(1, flat=True)
 
 
 def radius_neighbors(X: Any, Y: Any = None, *, radius: float, metric: str = "euclidean") -> tuple[Any, ...]:
@@ -53,4 +49,4 @@ def radius_neighbors(X: Any, Y: Any = None, *, radius: float, metric: str = "euc
         up to offsets[i + 1], nearest first.
     """
     radius = check_radius(radius)
-    return _query(_take(X, Y, metric), metric).within(radius)
+    return _query(take_matrices(X, Y), metric).within(radius)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cupymix._cuda import capacity
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all
 from cupymix._pairs.resident import CheckedWork, DeviceRows
@@ -85,13 +86,17 @@ class Search:
         for rows, batch in self._batches(plan.batch, sweeps=plan.route != "scan"):
             batch.find_nearest(_results(reported, indices, rows.start))
         if distances is not reported:
-            self.measure(distances, indices)
+            self._report("report_nearest", distances, indices, 256)
         return None
 
     def measure(self, distances: Any, indices: Any) -> None:
-        """From each query to the point that its index names. Both arrays are contiguous."""
+        """From each query to the point that its index names, summed in any order."""
+        self._report("measure", distances, indices, 32)
+
+    def _report(self, kernel: str, distances: Any, indices: Any, block_queries: int) -> None:
+        """Both arrays are contiguous."""
         job = _structs.Reporting(self._struct(0, len(indices)), _results(distances, indices))
-        self._work.launch(self._plan.sources.report, "measure", ceil_div(len(indices), 32), 256, job)
+        self._work.launch(self._plan.sources.report, kernel, ceil_div(len(indices), block_queries), 256, job)
 
     def _rank_all(self, distances: Any, indices: Any) -> None:
         import cupy
@@ -140,7 +145,7 @@ class Search:
             offsets[rows.start + 1 : rows.stop + 1] = ends + total
             total += pairs
             # The pieces are held twice over while they are joined.
-            _require_room(max(2 * total * (8 + dtype.itemsize), pairs * _SORTING_BYTES), total)
+            _require_room(max(2 * total * (8 + dtype.itemsize), pairs * _SORTING_BYTES), total, self._work.device)
             pieces.append(self._sorted_pairs(batch, radius, ends - counts, pairs, dtype))
         return [piece[0] for piece in pieces], [piece[1] for piece in pieces], [offsets]
 
@@ -152,10 +157,8 @@ def _results(distances: Any, indices: Any, first_row: int = 0) -> _structs.Resul
     return _structs.Results(*addresses, indices.strides[0] // 8, distances is not None and distances.itemsize == 8)
 
 
-def _require_room(size: int, pairs: int) -> None:
-    import cupy
-
-    if size > (cupy.get_default_memory_pool().get_limit() or cupy.cuda.Device().mem_info[1]):
+def _require_room(size: int, pairs: int, device: int) -> None:
+    if size > capacity.total_bytes(device):
         raise MemoryError(
             f"the pairs within this radius are over {pairs} and take over {size / 1e9:.4g} GB, more than the GPU has; "
             "lower the radius"

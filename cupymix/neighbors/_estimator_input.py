@@ -1,32 +1,29 @@
 """Points, metrics and weights, taken as scikit-learn's estimators take them."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
+from cupymix._arrays.frames import check_same_columns, column_labels
+from cupymix._arrays.host_data import checked_integer
 from cupymix._arrays.operand import Kind, Operand, kind_of, take
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import take_points
-from cupymix._pairs.tolerance import METRICS
+from cupymix._pairs.tolerance import METRICS, checked_metric
 
 
 def effective_metric(metric: str, p: float = 2) -> str:
-    if metric == "l2" or (metric == "minkowski" and p == 2):
-        return "euclidean"
-    if metric not in METRICS:
-        raise ValueError(f"metric must be one of {', '.join(METRICS)}, or minkowski with p=2, not {metric!r}")
-    return metric
+    if metric == "minkowski" and p != 2:
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, or minkowski with p=2, not with p={p!r}")
+    return checked_metric(metric)
 
 
 def checked_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if int(value) < 1:
-        raise ValueError(f"{name} must be 1 or more, not {value}")
-    return int(value)
+    if (count := checked_integer(value, name)) < 1:
+        raise ValueError(f"{name} must be 1 or more, not {count}")
+    return count
 
 
 def checked_weights(sample_weight: Any, count: int) -> Any:
@@ -60,10 +57,18 @@ def take_samples(estimator: Any, X: Any, least_rows: int) -> Operand:
 
 def match_features(estimator: Any, points: Operand, *, reset: bool) -> None:
     """Records the number and names of the features, or checks them against the record."""
-    if hasattr(points.original, "columns"):
+    labels = column_labels(points.original)
+    if labels is not None:
         validate_data(estimator, points.original, reset=reset, skip_check_array=True)
     elif reset:  # as `validate_data` would, but sooner
         estimator.n_features_in_ = points.array.shape[1]
         vars(estimator).pop("feature_names_in_", None)
     else:
         validate_data(estimator, points.array, reset=False, skip_check_array=True)
+    # scikit-learn records only labels that are all text, and pairs any others by position.
+    if not reset:
+        check_same_columns({"X": labels, "the fitted X": getattr(estimator, "_column_labels", None)})
+    elif labels is None or hasattr(estimator, "feature_names_in_"):
+        vars(estimator).pop("_column_labels", None)
+    else:
+        estimator._column_labels = labels

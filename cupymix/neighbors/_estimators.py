@@ -9,9 +9,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from cupymix._arrays.operand import Operand
-from cupymix.neighbors import _twin
 from cupymix.neighbors._estimator_input import effective_metric, match_features, take_samples
-from cupymix.neighbors._index import Index, restored
+from cupymix.neighbors._index import Index
 from cupymix.neighbors._queries import check_k, check_radius
 from cupymix.neighbors._reference import Array
 from cupymix.neighbors._streamed import StreamingQuery
@@ -45,12 +44,6 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles from before the GPU's search hold the twin's index.
-        if isinstance(old := state.get("_index"), _twin.Index):
-            state = {**state, "_index": restored(old.given, old.metric)}
-        super().__setstate__(state)
 
     def _query(self, X: Any, *, on_host: bool = False) -> StreamingQuery:
         check_is_fitted(self)

@@ -9,8 +9,8 @@ import numpy as np
 from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import OnDevice, device_dtype, device_for_host_data, device_of, to_device, to_host
 from cupymix._arrays.points import check_values, may_be_inexact, narrowest_real
+from cupymix._cuda import capacity
 from cupymix._cuda.staging import order_of
-from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork, DeviceRows, Refused, read_rows
 from cupymix.neighbors import _twin
 from cupymix.neighbors._cuda import Side, usable_plan
@@ -104,7 +104,7 @@ class Index:
         self.points, self.metric = points, metric
         self._on_host: _twin.Index | None = None
         self._on_gpu: dict[tuple[int, str], Side] = {}
-        self._is_fitted = False
+        self._is_fitted = self._awaits_preparing = False
 
     @classmethod
     def fitted(cls, points: Operand, metric: str) -> "Index":
@@ -113,13 +113,19 @@ class Index:
         if points.device is None:
             check_rows(points, metric)
             index.points = Operand("the fitted X", None, Kind.NUMPY, points.array.copy(), None)
-        device = index.wanted_device(None)
-        if index.fits(None, 1, device):  # Otherwise each search prepares them, in blocks.
-            index._prepare(device)
+        index._prepare()
         index._is_fitted = True
         return index
 
-    def _prepare(self, device: int | None) -> None:
+    def prepare_if_restored(self) -> None:
+        """Does what `fitted` did before the index was saved. It waits until now, so that loading needs no GPU."""
+        if self._awaits_preparing:
+            self._prepare()
+            self._awaits_preparing = False
+
+    def _prepare(self) -> None:
+        if not self.fits(None, 1, device := self.wanted_device(None)):
+            return  # Each search prepares the points, in blocks.
         if device is None:
             self.on_host()
             return
@@ -166,7 +172,7 @@ class Index:
         needed = sum(len(side.array) * row_bytes(side, self.metric, real, device) for side in on_host)
         if device is not None:
             needed += 16 * len(sides[0].array) * k + min(_LIST_BYTES * len(sides[0].array), _ALL_LISTS_BYTES)
-        return needed <= blocks.capacity(device)
+        return needed <= capacity.planned_bytes(device)
 
     def device_for(self, queries: Operand | None, k: int = 1) -> int | None:
         """For a search of the whole arrays. Host arrays that do not fit on the GPU stay where they are."""
@@ -194,17 +200,20 @@ class Index:
         """A search may add panels to what it gets. They are shared with other searches only by `keep`."""
         if kept := self._on_gpu.get((work.device, real)):
             return Side(kept.rows, kept.panels)
-        return Side(compared_rows(work, device_array(self.points), self.metric, real, inspect=inspect))
+        narrow = self._on_gpu.get((work.device, "float32"))
+        array = narrow.rows.values if narrow else device_array(self.points)
+        return Side(compared_rows(work, array, self.metric, real, inspect=inspect))
 
     def keep(self, work: CheckedWork, real: str, side: Side) -> None:
-        """After a search that nothing refused."""
+        """After a search that nothing refused. A fitted index keeps no copy that only wider queries need."""
         if self._is_fitted:
             work.stream.synchronize()  # The points may next be used, or freed, on another stream.
-        self._on_gpu[work.device, real] = side
+        if not self._is_fitted or real == compared_real(self.metric, self.points.array.dtype):
+            self._on_gpu[work.device, real] = side
 
 
 def restored(points: Any, metric: str) -> Index:
     """Pickles name this function."""
     index = Index(Operand("the fitted X", None, Kind.NUMPY, points, None), metric)
-    index._is_fitted = True
+    index._is_fitted = index._awaits_preparing = True
     return index

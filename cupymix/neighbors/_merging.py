@@ -30,22 +30,23 @@ _THREADS, _MERGING_THREADS = 128, 256  # as in the kernels
 
 
 class Candidates(NamedTuple):
-    """A row for each query, sorted by reference square and then by index."""
+    """A row for each query, sorted by the reference's band and square, and then by index."""
 
     distances: Any
     indices: Any  # among all the points
     squares: Any
+    bands: Any
 
     @classmethod
     def of(cls, index: Index, queries: Operand | None, distances: Any, indices: Any, first_point: int) -> "Candidates":
         """From a search that has just been made in the index. No queries means its own points."""
         xp, k = module_of(indices), indices.shape[1]
-        squares = references(index, queries, xp.arange(indices.size) // max(k, 1), indices.ravel(), k)
-        return cls(distances, indices + first_point, squares.reshape(indices.shape))
+        squares, bands = references(index, queries, xp.arange(indices.size) // max(k, 1), indices.ravel(), k)
+        return cls(distances, indices + first_point, squares.reshape(indices.shape), bands.reshape(indices.shape))
 
 
 class Lists(Structure):
-    _fields_ = fields(Pointer, "distances indices squares") + fields(c_int64, "length")
+    _fields_ = fields(Pointer, "distances indices squares bands") + fields(c_int64, "length")
 
 
 class Merging(Structure):
@@ -59,7 +60,7 @@ def merge(k: int, parts: list[Candidates]) -> Candidates:
     if module_of(*(part.indices for part in parts)) is not np:
         return functools.reduce(functools.partial(_merge_on_gpu, k), parts)
     joined = Candidates(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
-    order = np.lexsort((joined.indices, joined.squares))[:, :k]
+    order = np.lexsort((joined.indices, joined.squares, joined.bands))[:, :k]
     return Candidates(*(np.take_along_axis(values, order, axis=1) for values in joined))
 
 
@@ -80,36 +81,36 @@ def _merge_on_gpu(k: int, *parts: Candidates) -> Candidates:
 
 
 class Referencing(Structure):
-    _fields_ = fields(Search, "search") + fields(Pointer, "queries points squares") + fields(c_int64, "pairs")
+    _fields_ = fields(Search, "search") + fields(Pointer, "queries points squares bands") + fields(c_int64, "pairs")
 
 
 def references_source(real: str) -> Source:
     return rows_source("references", real)
 
 
-def references(index: Index, queries: Operand | None, rows: Any, points: Any, k: int = 1) -> Any:
-    """For each pair of a query's row and a point, computed where a search for k neighbours has just found them."""
+def references(index: Index, queries: Operand | None, rows: Any, points: Any, k: int = 1) -> tuple[Any, ...]:
+    """The squares and bands of pairs of a query's row and a point, computed where a search for k has found them."""
     if not len(points):
-        return module_of(points).empty(0)
+        return module_of(points).empty(0), module_of(points).empty(0, np.int8)
     if (device := index.device_for(queries, k)) is None:
         compared = index.on_host().rows
         with np.errstate(all="ignore"):
             own = compared if queries is None else _twin.compared_rows(queries.array, index.metric)
             return reference_squares(own, compared, rows, points)
     with OnDevice(device, [queries or index.points, index.points]) as stream:
-        squares = _on_gpu(CheckedWork(device, stream), index, queries, rows, points)
-        return as_numpy(squares) if isinstance(points, np.ndarray) else squares
+        found = _on_gpu(CheckedWork(device, stream), index, queries, rows, points)
+        return tuple(map(as_numpy, found)) if isinstance(points, np.ndarray) else found
 
 
-def _on_gpu(work: CheckedWork, index: Index, queries: Operand | None, rows: Any, points: Any) -> Any:
+def _on_gpu(work: CheckedWork, index: Index, queries: Operand | None, rows: Any, points: Any) -> tuple[Any, ...]:
     import cupy
 
     real = compared_real(index.metric, (queries or index.points).array.dtype, index.points.array.dtype)
     own = compared = index.on_gpu(work, real, inspect=False).rows
     if queries is not None:
         own = compared_rows(work, device_array(queries), index.metric, real, inspect=False)
-    rows, points, squares = cupy.asarray(rows), cupy.asarray(points), cupy.empty(len(points))
-    job = Referencing(Search(own.against(compared)), rows.data.ptr, points.data.ptr, squares.data.ptr, len(points))
+    arrays = cupy.asarray(rows), cupy.asarray(points), cupy.empty(len(points)), cupy.empty(len(points), np.int8)
+    job = Referencing(Search(own.against(compared)), *(array.data.ptr for array in arrays), len(points))
     work.launch(references_source(real), "write_references", ceil_div(len(points), _THREADS), _THREADS, job)
     work.finish()
-    return squares
+    return arrays[2:]

@@ -2,8 +2,7 @@
 
 import ctypes
 
-from cupymix._cuda.streams import Layout
-from cupymix._cuda.work import Memory
+from cupymix._cuda.arena import Layout, Memory
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import OCTET, padded_features
 from cupymix._pairs.loops import TILE

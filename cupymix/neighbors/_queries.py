@@ -1,14 +1,13 @@
 """Checked queries against an index, on the host or a GPU, for the functions and the estimators alike."""
 
 import contextlib
-import numbers
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from cupymix._arrays import results
-from cupymix._arrays.host_data import checked_number
+from cupymix._arrays.host_data import checked_integer, checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice
 from cupymix._arrays.points import narrowest_real
@@ -28,9 +27,7 @@ _INDEX = np.dtype(np.int64)
 
 
 def check_k(k: Any, name: str, points: int | None = None, *, skips_self: bool = False) -> int:
-    if isinstance(k, bool) or not isinstance(k, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, not {k!r}")
-    if int(k) < 1 or (points is not None and int(k) > points - skips_self):
+    if (k := checked_integer(k, name)) < 1 or (points is not None and k > points - skips_self):
         limit = "" if points is None else f", which is {points - skips_self}"
         raise ValueError(f"{name}={k} must be from 1 to the number of {'other ' * skips_self}points{limit}")
     return int(k)
@@ -59,6 +56,7 @@ class Query:
     """
 
     def __init__(self, index: Index, queries: Operand | None, like: Operand | None) -> None:
+        index.prepare_if_restored()
         self._index, self._queries, self._like = index, queries, like
         self._inputs = [index.points] if queries is None else [queries, index.points]
         self._count = len(self._inputs[0].array)

@@ -1,6 +1,8 @@
 """The reference distance, whose order defines the neighbours on every device.
 
-It is the direct formula for the square in float64, summed in feature order without FMA.
+It is the direct formula for the square in float64, summed in feature order without FMA. A square that leaves the
+trusted range is summed again from differences scaled by 2^600 or 2^-600, and its band, -1 or 1, says which. Pairs are
+ordered by band, and then by square.
 """
 
 from typing import Any
@@ -13,8 +15,9 @@ from cupymix._pairs import twin
 Array = NDArray[Any]
 
 _VALUES_AT_ONCE = 2**16
-# Up to this width, and in the trusted range, a sum in feature order meets float64's default tolerance.
-_MOST_FEATURES = 40_000
+_BAND_EXPONENT = 600
+# Up to this width a sum in feature order meets float64's default tolerance. Wider ones are checked.
+_MOST_FEATURES, _MOST_ERROR = 40_000, 5e-12
 
 
 def _sum_in_order(squares: Array) -> Array:
@@ -35,29 +38,37 @@ def _in_batches(count: int, features: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def reference_squares(x: Array, y: Array, i: Array, j: Array) -> Array:
-    """For the pairs (x[i], y[j])."""
-    squares = np.empty(len(i))
+def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Array]:
+    """The squares and bands of the pairs (x[i], y[j]). Callers silence floating-point warnings."""
+    squares, bands = np.empty(len(i)), np.zeros(len(i), np.int8)
     for some in _in_batches(len(i), x.shape[1]):
-        differences = x[i[some]].astype(np.float64) - y[j[some]].astype(np.float64)
-        squares[some] = _sum_in_order(differences * differences)
-    return squares
+        a, b = x[i[some]].astype(np.float64), y[j[some]].astype(np.float64)
+        sums = _sum_in_order(np.square(a - b))
+        if (outside := ~twin.in_trusted_range(sums)).any():
+            tiny, huge, unit = outside & (sums < 1), outside & (sums > 1), 2.0**_BAND_EXPONENT
+            sums[tiny] = _sum_in_order(np.square((a[tiny] - b[tiny]) * unit))
+            sums[huge] = _sum_in_order(np.square(a[huge] / unit - b[huge] / unit))  # Even a - b may overflow.
+            bands[some][tiny], bands[some][huge] = -1, 1
+        squares[some] = sums
+    return squares, bands
 
 
-def metric_values(squares: Array, metric: str) -> Array:
+def metric_values(squares: Array, bands: Array, metric: str) -> Array:
     values = np.empty_like(squares)
     twin.from_squares(squares, metric, values)
-    return values
+    return np.asarray(np.ldexp(values, bands.astype(np.int32) * _BAND_EXPONENT * (1 if metric == "euclidean" else 2)))
 
 
-def reported_distances(squares: Array, x: Array, y: Array, i: Array, j: Array, metric: str) -> Array:
-    """The reference's own values, so that they come out sorted; but recomputed where those are not accurate."""
-    distances = metric_values(squares, metric)
-    (doubtful,) = np.nonzero(~twin.in_trusted_range(squares) | (x.shape[1] > _MOST_FEATURES))
-    for some in _in_batches(len(doubtful), x.shape[1]):
-        pairs = doubtful[some]
-        a, b = x[i[pairs]], y[j[pairs]]
+def reported_distances(values: Array, x: Array, y: Array, i: Array, j: Array, metric: str, dtype: Any) -> Array:
+    """From the pairs' `metric_values`, which are kept unless very wide rows have made them inaccurate.
+
+    float32 is rounded up, so that a reported distance, taken as a radius, has its point inside.
+    """
+    for some in _in_batches(len(i), x.shape[1]) if x.shape[1] > _MOST_FEATURES else ():
+        a, b = x[i[some]], y[j[some]]
         if metric == "cosine":
             a, b = twin.normalised(a), twin.normalised(b)
-        distances[pairs] = twin.direct_distances(a, b, metric)
-    return distances
+        accurate = twin.direct_distances(a, b, metric)
+        values[some] = np.where(abs(values[some] - accurate) <= _MOST_ERROR * accurate, values[some], accurate)
+    rounded = values.astype(dtype)
+    return np.where(rounded < values, np.nextafter(rounded, np.inf), rounded)

@@ -10,6 +10,7 @@ from cupymix._arrays import results
 from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, on_device_or_host, use_device
+from cupymix._cuda import capacity
 from cupymix._pairs import blocks
 from cupymix.neighbors._cuda import usable_plan
 from cupymix.neighbors._index import Index, block_row_bytes, compared_real, located_errors, row_bytes
@@ -21,7 +22,7 @@ _POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The re
 _NEIGHBOUR_BYTES = 200  # for each that a query keeps: old, new, joined and sorted
 _PAIR_BYTES = 96  # on the host, for a pair within a radius, while its block's pairs are sorted and joined
 
-Pairs = tuple[Any, Any, Any, Any]  # each one's query, reference square, point and distance
+Pairs = tuple[Any, ...]  # each one's query, point, distance, and reference square and band
 
 
 class StreamingQuery(Query):
@@ -96,7 +97,7 @@ class _Streamer:
         self._index, self._device, self._dtype = index, device, dtype
         self._queries, self._skips_self = queries or index.points, queries is None
         self._inputs = [self._queries, index.points]
-        self._capacity = blocks.capacity(device)
+        self._capacity = capacity.planned_bytes(device)
         self._real = compared_real(index.metric, *(operand.array.dtype for operand in self._inputs))
         points, room = index.points, _POINTS_SHARE * self._capacity
         form = index.metric, self._real, device
@@ -175,8 +176,8 @@ class _Streamer:
         xp = module_of(points)
         rows = xp.searchsorted(offsets, xp.arange(len(points)), side="right") - 1
         # The pairs of a lone block are in order already.
-        squares = np.zeros(len(points)) if self._points_stay else references(index, queries, rows, points)
-        return as_numpy(rows), as_numpy(squares), as_numpy(points) + first_point, as_numpy(distances)
+        keys = [np.zeros(len(points), np.int8)] * 2 if self._points_stay else references(index, queries, rows, points)
+        return tuple(map(as_numpy, (rows, points + first_point, distances, *keys)))
 
     def within(self, radius: float) -> list[Any]:
         """Distances, indices and offsets."""
@@ -191,8 +192,8 @@ class _Streamer:
                 _require_room(earlier, sum(len(part[0]) for part in parts), self._dtype)
 
             self._visit_points(search)
-            rows, squares, points, its_distances = map(np.concatenate, zip(*parts, strict=True))
-            order = np.lexsort((squares, rows))  # It is stable, so ties stay in the order of the points.
+            rows, points, its_distances, squares, bands = map(np.concatenate, zip(*parts, strict=True))
+            order = np.lexsort((squares, bands, rows))  # It is stable, so ties stay in the order of the points.
             if self._skips_self:
                 order = order[(rows + first != points)[order]]
             found = its_distances[order], points[order], np.bincount(rows[order], minlength=len(queries.array))

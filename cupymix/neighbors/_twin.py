@@ -25,6 +25,7 @@ class _Found(NamedTuple):
     queries: Array
     points: Array
     squares: Array  # references, or else the least that those can be
+    bands: Array  # of references
 
     @classmethod
     def joined(cls, parts: list["_Found"]) -> "_Found":
@@ -34,7 +35,7 @@ class _Found(NamedTuple):
         return _Found(*(values[chosen] for values in self))
 
     def sorted(self) -> "_Found":
-        return self.where(np.lexsort((self.points, self.squares, self.queries)))
+        return self.where(np.lexsort((self.points, self.squares, self.bands, self.queries)))
 
     def nearest(self, k: int) -> "_Found":
         """Up to k for each query, sorted."""
@@ -104,7 +105,7 @@ class _Block:
         hits, members = np.nonzero(lower_ends <= reach[queries, None])
         points = self._first_point + members * len(self._bundle_shares) + bundles[hits]
         least = -_up(self._query_shares[queries[hits]] + _up(-lower_ends[hits, members]))
-        return _Found(queries[hits], points, least)
+        return _Found(queries[hits], points, least, np.zeros(len(points), np.int8))
 
 
 class Search:
@@ -137,12 +138,13 @@ class Search:
     def _referenced(self, found: _Found, rows: slice) -> _Found:
         if self._skips_self:
             found = found.where(found.queries + rows.start != found.points)
-        squares = reference_squares(self._queries.rows[rows], self._index.rows, found.queries, found.points)
-        return found._replace(squares=squares)
+        squares, bands = reference_squares(self._queries.rows[rows], self._index.rows, found.queries, found.points)
+        return found._replace(squares=squares, bands=bands)
 
-    def _distances(self, found: _Found, rows: slice) -> Array:
+    def _distances(self, found: _Found, rows: slice, dtype: np.dtype[np.floating]) -> Array:
         x, index = self._queries.given[rows], self._index
-        return reported_distances(found.squares, x, index.given, found.queries, found.points, index.metric)
+        values = metric_values(found.squares, found.bands, index.metric)
+        return reported_distances(values, x, index.given, found.queries, found.points, index.metric, dtype)
 
     def _nearest(self, rows: slice, blocks: list[slice], k: int) -> _Found:
         # One spare place allows for the query itself.
@@ -167,7 +169,8 @@ class Search:
 
         def fill(rows: slice) -> None:
             best = self._nearest(rows, blocks, k)
-            distances[rows], indices[rows] = self._distances(best, rows).reshape(-1, k), best.points.reshape(-1, k)
+            distances[rows] = self._distances(best, rows, distances.dtype).reshape(-1, k)
+            indices[rows] = best.points.reshape(-1, k)
 
         for_each_block(fill, all_rows)
 
@@ -195,14 +198,14 @@ class Search:
             parts = []
             for columns in blocks:
                 found = self._referenced(self._block(rows, columns, _BUNDLE).candidates(limit), rows)
-                parts.append(found.where(metric_values(found.squares, metric) <= radius))
+                parts.append(found.where(metric_values(found.squares, found.bands, metric) <= radius))
                 total += len(parts[-1].points)
                 # Twice over, since the pieces are joined at the end.
                 require_host_memory(
                     2 * total * (8 + dtype.itemsize), "the pairs within this radius", "lower the radius"
                 )
             found = _Found.joined(parts).sorted()
-            distances.append(self._distances(found, rows).astype(dtype))
+            distances.append(self._distances(found, rows, dtype))
             indices.append(found.points)
             counts.append(np.bincount(found.queries, minlength=rows.stop - rows.start))
         return np.concatenate(distances), np.concatenate(indices), np.concatenate(counts).cumsum()

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupymix import indexing
+from cupymix._cuda.streams import capture_refusal, is_capturing
 from cupymix.octree._kept import module_on
 from cupymix.octree._table import NeighborTable
 
 _HOST_VALUES, _DEVICE_VALUES = 2**19, 2**24  # in a chunk
+
+USES_CUBLAS = "float64, over 32 offsets, and the gradient through a table with repeats, all go through CuPy's cuBLAS"
 
 
 class Chunks(NamedTuple):
@@ -44,6 +47,8 @@ class Chunks(NamedTuple):
     def scatter(self, data: Any, weights: Any, table: NeighborTable, out: Any) -> None:
         """The adjoint of `convolve`, for a table that has no inverse."""
         xp, channels = module_on(self.device), out.shape[1]
+        if xp is not np and is_capturing(xp.cuda.get_current_stream()):
+            raise capture_refusal(USES_CUBLAS)
         matrix = self._wide(weights).reshape(-1, data.shape[1]).T
         sums = xp.zeros((len(out) + 1, channels), matrix.dtype)  # Absent neighbours go to the spare first row.
         for rows in self._slices(table, channels):

@@ -1,12 +1,11 @@
 """A point cloud whose arguments have been checked, and the nodes that are built from it."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cupymix._arrays.host_data import position
+from cupymix._arrays.host_data import checked_integer, position
 from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import to_device, to_host
 from cupymix._arrays.points import check_values, narrowest_real, take_points
@@ -55,11 +54,9 @@ class Nodes(NamedTuple):
 
 
 def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not least <= int(value) <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
-    return int(value)
+    if not least <= (number := checked_integer(value, name)) <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+    return number
 
 
 def take_cloud(points: Any, batch_id: Any, normals: Any, features: Any) -> dict[str, Operand]:

@@ -8,7 +8,9 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import OnDevice, device_of, to_device
+from cupymix.octree._chunks import USES_CUBLAS
 from cupymix.octree._cloud import whole_number
+from cupymix.octree._gemm import Gemm
 from cupymix.octree._plan import MOST_SPLITS
 from cupymix.octree._products import Products
 from cupymix.octree._repeats import repeat_of
@@ -72,7 +74,9 @@ class Call:
         self._products = Products.of(table, self._is_adjoint, self._device, self._dtype, allow_tf32, splits)
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
-        return np.errstate(all="ignore") if self._device is None else OnDevice(self._device, self._all)
+        if self._device is None:
+            return np.errstate(all="ignore")
+        return OnDevice(self._device, self._all, None if isinstance(self._products.engine, Gemm) else USES_CUBLAS)
 
     def _arrays(self) -> dict[str, Any]:
         if not self._is_adjoint:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupymix._cuda.arena import Memory
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._cuda.work import Memory
 from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 from cupymix.octree import _structs

@@ -1,5 +1,6 @@
 """Arrays that an object keeps from call to call, on the host or a GPU."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -8,6 +9,9 @@ import numpy as np
 
 from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.results import hand_back
+from cupymix._cuda import holds
+from cupymix._cuda.arena import outside_capture
+from cupymix._cuda.streams import is_capturing
 from cupymix.octree import _cuda, _twin
 
 
@@ -24,27 +28,54 @@ def module_on(device: int | None) -> Any:
     return cupy
 
 
-class _Made:
-    def __init__(self, value: Any, stream: Any) -> None:
-        self.value, self.stream = value, stream
+def made_at_once(device: int | None) -> contextlib.AbstractContextManager[None]:
+    """For work that a graph must not capture, because the host or later calls need its result."""
+    return contextlib.nullcontext() if device is None else outside_capture()
+
+
+class _OnGpu:
+    """A value in a GPU's memory, which stays safe on whichever streams and graphs use it."""
+
+    def __init__(self, value: Any, device: int, stream: Any) -> None:
+        self.value, self._device, self._maker = value, device, stream
+        self._other_users: dict[int, Any] = {}
         # An event costs as much as a launch. The default stream is never destroyed, so its event can wait for a need.
-        self.finished = stream.record() if stream and stream.ptr else None
+        self._made = stream.record() if stream.ptr else None
+
+    def use_on(self, stream: Any) -> None:
+        if stream.ptr == self._maker.ptr:
+            return
+        self._other_users[stream.ptr] = stream
+        # A blocking stream follows the default one by itself.
+        if self._made or stream.is_non_blocking:
+            self._made = self._made or self._maker.record()
+            stream.wait_event(self._made)
+
+    def __del__(self) -> None:
+        if self._other_users:
+            holds.hold_for_streams(self.value, self._other_users.values(), self._device)
 
 
 class Kept:
-    """Values that are made once for each key. On a GPU, a stream that uses one first waits for the one that made it."""
+    """Values that are made once for each key, and may then be used on any stream or in a captured graph."""
 
     def __init__(self) -> None:
-        self._made: dict[Hashable, _Made] = {}
+        self._made: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, device: int | None, make: Callable[[], Any]) -> Any:
         """`device` must be the current one."""
-        stream = None if device is None else sys.modules["cupy"].cuda.get_current_stream()
-        if not (made := self._made.get((key, device))):
-            made = self._made[key, device] = _Made(make(), stream)
-        if stream and stream.ptr != made.stream.ptr:
-            made.finished = made.finished or made.stream.record()
-            stream.wait_event(made.finished)
+        if device is None:
+            if (key, None) not in self._made:
+                self._made[key, None] = make()
+            return self._made[key, None]
+        if is_capturing(stream := sys.modules["cupy"].cuda.get_current_stream()):
+            with outside_capture():
+                self.get(key, device, make)
+            holds.GraphMemory.of(stream, device).hold(made := self._made[key, device])
+        elif made := self._made.get((key, device)):
+            made.use_on(stream)
+        else:
+            made = self._made[key, device] = _OnGpu(make(), device, stream)
         return made.value
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,7 +88,7 @@ def stand_in(operand: Operand) -> Operand:
         return operand
     original = None
     if operand.kind in (Kind.TORCH, Kind.JAX):
-        original = operand.original.new_empty(0) if operand.kind is Kind.TORCH else operand.original[:0]
+        original = operand.original.detach().new_empty(0) if operand.kind is Kind.TORCH else operand.original[:0]
     return operand._replace(original=original, array=None)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cupymix._arrays import results
-from cupymix._arrays.host_data import checked_number
+from cupymix._arrays.host_data import checked_number, plain_scalar
 from cupymix._arrays.placement import device_of, on_device_or_host, to_device
 from cupymix._arrays.points import take_points
 from cupymix.octree._cloud import whole_number
@@ -27,7 +27,7 @@ def _move_rows(data: Any, octree: Any, depth: int, fill: float | None) -> Any:
         nodes = "nodes" if fill is None else "non-empty nodes"
         raise ValueError(f"data has {len(features.array)} rows, but depth {depth} has {rows_in} {nodes}")
     device, like = device_of(operands), results.leading_operand(operands)
-    with on_device_or_host(device, operands):
+    with on_device_or_host(device, operands, uncapturable=None):
         source, rows = features.array if device is None else to_device(features), tree._non_empty_rows(depth, device)
         owner, out = results.empty_beside((rows_out, source.shape[1]), source.dtype, like)
         # As integers, which any library moves unchanged.
@@ -43,7 +43,7 @@ def _move_rows(data: Any, octree: Any, depth: int, fill: float | None) -> Any:
 def octree_pad(data: Any, octree: Octree, depth: int, val: float = 0) -> Any:
     """From a row for each non-empty node to one for every node. Empty ones get `val`."""
     checked_number(val, "val")
-    return _move_rows(data, octree, depth, val)
+    return _move_rows(data, octree, depth, plain_scalar(val))
 
 
 def octree_depad(data: Any, octree: Octree, depth: int) -> Any:

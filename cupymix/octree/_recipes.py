@@ -6,11 +6,10 @@ So a layer keeps its recipes from tree to tree. Building the structs anew would 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.kernel import Kernel, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import Layout
-from cupymix._cuda.work import Memory
 from cupymix._pairs.rounding import ceil_div
 from cupymix.octree import _structs
 from cupymix.octree._plan import Problem, Tiles

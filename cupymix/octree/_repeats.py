@@ -7,7 +7,8 @@ import sys
 from typing import Any
 
 from cupymix._arrays.operand import Kind
-from cupymix._cuda import autotune
+from cupymix._cuda import autotune, holds
+from cupymix._cuda.streams import is_capturing
 from cupymix.octree._gemm import are_whole_vectors, rows_as_they_are
 from cupymix.octree._structs import address
 from cupymix.octree._table import NeighborTable
@@ -20,14 +21,17 @@ class Repeat:
 
     def run(self, data: Any, weights: Any, table: NeighborTable, bias: Any) -> Any:
         """None if the whole call has to be made."""
-        if not (recipe := self.recipe):
+        cupy, rows = sys.modules["cupy"], table.shape[0]
+        # The whole call has an arena, which keeps a graph's memory safe and makes room on a full card.
+        if not (recipe := self.recipe) or is_capturing(cupy.cuda.get_current_stream()):
             return None
-        ordered, rows = table._ordered(data.device.id).members, table.shape[0]
         try:
-            out = sys.modules["cupy"].empty((rows, weights.shape[2]), data.dtype)
+            if holds.pending:
+                holds.release_finished(data.device.id, holds.CHECKED_BY_CALL)
+            ordered, out = table._ordered(data.device.id).members, cupy.empty((rows, weights.shape[2]), data.dtype)
             recipe.queue(ordered, rows, rows_as_they_are(data), weights.data.ptr, address(bias), out.data.ptr)
         except MemoryError:
-            return None  # It has the better message.
+            return None
         return out
 
 

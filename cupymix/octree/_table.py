@@ -10,7 +10,7 @@ from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import device_of, on_device_or_host
 from cupymix.octree import _cuda
 from cupymix.octree._cloud import MOST_NODES
-from cupymix.octree._kept import Kept, engine_on, module_on, shared_as, stand_in
+from cupymix.octree._kept import Kept, engine_on, made_at_once, module_on, shared_as, stand_in
 
 
 class NeighborTable:
@@ -29,7 +29,7 @@ class NeighborTable:
             )
         if array.dtype.kind not in "iu":
             raise TypeError(f"the table must hold integers, not {array.dtype}")
-        with on_device_or_host(device_of([given]), [given]):
+        with on_device_or_host(device_of([given]), [given], "it checks the table; make a NeighborTable before it"):
             least, greatest = (int(array.min()), int(array.max())) if array.size else (-1, -1)
             if least < -1 or greatest >= MOST_NODES:
                 raise _out_of_range(array, least if least < -1 else greatest, "an entry is a row, or -1")
@@ -56,15 +56,16 @@ class NeighborTable:
     @property
     def entries(self) -> Any:
         """As int32, in the kind of array that was given. Do not change them."""
-        with on_device_or_host(self._like.device, [self._like]):
+        with on_device_or_host(self._like.device, [self._like], uncapturable=None):
             return shared_as(self._on(self._like.device), self._like)
 
     def _check_reach(self, rows: int, name: str) -> None:
         """Its GPU, if it is on one, must be the current one."""
         if self._reach > rows:
-            entries = self._on(self._like.device)
-            if entries.size and (greatest := int(entries.max())) >= rows:
-                raise _out_of_range(entries, greatest, f"{name} has only {rows} rows")
+            with made_at_once(self._like.device):
+                entries = self._on(self._like.device)
+                if entries.size and (greatest := int(entries.max())) >= rows:
+                    raise _out_of_range(entries, greatest, f"{name} has only {rows} rows")
 
     def _on(self, device: int | None) -> Any:
         """`device` is its own, or any if it is on the host. Here and below, it must be the current one."""

@@ -11,11 +11,12 @@ from cupymix._arrays.placement import device_of, on_device_or_host
 from cupymix._arrays.points import narrowest_real
 from cupymix._arrays.results import leading_operand
 from cupymix.octree._cloud import MOST_ITEMS, Nodes, placed_cloud, take_cloud, whole_number
-from cupymix.octree._kept import Kept, engine_on, module_on, shared_as, stand_in
+from cupymix.octree._kept import Kept, engine_on, made_at_once, module_on, shared_as, stand_in
 from cupymix.octree._table import NeighborTable
 from cupymix.octree._windows import COLUMNS, Window
 
 _CENTRE = 13
+_WHOLE = Window("333", 1, False)
 
 
 class Octree:
@@ -91,7 +92,7 @@ class Octree:
                 [xp.where(a < 0, a, b) for a, b in zip(arrays, moved, strict=True)] if keeps_absent else moved
             )
 
-        with first._at_home():
+        with on_device_or_host(first._like.device, [tree._like for tree in trees]):
             parts, nodes = [tree._own_nodes() for tree in trees], Nodes([], [], [], None, [])
             for depth in range(first.depth + 1):
                 listed, non_empty = ([len(getattr(part, name)[depth]) for part in parts] for name in ("keys", "rows"))
@@ -112,7 +113,7 @@ class Octree:
         return self.depth, self.full_depth, self._like.device, *widths
 
     def _at_home(self) -> contextlib.AbstractContextManager[Any]:
-        return on_device_or_host(self._like.device, [self._like])
+        return on_device_or_host(self._like.device, [self._like], uncapturable=None)
 
     def _own_nodes(self) -> Nodes:
         nodes: Nodes = self._kept.get("nodes", self._like.device, lambda: self._nodes)
@@ -152,38 +153,46 @@ class Octree:
 
     def _non_empty_rows(self, depth: int, device: int | None) -> Any:
         """`device` is its own, or any if it is on the host, and must be the current one."""
+        if device == self._like.device:
+            return self._own_nodes().rows[depth]
         return self._kept.get(("rows", depth), device, lambda: module_on(device).asarray(self._own_nodes().rows[depth]))
 
     def nempty_index(self, depth: int) -> Any:
         """The rows of the non-empty nodes."""
         return self._shared("rows")[whole_number(depth, "depth", 0, self.depth)]
 
-    def _whole_table(self, depth: int) -> Any:
-        device = self._like.device
+    def _entries(self, depth: int, window: Window) -> Any:
+        """A new array for a table. All come from the one of every node's 27 neighbours, which comes from that above."""
+        device, nodes = self._like.device, self._own_nodes()
+        if window != _WHOLE:
+            children = nodes.children[depth] if window.nempty else None
+            choice = window.table_rows(self, depth), window.stride**3, COLUMNS[window.kernel], children
+            return engine_on(device).select(self._table_at_home(depth, _WHOLE)._on(device), *choice)
+        if depth:
+            above = self._table_at_home(depth - 1, _WHOLE)._on(device)
+            return engine_on(device).descend(above, nodes.children[depth - 1], nodes.rows[depth - 1])
+        roots = np.full((self.batch_size, 27), -1, np.int32)
+        roots[:, _CENTRE] = range(self.batch_size)
+        return module_on(device).asarray(roots)
 
-        def make() -> Any:
-            if depth:
-                nodes, above = self._own_nodes(), depth - 1
-                return engine_on(device).descend(self._whole_table(above), nodes.children[above], nodes.rows[above])
-            roots = np.full((self.batch_size, 27), -1, np.int32)
-            roots[:, _CENTRE] = range(self.batch_size)
-            return module_on(device).asarray(roots)
+    def _table_at_home(self, depth: int, window: Window) -> NeighborTable:
+        """Its GPU and stream must be the current ones."""
+        if (depth, window) not in self._tables:
+            entries, reach = self._entries(depth, window), (self.nnum_nempty if window.nempty else self.nnum)[depth]
+            table = NeighborTable._from_tree(entries, self._like, int(reach), mirrored=window.is_mirrored)
+            self._tables[depth, window] = table
+        return self._tables[depth, window]
 
-        return self._kept.get(("whole", depth), device, make)
+    @property
+    def _tables(self) -> dict[tuple[int, Window], NeighborTable]:
+        tables: dict[tuple[int, Window], NeighborTable] = self._kept.get("tables", None, dict)
+        return tables
 
     def _table(self, depth: int, window: Window) -> NeighborTable:
-        def make() -> NeighborTable:
-            with self._at_home():
-                nodes, entries = self._own_nodes(), self._whole_table(depth)
-                if window != ("333", 1, False):
-                    children = nodes.children[depth] if window.nempty else None
-                    choice = window.table_rows(self, depth), window.stride**3, COLUMNS[window.kernel], children
-                    entries = engine_on(self._like.device).select(entries, *choice)
-                reach = int((self.nnum_nempty if window.nempty else self.nnum)[depth])
-                return NeighborTable._from_tree(entries, self._like, reach, mirrored=window.is_mirrored)
-
-        table: NeighborTable = self._kept.get((depth, window), None, make)
-        return table
+        if table := self._tables.get((depth, window)):
+            return table
+        with self._at_home(), made_at_once(self._like.device):
+            return self._table_at_home(depth, window)
 
     def neighbor_table(self, depth: int, kernel: str = "333", stride: int = 1, nempty: bool = False) -> NeighborTable:
         """Each node's neighbours. With stride 2, those of each first sibling. The table is made once, and kept.

@@ -56,7 +56,7 @@ def run(method: Method, X: Any, Y: Any, report: bool) -> tuple[Outputs, int]:
     if device is None:
         owners, rejected = on_host, _twin.compute(method, inputs[0].array, inputs[-1].array, Outputs(*on_host))
     else:
-        with OnDevice(device, inputs) as stream:
+        with OnDevice(device, inputs, "the paper's functions wait for their checks; use cdist") as stream:
             allocated = [results.empty_on_device(shape, dtype, like) for dtype in dtypes]
             rejected = _on_device(method, inputs, Outputs(*(view for _, view in allocated)), device, stream)
             copies = [view.get(out=array) for (_, view), array in zip(allocated, on_host, strict=False)]

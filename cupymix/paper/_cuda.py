@@ -7,9 +7,10 @@ from ctypes import Structure, c_double, c_int32, c_int64
 from typing import Any, NamedTuple
 
 from cupymix._cuda import cublas
+from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
-from cupymix._cuda.streams import HostFlag, Layout, Scratch, read_back
+from cupymix._cuda.streams import HostFlag, read_back
 from cupymix._pairs import structs
 from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import RowReader, View
@@ -138,17 +139,16 @@ def compute(method: Method, inputs: list[Any], outputs: Outputs, device: int, st
     """Returns the number of entries rejected (0 unless there is a mask), or None if a value was refused."""
     import cupy
 
-    if stream.is_capturing():
-        raise ValueError("the paper's functions check their inputs, so a CUDA graph cannot capture them; use cdist")
     views = tuple(View.of(array.dtype, array.shape, array.strides, array.data.ptr % 32 == 0) for array in inputs)
     pipeline, addresses = _pipeline(method, views, device), [array.data.ptr for array in inputs]
     flag = HostFlag.cleared(device)
-    with Scratch(pipeline.layout.size, stream.ptr, capturing=False) as scratch:
-        cupy.cuda.runtime.memsetAsync(scratch, 0, _STATUS_BYTES, stream.ptr)
-        for launch in pipeline.reader.launches(addresses, scratch, structs.Reporter(scratch, flag.address)):
-            launch.queue()
-        flag.writers_are_queued()
-        pipeline.queue(addresses, outputs, scratch)
-        if flag.wait(device):
-            return None
-        return 0 if outputs.mask is None else int(read_back(structs.Status(), scratch, stream).rejected)
+    memory = Memory(pipeline.layout.size, "quantised rows and their products; pass the rows in blocks")
+    scratch = memory.address
+    cupy.cuda.runtime.memsetAsync(scratch, 0, _STATUS_BYTES, stream.ptr)
+    for launch in pipeline.reader.launches(addresses, scratch, structs.Reporter(scratch, flag.address)):
+        launch.queue()
+    flag.writers_are_queued()
+    pipeline.queue(addresses, outputs, scratch)
+    if flag.wait(device):
+        return None
+    return 0 if outputs.mask is None else int(read_back(structs.Status(), scratch, stream).rejected)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cupymix._arrays.operand import Kind
 from cupymix._cuda import autotune
+from cupymix._cuda.arena import with_room
 from cupymix.octree import NeighborTable
 from cupymix.octree._conv import Call
 from cupymix.octree._plan import rounded_rows
@@ -46,8 +47,8 @@ def convolve(data: Any, weights: Any, bias: Any, options: Options) -> Any:
         out, repeat.recipe = call.forward(), call.recipe
         return out
     device, first_weights = data.get_device(), weights.data_ptr()
-    out = data.new_empty((rows, weights.shape[2 if adjoint_rows is None else 1]))
     with on_its_stream(device):
+        out = with_room(data.new_empty, (rows, weights.shape[2 if adjoint_rows is None else 1]))
         if adjoint_rows is not None and table._is_own_inverse(rows):
             first_weights += (weights.shape[0] - 1) * weights.stride(0) * weights.element_size()
         elif adjoint_rows is not None:
@@ -66,8 +67,8 @@ def weight_gradient(grad: Any, data: Any, weights: Any, options: Options) -> Any
         call = Call(data.detach(), weights.detach(), grad=grad.detach(), **options._asdict())
         (_, out, _), repeat.recipe = call.backward((False, True, False)), call.recipe
         return out
-    device, out = data.get_device(), weights.new_empty(weights.shape)
-    with on_its_stream(device):
+    with on_its_stream(device := data.get_device()):
+        out = with_room(weights.new_empty, weights.shape)
         (of_data, _data_owner), (of_grad, _grad_owner) = in_vectors(data, data.dtype), in_vectors(grad, data.dtype)
         gathered, in_order = (of_data, of_grad) if adjoint_rows is None else (of_grad, of_data)
         recipe.queue(table._ordered(device).members, gathered, in_order, out.data_ptr())

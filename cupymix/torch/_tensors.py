@@ -42,4 +42,4 @@ def tables_stand_in(device: int) -> Operand:
 
 def on_its_stream(device: int) -> OnDevice:
     """Makes the GPU and PyTorch's stream current."""
-    return OnDevice(device, [tables_stand_in(device)])
+    return OnDevice(device, [tables_stand_in(device)], uncapturable=None)

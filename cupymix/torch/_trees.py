@@ -8,6 +8,7 @@ import torch
 
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import on_device_or_host
+from cupymix._cuda.arena import outside_capture
 from cupymix.octree import NeighborTable, Octree, _cuda
 from cupymix.octree._windows import COLUMNS, Window
 from cupymix.torch._tensors import is_plain, on_its_stream, tables_stand_in
@@ -44,7 +45,7 @@ def _selected(octree: Any, depth: int, window: Window) -> NeighborTable | None:
     source = _cuda.Whole(
         whole.data_ptr(), children.data_ptr() if window.nempty else 0, count, whole.dtype.itemsize == 8
     )
-    with on_its_stream(device):
+    with on_its_stream(device), outside_capture():
         entries = _cuda.select_from(source, window.table_rows(octree, depth), window.stride**3, COLUMNS[window.kernel])
         return NeighborTable._from_tree(entries, tables_stand_in(device), 0, mirrored=window.is_mirrored)
 

@@ -11,7 +11,8 @@ DEVICE Neighbour sorted_over_lanes(Neighbour mine) {
 #pragma unroll
     for (int distance = run / 2; distance; distance /= 2) {
       const Neighbour other = {__shfl_xor_sync(ALL_LANES, mine.square, distance),
-                               __shfl_xor_sync(ALL_LANES, mine.point, distance)};
+                               __shfl_xor_sync(ALL_LANES, mine.point, distance),
+                               HAS_BANDS ? Band(__shfl_xor_sync(ALL_LANES, int(mine.band), distance)) : PLAIN};
       const bool keeps_nearer = !(lane & distance) == !(lane & run);
       if ((other < mine) == keeps_nearer) mine = other;
     }
@@ -62,7 +63,7 @@ struct KeepNearest {
     return true;
   }
 
-  DEVICE double bound(i64 list) const { return lists[list * k + k - 1].square; }
+  DEVICE double bound(i64 list) const { return lists[list * k + k - 1].square_above(); }
 
   DEVICE void close(const Search& search, u32 query, i64 list) const {
     for (int i = lane_index(); i < k; i += WARP)
@@ -74,7 +75,7 @@ struct KeepNearest {
 struct KeepWithin {
   double radius, square;  // The square is at least that of any reference within the radius.
   u64* cursors;           // of each query: zero for the first pass, its offset for the second
-  i64* keys;              // [point, square, query][pair]; null in the first pass
+  i64* keys;              // [point, square, leading_key][pair]; null in the first pass
   i64 pairs;
 
   DEVICE double first_bound() const { return square; }
@@ -82,7 +83,7 @@ struct KeepWithin {
   DEVICE void open(i64) const {}
 
   DEVICE bool take(const Search& search, u32 query, i64, Neighbour candidate) const {
-    const bool inside = candidate.point != ~0u && metric_value(candidate.square, search.metric) <= radius;
+    const bool inside = candidate.point != ~0u && search.value_of(candidate) <= radius;
     const u32 lanes = __ballot_sync(ALL_LANES, inside);
     u64 first = 0;
     if (lanes && lane_index() == 0) first = atomicAdd(cursors + query, u64(__popc(lanes)));
@@ -90,7 +91,7 @@ struct KeepWithin {
     if (inside && pair < pairs) {
       keys[pair] = candidate.point;
       keys[pairs + pair] = __double_as_longlong(candidate.square);
-      keys[2 * pairs + pair] = query;
+      keys[2 * pairs + pair] = leading_key(query, candidate.band);
     }
     return false;  // The bound stays.
   }

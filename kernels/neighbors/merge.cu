@@ -8,14 +8,16 @@ struct Lists {
   void* distances;
   i64* indices;
   double* squares;
+  signed char* bands;  // See `Neighbour` in reference.cuh.
   i64 length;
 
   // How many of the query's candidates come before one from the other list.
-  DEVICE i64 count_before(i64 query, double square, i64 index) const {
+  DEVICE i64 count_before(i64 query, int band, double square, i64 index) const {
     i64 low = 0, high = length;
     while (low < high) {
       const i64 middle = (low + high) / 2, entry = query * length + middle;
-      if (squares[entry] < square || (squares[entry] == square && indices[entry] < index)) low = middle + 1;
+      const bool before_in_band = squares[entry] < square || (squares[entry] == square && indices[entry] < index);
+      if (bands[entry] == band ? before_in_band : bands[entry] < band) low = middle + 1;
       else high = middle;
     }
     return low;
@@ -35,10 +37,11 @@ extern "C" __global__ __launch_bounds__(THREADS) void merge_lists(const __grid_c
   const bool in_first = number < job.first.length;
   const Lists &own = in_first ? job.first : job.second, &other = in_first ? job.second : job.first;
   const i64 own_place = in_first ? number : number - job.first.length, from = query * own.length + own_place;
-  const i64 place = own_place + other.count_before(query, own.squares[from], own.indices[from]);
+  const i64 place = own_place + other.count_before(query, own.bands[from], own.squares[from], own.indices[from]);
   if (place >= job.merged.length) return;
   const i64 to = query * job.merged.length + place;
   job.merged.squares[to] = own.squares[from], job.merged.indices[to] = own.indices[from];
+  job.merged.bands[to] = own.bands[from];
   if (job.in_float64) static_cast<double*>(job.merged.distances)[to] = static_cast<double*>(own.distances)[from];
   else static_cast<float*>(job.merged.distances)[to] = static_cast<float*>(own.distances)[from];
 }

@@ -8,19 +8,40 @@ using Real = REAL;
 
 enum Metric : int { EUCLIDEAN, SQEUCLIDEAN, COSINE };
 
+// Squares of float64 rows span more than float64 does. One that leaves the trusted range is summed again, from
+// differences that are scaled by a power of two, and its band says which way. Those of float32 rows never need it.
+constexpr bool HAS_BANDS = sizeof(Real) == 8;
+enum Band : int { TINY = -1, PLAIN, HUGE };
+constexpr double BAND_UNIT = 0x1p600;
+
+// Neighbours are ordered by band, then by square, and then by point.
 struct alignas(16) Neighbour {
-  double square;
+  double square;  // in the band's units
   u32 point;
+  Band band = PLAIN;
 
   // It comes after every real one.
-  static DEVICE Neighbour none() { return {infinity<double>(), ~0u}; }
+  static DEVICE Neighbour none() { return {infinity<double>(), ~0u, HAS_BANDS ? HUGE : PLAIN}; }
 
   // Squares are never negative, so their bits are in their order, and most cards compare integers faster.
   DEVICE bool operator<(const Neighbour& other) const {
+    if (HAS_BANDS && band != other.band) return band < other.band;
     const i64 mine = __double_as_longlong(square), theirs = __double_as_longlong(other.square);
     return mine < theirs || (mine == theirs && point < other.point);
   }
+
+  // The length that a difference of 1 stands for.
+  DEVICE double unit() const { return !HAS_BANDS || band == PLAIN ? 1 : band == HUGE ? BAND_UNIT : 1 / BAND_UNIT; }
+
+  // At least the square, in the data's units.
+  DEVICE double square_above() const {
+    return !HAS_BANDS || band == PLAIN ? square : band == HUGE ? infinity<double>() : Range<double>::LEAST_SUM * 2;
+  }
 };
+
+DEVICE Band band_of(double plain_square) {
+  return plain_square < Range<double>::LEAST_SUM ? TINY : plain_square > Range<double>::GREATEST_SUM ? HUGE : PLAIN;
+}
 
 // Vectors are taken by value, or they would be loaded a value at a time.
 DEVICE double add_in_order(double sum, Vector<Real> x, Vector<Real> y) {
@@ -32,8 +53,21 @@ DEVICE double add_in_order(double sum, Vector<Real> x, Vector<Real> y) {
   return sum;
 }
 
-DEVICE double metric_value(double square, Metric metric) {
-  return metric == EUCLIDEAN ? __dsqrt_rn(square) : metric == COSINE ? 0.5 * square : square;
+// Huge values are scaled before they are subtracted, since even their difference may overflow.
+DEVICE double square_in_band(const Real* x, const Real* y, i64 features, Band band) {
+  const double before = band == HUGE ? 1 / BAND_UNIT : 1, after = band == HUGE ? 1 : BAND_UNIT;
+  double sum = 0;
+#pragma unroll 1
+  for (i64 k = 0; k < features; ++k) {
+    const double difference = __dmul_rn(__dsub_rn(__dmul_rn(x[k], before), __dmul_rn(y[k], before)), after);
+    sum = __dadd_rn(sum, __dmul_rn(difference, difference));
+  }
+  return sum;
+}
+
+// For the squared distance square * unit^2.
+DEVICE double metric_value(double square, double unit, Metric metric) {
+  return metric == EUCLIDEAN ? __dsqrt_rn(square) * unit : (metric == COSINE ? 0.5 * square : square) * unit * unit;
 }
 
 // Where results go. A query's lie side by side.
@@ -58,33 +92,44 @@ struct Search {
     double square = 0;
 #pragma unroll 4
     for (int vector = 0; vector < pairs.vectors; ++vector) square = add_in_order(square, x[vector], y[vector]);
-    return {square, point};
+    return in_its_band(query, point, square);
   }
 
-  // The reference's own value, so that lists come out sorted; but recomputed where that is not accurate.
+  DEVICE Neighbour in_its_band(u32 query, u32 point, double plain_square) const {
+    const Band band = HAS_BANDS ? band_of(plain_square) : PLAIN;
+    if (band == PLAIN) return {plain_square, point};
+    const Real *x = pairs.x.row(0, query)->at, *y = pairs.y.row(0, point)->at;
+    return {square_in_band(x, y, 2 * i64(pairs.vectors), band), point, band};
+  }
+
+  DEVICE double value_of(Neighbour found) const { return metric_value(found.square, found.unit(), metric); }
+
+  // The reference's own value, so that lists come out sorted; unless very wide rows have made that inaccurate.
   DEVICE double distance(u32 query, Neighbour found) const {
     constexpr int MOST_VECTORS = 20000;  // whose plain sum meets float64's default tolerance
-    const bool in_range = found.square >= Range<double>::LEAST_SUM && found.square <= Range<double>::GREATEST_SUM;
-    if (sizeof(Real) == 4 || (in_range && pairs.vectors <= MOST_VECTORS)) return metric_value(found.square, metric);
+    constexpr double MOST_ERROR = 5e-12;
+    if (sizeof(Real) == 4 || pairs.vectors <= MOST_VECTORS) return value_of(found);
 
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, found.point);
     auto [sum, unit] = scaled_squared_distance<Real>(x, y, pairs.vectors);
-    if (metric == COSINE && pairs.vectors > MOST_VECTORS) {
+    if (metric == COSINE) {
       // The rows' lengths came from plain sums too.
       SumOfSquares x_norm, y_norm;
 #pragma unroll 1
       for (i64 k = 0; k < 2 * i64(pairs.vectors); ++k) x_norm.add({(&x->at[0])[k], 0}), y_norm.add({(&y->at[0])[k], 0});
       sum *= rsqrt(x_norm.total() * y_norm.total());
     }
-    return metric_value(sum, metric) * unit * (metric == EUCLIDEAN ? 1 : unit);
+    const double accurate = metric_value(sum, unit, metric), plain = value_of(found);
+    return fabs(plain - accurate) <= MOST_ERROR * accurate ? plain : accurate;
   }
 
+  // float32 is rounded up, so that a reported distance, taken as a radius, has its point inside.
   DEVICE void report(const Results& results, i64 index, u32 query, Neighbour found) const {
     results.indices[index] = found.point;
     if (!results.distances) return;
     const double value = distance(query, found);
     if (results.in_float64) static_cast<double*>(results.distances)[index] = value;
-    else static_cast<float*>(results.distances)[index] = value;
+    else static_cast<float*>(results.distances)[index] = __double2float_ru(value);
   }
 };
 
@@ -100,3 +145,8 @@ struct Leftovers {
 
   DEVICE void add(u32 query, double square) const { queries[atomicAdd(count, 1)] = {square, query}; }
 };
+
+// Pairs are sorted by three keys: the query with the band, the square's bits, and the point.
+DEVICE i64 leading_key(u32 query, Band band) { return 4 * i64(query) + (band - TINY); }
+DEVICE u32 query_of_key(i64 key) { return key / 4; }
+DEVICE Band band_of_key(i64 key) { return Band(key % 4 + TINY); }

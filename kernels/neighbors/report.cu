@@ -12,7 +12,7 @@ struct Reporting {
   i64 pairs;
 };
 
-// From each query to the one point that its index names. Any order of summing is accurate enough for that.
+// From each query to the one point that its index names. It sums in any order, which will do for k-means.
 extern "C" __global__ __launch_bounds__(THREADS) void measure(const __grid_constant__ Reporting job) {
   const RowPairs<Real>& pairs = job.search.pairs;
   if (job.search.status->refused) return;
@@ -24,12 +24,22 @@ extern "C" __global__ __launch_bounds__(THREADS) void measure(const __grid_const
   for (int vector = threadIdx.x % ROW_LANES; vector < pairs.vectors; vector += ROW_LANES)
     square = add_in_order(square, x[vector], y[vector]);
   square = sum_over_lanes(square, ROW_LANES);
-  if (index == query && threadIdx.x % ROW_LANES == 0) job.search.report(job.results, query, query, {square, point});
+  if (index == query && threadIdx.x % ROW_LANES == 0)
+    job.search.report(job.results, query, query, job.search.in_its_band(query, point, square));
+}
+
+// The same from the reference itself, as a search must report it. One thread sums a pair, in feature order.
+extern "C" __global__ __launch_bounds__(THREADS) void report_nearest(const __grid_constant__ Reporting job) {
+  const i64 query = blockIdx.x * i64(THREADS) + threadIdx.x;
+  if (job.search.status->refused || query >= job.search.pairs.x.count) return;
+  job.search.report(job.results, query, query, job.search.reference(query, job.results.indices[query]));
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void report_sorted(const __grid_constant__ Reporting job) {
   const i64 index = blockIdx.x * i64(THREADS) + threadIdx.x;
   if (index >= job.pairs) return;
   const i64* keys = job.keys + job.order[index];
-  job.search.report(job.results, index, keys[2 * job.pairs], {__longlong_as_double(keys[job.pairs]), u32(keys[0])});
+  const i64 leading = keys[2 * job.pairs];
+  const Neighbour found = {__longlong_as_double(keys[job.pairs]), u32(keys[0]), band_of_key(leading)};
+  job.search.report(job.results, index, query_of_key(leading), found);
 }
