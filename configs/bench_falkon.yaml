@@ -26,6 +26,7 @@ data:
   - {name: gaussian, label: fit 2^20 x 28, operation: ridge, rows: 1064960, n_components: 16384, features: 28}
 methods:
   - {name: cupymix}
+  - {name: cupymix, label: width and penalty chosen, choose: true}
   - {name: torch, compile: true}
 baseline: torch
 repeats: 1

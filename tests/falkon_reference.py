@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
-from scipy.special import expit
+from scipy.special import log_softmax, softmax
 
 from cupymix import falkon
 
@@ -33,38 +33,52 @@ def features(kernel, x, centres, epsilon):
     return linalg.solve_triangular(t, kernel_matrix(kernel, centres, x), trans="T").T
 
 
+def with_intercept(model, known):
+    """The features and a column of ones, which is zero if there is no intercept; and what the penalty weighs."""
+    return np.column_stack([known, np.full(len(known), float(model.fit_intercept))]), np.r_[np.ones(known.shape[1]), 0]
+
+
 def ridge_predictions(model, x, y, new, epsilon, weights=None):
     """With the fitted model's kernel, centres and settings."""
     weights = np.ones(len(x)) if weights is None else weights
-    known, unknown = (features(model.kernel_, rows, model.components_, epsilon) for rows in (x, new))
-    intercept = np.average(y.astype(float), 0, weights) * model.fit_intercept
-    weighted = known.T * weights / len(x)
-    beta = np.linalg.solve(weighted @ known + model.penalty * np.eye(known.shape[1]), weighted @ (y - intercept))
-    return unknown @ beta + intercept
+    (known, penalised), (unknown, _) = (
+        with_intercept(model, features(model.kernel_, rows, model.components_, epsilon)) for rows in (x, new)
+    )
+    weighted = known.T * weights / weights.sum()
+    matrix = weighted @ known + np.diag(model.penalty_ * penalised + (1 - penalised) * (not model.fit_intercept))
+    return unknown @ np.linalg.solve(matrix, weighted @ y)
 
 
 def logistic_objectives(model, x, y, epsilon, weights=1.0):
-    """The fitted model's, and the least that there is."""
-    known, signs = features(model.kernel_, x, model.components_, epsilon), np.where(y == model.classes_[1], 1, -1)
+    """The fitted model's, and the least that there is. With two classes, the first one's score is 0."""
+    known, penalised = with_intercept(model, features(model.kernel_, x, model.components_, epsilon))
+    truth, weights = y[:, None] == model.classes_, np.broadcast_to(weights, len(x)) / np.mean(weights) / len(x)
+    free = slice(int(len(model.classes_) == 2), None)
 
-    def objective(beta):
-        return (
-            np.mean(weights * np.logaddexp(0, -signs * (known @ beta + model.intercept_)))
-            + model.penalty / 2 * beta @ beta
-        )
+    def scores(theta):
+        everything = np.zeros(truth.shape)
+        everything[:, free] = known @ theta
+        return everything
 
-    beta = np.zeros(known.shape[1])
+    def objective(theta):
+        return -weights @ log_softmax(scores(theta), axis=1)[truth] + model.penalty_ / 2 * np.sum(penalised @ theta**2)
+
+    theta = np.zeros((known.shape[1], truth[:, free].shape[1]))
     for _ in range(100):
-        scores = known @ beta + model.intercept_
-        gradient = known.T @ (-weights * signs * expit(-signs * scores)) / len(x) + model.penalty * beta
-        hessian = known.T * (weights * expit(scores) * expit(-scores)) @ known / len(x)
-        step = np.linalg.solve(hessian + model.penalty * np.eye(len(beta)), gradient)
-        if gradient @ step < 1e-14:
-            fitted = factor_t(model.kernel_, model.components_, epsilon) @ model.dual_coef_
-            return float(objective(fitted)), float(objective(beta))
-        while objective(beta - step) > objective(beta):
+        chances = softmax(scores(theta), axis=1)[:, free]
+        gradient = known.T * weights @ (chances - truth[:, free]) + model.penalty_ * penalised[:, None] * theta
+        classes = range(chances.shape[1])
+        blocks = [
+            [known.T * weights * chances[:, a] * ((a == b) - chances[:, b]) @ known for b in classes] for a in classes
+        ]
+        hessian = np.block(blocks) + np.diag(np.tile(model.penalty_ * penalised + 1e-12, len(classes)))
+        step = np.linalg.solve(hessian, gradient.T.ravel()).reshape(len(classes), -1).T
+        if np.sum(gradient * step) < 1e-14:
+            fitted = factor_t(model.kernel_, model.components_, epsilon) @ model.dual_coef_.reshape(len(theta) - 1, -1)
+            return float(objective(np.vstack([fitted, model.intercept_]))), float(objective(theta))
+        while objective(theta - step) > objective(theta):
             step /= 2
-        beta = beta - step
+        theta = theta - step
     raise AssertionError("the reference did not converge")
 
 

@@ -35,14 +35,15 @@ def test_each_path_compiles_cleanly_on_its_own(unit, tmp_path):
 
 def build(folder, architecture):
     """The docs' example, by the docs' own CMake file, and the test program beside it."""
-    wheels = [
-        path.parent.parent
-        for root in site.getsitepackages()
-        for path in Path(root).glob("nvidia/*/include/cublas_v2.h")
-    ]
+    # A wheel for another major version of CUDA than nvcc's would not link.
+    major = re.search(r"release (\d+)", run("nvcc", "--version"))[1]
+    libraries = (
+        path for root in site.getsitepackages() for path in Path(root).glob(f"nvidia/*/lib/libcublas.so.{major}")
+    )
+    wheels = [path.parent.parent for path in libraries if (path.parent.parent / "include" / "cublas_v2.h").exists()]
     in_toolkit = (Path(shutil.which("nvcc")).resolve().parent.parent / "include" / "cublas_v2.h").exists()
     if not shutil.which("cmake") or not (wheels or in_toolkit):
-        pytest.skip("needs CMake and cuBLAS's headers")
+        pytest.skip("needs CMake, and cuBLAS for nvcc's version of CUDA")
     page = (ROOT / "docs" / "which-function.md").read_text()
     cmake, example = (re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1] for language in ("cmake", "cpp"))
     program = f'add_executable(run_methods "{ROOT}/tests/cpp/run_methods.cpp")\n'

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import Engine
-from falkon_reference import logistic_objectives, ridge_predictions, standardised
+from falkon_reference import kernel_matrix, logistic_objectives, ridge_predictions, standardised
 from scipy import sparse
 from scipy.spatial.distance import pdist
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.kernel_approximation import Nystroem
@@ -31,9 +31,11 @@ from cupymix.falkon import (
     MaternKernel,
     PolynomialKernel,
 )
+from cupymix.falkon._system import System
 
 EPSILON = {"float32": 1e-5, "float64": 1e-13}
 GAP = {"float32": 1e-2, "float64": 1e-6}
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ESTIMATORS = [Falkon, LogisticFalkon]
 
 RNG = np.random.default_rng(0)
@@ -90,7 +92,9 @@ def test_weights_and_several_targets(on_each_device, options, dtype):
 
 def test_rescaling_the_target_only_rescales_the_answer(on_each_device):
     models = [small(Falkon).fit(X.astype("f4"), scale * Y) for scale in (1, 2.0**-140, 2.0**200)]
-    assert all((model.dual_coef_ / model.intercept_ == models[0].dual_coef_ / Y.mean()).all() for model in models)
+    assert all(
+        (model.dual_coef_ / model.intercept_ == models[0].dual_coef_ / models[0].intercept_).all() for model in models
+    )
 
 
 @pytest.mark.parametrize("dtype", GAP)
@@ -111,11 +115,32 @@ def test_the_classifier_follows_scikit_learn_for_any_labels():
     labels = np.array(["no", "yes"])[LABELS]
     model = small(LogisticFalkon).fit(X, labels)
     scores, chances = model.decision_function(NEW), model.predict_proba(NEW)
-    assert model.intercept_ == pytest.approx(np.log(LABELS.sum() / (1 - LABELS).sum()))
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(LABELS.mean(), abs=1e-5)  # as a free intercept makes it
     np.testing.assert_allclose(scores, model.kernel_(NEW, model.components_) @ model.dual_coef_ + model.intercept_)
     np.testing.assert_allclose(chances, np.column_stack([1 - expit(scores), expit(scores)]))
     assert (model.predict(NEW) == np.where(scores > 0, "yes", "no")).all()
-    assert small(LogisticFalkon, class_weight="balanced").fit(X, labels, WEIGHTS).intercept_ == pytest.approx(0)
+    balanced = small(LogisticFalkon, class_weight="balanced").fit(X, labels, WEIGHTS)
+    by_hand = small(LogisticFalkon).fit(X, labels, WEIGHTS / np.bincount(LABELS, WEIGHTS)[LABELS])
+    np.testing.assert_allclose(balanced.decision_function(NEW), by_hand.decision_function(NEW), atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", GAP)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_many_classes_reach_newtons_objective_in_the_same_passes(on_each_device, fit_intercept, dtype, monkeypatch):
+    labels, widths, visit = np.array(["c", "a", "d", "b"])[np.digitize(Y, [4, 5, 6.5])], set(), System.visit_rows
+
+    def counted(*arguments):
+        widths.add((found := visit(*arguments)).gradient.shape[1])
+        return found
+
+    monkeypatch.setattr(System, "visit_rows", counted)
+    model = small(LogisticFalkon, penalty=1e-5, n_components=60, fit_intercept=fit_intercept)
+    model.fit(x := X.astype(dtype), labels, WEIGHTS)
+    found, least = logistic_objectives(model, x, labels, EPSILON[dtype], WEIGHTS)
+    assert (found <= 1.001 * least, widths) == (True, {4})
+    scores = kernel_matrix(model.kernel_, NEW, model.components_) @ model.dual_coef_ + model.intercept_
+    np.testing.assert_allclose(model.predict_proba(NEW), softmax(scores, axis=1), atol=1e-9)
+    assert (model.predict(NEW) == np.array(["a", "b", "c", "d"])[scores.argmax(axis=1)]).all()
 
 
 def test_a_given_schedule_runs_as_it_is_and_huge_scores_do_not_overflow():
@@ -138,11 +163,11 @@ def test_duplicate_centres_and_constant_columns_fit(on_each_device, kind, dtype)
     assert (same.kernel_.sigma, abs(same.dual_coef_).max() < np.inf) == (1, True)
 
 
-def test_the_defaults_draw_distinct_rows_and_take_their_median_distance():
+def test_the_defaults_draw_distinct_rows_and_take_a_multiple_of_their_median_distance():
     x = np.repeat(X[:100], 3, axis=0)
-    model = Falkon(max_iter=1).fit(x, Y[:300])
+    model = Falkon().fit(x, Y[:300])
     assert (model.components_ == x).all()
-    assert model.kernel_.sigma == pytest.approx(np.median(pdist(X[:100])))
+    assert round(model.kernel_.sigma / np.median(pdist(X[:100])), 9) in (0.25, 0.5, 1, 2, 4)
     first, same, other = (Falkon(n_components=50, random_state=seed).fit(X, Y).components_ for seed in (0, 0, 1))
     assert len(np.unique(first, axis=0)) == 50
     assert (first == same).all()
@@ -171,7 +196,7 @@ def test_a_warm_start_with_other_centres_starts_cold(kind):
 
 
 def test_a_newton_step_that_no_halving_makes_good_is_not_taken(monkeypatch):
-    monkeypatch.setattr("cupymix.falkon._newton.Newton._direction", lambda self, *_: np.full_like(self.beta, 1e30))
+    monkeypatch.setattr("cupymix.falkon._newton.Newton._direction", lambda self, *_: np.full_like(self.theta, 1e30))
     assert not small(LogisticFalkon).fit(X, target(LogisticFalkon)).dual_coef_.any()
 
 
@@ -203,7 +228,7 @@ def test_sparse_rows_frames_and_pickles_give_the_same_model(on_each_device, kind
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_check_estimator(kind):
-    # Centres are drawn from the rows, and the penalty is for each row, so a weight is not a repeat.
+    # Centres are drawn from the rows, and the defaults chosen from a sample of them, so there a weight is not a repeat.
     unequal = {f"check_sample_weight_equivalence_on_{form}_data": "" for form in ("dense", "sparse")}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -243,9 +268,11 @@ def test_a_grid_search_sets_sigma_in_a_pipeline():
         (Falkon, {}, {"y": Y[1:]}, ValueError, "X has 2000 rows"),
         (Falkon, {}, {"y": Y.astype(str)}, TypeError, "real numbers"),
         (Falkon, {}, {"sample_weight": -WEIGHTS}, ValueError, "not negative"),
-        (LogisticFalkon, {}, {"y": np.arange(2000) % 3}, ValueError, "OneVsRestClassifier"),
+        (LogisticFalkon, {}, {"y": pd.array([None, *(LABELS[1:] > 0)], "boolean")}, ValueError, "missing .* at row 0"),
+        (LogisticFalkon, {}, {"y": pd.Series(["a", None, *"b" * 1998])}, ValueError, "missing .* at row 1"),
+        (LogisticFalkon, {"class_weight": {0: -1}}, {}, ValueError, "not negative"),
         (LogisticFalkon, {}, {"y": np.ones(2000)}, ValueError, "only one class"),
-        (LogisticFalkon, {}, {"sample_weight": LABELS}, ValueError, "class 0 has a weight of 0"),
+        (LogisticFalkon, {}, {"sample_weight": LABELS}, ValueError, "only one class, 1, with any weight"),
         (LogisticFalkon, {"class_weight": "even"}, {}, ValueError, "class_weight"),
         (LogisticFalkon, {"penalty_list": [1]}, {}, ValueError, "both"),
         (LogisticFalkon, {"penalty_list": [1], "iter_list": [1, 2]}, {}, ValueError, "one for each step"),
@@ -277,7 +304,7 @@ def test_centres_beyond_host_memory_are_refused_with_the_most_that_fit(monkeypat
     monkeypatch.setattr("cupymix._cuda.capacity.host_memory", lambda: 80_000)
     with pytest.raises(MemoryError, match="use at most 100"):
         small(Falkon).fit(X * np.nan, Y)
-    assert small(Falkon, n_components=100).fit(X, Y).n_iter_
+    assert small(Falkon, n_components=100).fit(X[:100], Y[:100]).n_iter_
 
 
 def split(data_folder, name, rows):
@@ -296,12 +323,12 @@ def test_real_data_is_fitted_as_well_as_by_scikit_learn(planned, data_folder, na
     with planned.active():
         if name == "diamonds":
             theirs = Ridge(1e-6 * len(x), fit_intercept=False).fit(known, y).predict(unknown)
-            ours = Falkon(GaussianKernel(3), max_iter=500, **options).fit(x, y).predict(new)
+            ours = Falkon(GaussianKernel(3), 1e-6, max_iter=500, **options).fit(x, y).predict(new)
             losses = [np.sqrt(np.mean((each - truth) ** 2)) for each in (ours, theirs)]
         else:
             peer = LogisticRegression(C=1e6 / len(x), fit_intercept=False, solver="newton-cholesky", tol=1e-10)
             theirs = peer.fit(known, y).predict_proba(unknown)
-            ours = LogisticFalkon(GaussianKernel(3), max_iter=50, **options).fit(x, y).predict_proba(new)
+            ours = LogisticFalkon(GaussianKernel(3), 1e-6, max_iter=50, **options).fit(x, y).predict_proba(new)
             losses = [log_loss(truth, each) for each in (ours, theirs)]
     assert losses[0] <= 1.02 * losses[1]
     record_property(f"held-out loss over scikit-learn's, {name}", float(abs(losses[0] / losses[1] - 1) / 0.02))
@@ -321,13 +348,13 @@ def test_real_data_matches_a_dense_solve_and_more_steps_do_no_harm(planned, data
                 gap(Falkon(penalty=1e-3, max_iter=200, **options).fit(x + shift, y), x + shift, y, new + shift)
                 <= GAP[dtype]
             )
-        short, long = (Falkon(max_iter=steps, tol=0, **options).fit(x, y) for steps in (20, 200))
+        short, long = (Falkon(penalty=1e-6, max_iter=steps, tol=0, **options).fit(x, y) for steps in (20, 200))
         errors = [np.sqrt(np.mean((model.predict(new) - truth) ** 2)) for model in (short, long)]
         found = gap(long, x, y, new)
     # The two differ by rounding noise of either sign. A solver that drifts gets worse many times over.
     assert errors[1] <= 1.001 * errors[0]
     record_property(f"the loss at 200 steps over that at 20, {dtype}", float(errors[1] / errors[0] - 1) / 1e-3)
-    record_property(f"Falkon at the default penalty, which has no promise, {dtype}", found / GAP[dtype])
+    record_property(f"Falkon at a penalty of 1e-6, which has no promise, {dtype}", found / GAP[dtype])
 
 
 @pytest.mark.gpu

@@ -9,7 +9,7 @@ from falkon_reference import factor_t, kernel_matrix
 from scipy.special import expit
 
 from cupymix.falkon import FalkonPreconditioner, GaussianKernel, LogisticPreconditioner, SigmoidKernel, _factors
-from cupymix.falkon._cg import conjugate_gradients
+from cupymix.falkon._cg import ConjugateGradients
 from cupymix.falkon._newton import default_schedule
 
 KERNEL, SIZE = GaussianKernel(1.5), 301
@@ -74,7 +74,9 @@ def test_a_failed_factorisation_names_the_pivot_and_the_remedy(on_each_device):
     kernel = SigmoidKernel(beta=-5)
     made, matrix = FalkonPreconditioner(1e-3, kernel), kernel_matrix(kernel, CENTRES, CENTRES)
     pivot = next(size for size in range(SIZE) if np.linalg.eigvalsh(matrix[: size + 1, : size + 1])[0] < -1e-5 * SIZE)
-    with pytest.raises(np.linalg.LinAlgError, match=f"pivot {pivot} .*raise pc_epsilon from 1e-05, or use float64"):
+    with pytest.raises(
+        np.linalg.LinAlgError, match=f"pivot {pivot} .*raise pc_epsilon from 9\\.99.*e-06, or use float64"
+    ):
         made.init(CENTRES)
     with pytest.raises(RuntimeError, match="call init first"):
         made.apply(VECTORS)
@@ -104,11 +106,25 @@ def test_mistakes_are_named(mistake, error, message):
         mistake()
 
 
+def conjugate_gradients(apply, b, most_steps, tol):
+    solver = ConjugateGradients(apply, np.zeros_like(b), b, tol**2 * (b**2).sum(axis=0))
+    while solver.active.any() and solver.steps < most_steps:
+        solver.step()
+    return solver.x, solver.steps
+
+
+def test_far_apart_eigenvalues_are_each_solved_once():
+    diagonal = np.repeat(np.geomspace(1, 1e10, 43), 7)[:, None]
+    x, steps = conjugate_gradients(lambda u: diagonal * u, VECTORS, 999, 1e-6)
+    assert steps <= SIZE  # as in exact arithmetic. Left to lose their orthogonality, the residuals take over 999.
+    np.testing.assert_allclose(diagonal * x, VECTORS, atol=1e-4)
+
+
 def test_each_column_has_its_own_scalars_and_stops_by_itself():
     diagonal = np.linspace(1, 30, SIZE)[:, None]
     b = np.column_stack([1e-9 * VECTORS[:, 0], np.eye(SIZE)[3], np.zeros(SIZE), 1e9 * VECTORS[:, 1]])
-    together, steps = conjugate_gradients(lambda u: diagonal * u, b, None, 99, 1e-6)
-    alone = [conjugate_gradients(lambda u: diagonal * u, column[:, None], None, 99, 1e-6) for column in b.T]
+    together, steps = conjugate_gradients(lambda u: diagonal * u, b, 99, 1e-6)
+    alone = [conjugate_gradients(lambda u: diagonal * u, column[:, None], 99, 1e-6) for column in b.T]
     assert [count for _, count in alone][1:3] == [1, 0]
     assert steps == max(count for _, count in alone) < 99
     np.testing.assert_allclose(together, np.hstack([x for x, _ in alone]), rtol=1e-12)
@@ -116,7 +132,7 @@ def test_each_column_has_its_own_scalars_and_stops_by_itself():
 
 
 def test_a_direction_without_curvature_ends_the_solve():
-    x, steps = conjugate_gradients(lambda u: -u, VECTORS, None, 99, 1e-6)
+    x, steps = conjugate_gradients(lambda u: -u, VECTORS, 99, 1e-6)
     assert (steps, x.any()) == (1, False)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 import zipfile
 
 import ml_dtypes
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 from conftest import ROOT
 from sklearn.base import clone
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.pipeline import make_pipeline
 
 import cupymix
@@ -60,10 +62,30 @@ def test_every_estimator_comes_back_whole_fitted_or_not(name, tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_files_of_version_1_still_load(name):
-    model, y, method = CASES[name]
+    model, _, method = CASES[name]
     saved = cupymix.load(ROOT / "tests" / "saved" / f"{name}-1.model")
     assert described(clone(saved))[1].keys() == described(model)[1].keys()
-    np.testing.assert_allclose(getattr(saved, method)(X), getattr(clone(model).fit(X, y), method)(X), atol=1e-3)
+    np.testing.assert_allclose(getattr(saved, method)(X), pickled_in_version_1()[name][2], atol=1e-3)
+    assert getattr(saved, "penalty_", None) == getattr(model, "penalty", None)
+
+
+def pickled_in_version_1():
+    """By name: an estimator that was fitted on X, one of its methods, and what that gave at the time."""
+    pytest.importorskip("distributed")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InconsistentVersionWarning)
+        return pickle.loads((ROOT / "tests" / "saved" / "estimators-1.pickle").read_bytes())
+
+
+def test_pickles_of_version_1_still_load_and_can_be_saved(tmp_path):
+    estimators = pickled_in_version_1()
+    assert len(estimators) == 8
+    for model, method, result in estimators.values():
+        for each in model, again(model, tmp_path):
+            np.testing.assert_allclose(getattr(each, method)(X), result, atol=1e-6)
+    saved = cupymix.load(ROOT / "tests" / "saved" / "DefaultFalkon-1.model")
+    assert (saved.penalty, saved.penalty_, saved.max_iter) == (1e-6, 1e-6, 20)
+    np.testing.assert_allclose(saved.predict(X), estimators["DefaultFalkon"][2], atol=1e-6)
 
 
 @pytest.mark.gpu

@@ -35,6 +35,7 @@ _SEARCH: dict[str, Any] = {"points": np.ndarray, "metric": str}
 _FALKON: dict[str, Any] = {
     **dict.fromkeys(("dual_coef_", "components_"), np.ndarray),
     **{"kernel_": Kernel, "intercept_": float | int | np.ndarray, "n_iter_": int, "residual_": float},
+    "penalty_": float | int,
 }
 _FITTED: dict[Any, dict[str, Any]] = {
     KMeans: {"cluster_centers_": np.ndarray, "labels_": np.ndarray, "inertia_": float, "n_iter_": int, "metric": str},
@@ -163,7 +164,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                 kind = {kind.__name__: kind for kind in _FITTED}[document["estimator"]]
                 estimator = kind(**decode(document["parameters"], read_array))
                 if (state := decode(document["fitted"], read_array)) is not None:
-                    _restore(estimator, state)
+                    # Before penalties were chosen, a model had only the parameter.
+                    _restore(estimator, {"penalty_": getattr(estimator, "penalty", None), **state})
         except _Refused as refusal:
             raise ValueError(str(refusal)) from None
         except (*NUMPY_ERRORS, TypeError, LookupError, AttributeError, RuntimeError, OSError) as error:

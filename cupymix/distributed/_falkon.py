@@ -14,11 +14,11 @@ from cupymix.distributed import _fitted, _tasks
 from cupymix.distributed._chunks import Chunks, as_operand, check_chunk, is_distributed, take_rows, with_known_sizes
 from cupymix.distributed._system import RemoteFactors, ShardedProducts, ShardedSamples, send_basis
 from cupymix.distributed._vectors import on_hosts, spread, take_fitting_weights
-from cupymix.falkon._cg import System
 from cupymix.falkon._factors import Factors, Floats, check_size
-from cupymix.falkon._model import Setting
 from cupymix.falkon._products import Products
 from cupymix.falkon._samples import Samples, common_real
+from cupymix.falkon._setting import Data, Setting
+from cupymix.falkon._system import System
 
 
 class Falkon(falkon.Falkon):
@@ -49,6 +49,11 @@ class Falkon(falkon.Falkon):
         wide = on_hosts(columns).astype(np.float64)
         return spread(wide[:, 0] if y.ndim == 1 else wide, rows), weights
 
+    def _rows_with_weight(self, data: Data) -> Any:
+        if not isinstance(data.weights, da.Array):
+            return super()._rows_with_weight(data)
+        return None if data.weights.all() else with_known_sizes(da.flatnonzero(data.weights), keep=True)
+
     def _check_size(self, x: Samples, size: int, real: str) -> None:
         if isinstance(x, ShardedSamples):
             _tasks.gather(_tasks.start(check_size, x.chunks.homes[0], size, real))
@@ -62,12 +67,12 @@ class Falkon(falkon.Falkon):
                 yield system
             return
         basis = send_basis(setting)
-        products, factors = (
-            ShardedProducts(x.chunks, basis),
-            RemoteFactors(x.chunks.homes[0], basis, setting.epsilon, first_a),
-        )
         # They have only what the ridge fit calls.
-        yield System(cast(Products, products), cast(Factors, factors), x.count)
+        products = cast(Products, ShardedProducts(x.chunks, basis))
+        factors = cast(Factors, RemoteFactors(x.chunks.homes[0], basis, setting, first_a))
+        system = System(products, factors, setting.centres.count, x.count, bool(self.fit_intercept))
+        system.find_border(*first_a)
+        yield system
 
     def predict(self, X: Any) -> Any:
         """For a Dask array the result is lazy."""

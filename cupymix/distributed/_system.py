@@ -14,9 +14,10 @@ from cupymix.distributed._chunks import Chunks, Place, as_operand
 from cupymix.distributed._sums import start_sum
 from cupymix.falkon._factors import Factors, Floats, on_host
 from cupymix.falkon._formulas import Formula
-from cupymix.falkon._model import Setting
 from cupymix.falkon._products import device_for_entries, device_for_rows, open_products
+from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples
+from cupymix.falkon._setting import Setting
 
 
 def _check_finite(budget: Budget, place: Place, block: Any) -> None:
@@ -42,6 +43,7 @@ class _Basis(NamedTuple):
 
     formula: Formula
     centres: Any
+    real: str
     budget: Budget
 
     @property
@@ -52,42 +54,47 @@ class _Basis(NamedTuple):
 def send_basis(setting: Setting) -> _tasks.Handle:
     # One card may hold the factors while it computes products.
     budget = setting.budget._replace(share=0.5 if setting.budget.most_bytes < math.inf else 1)
-    basis = _Basis(setting.kernel._formula(setting.centres), setting.centres.rows(), budget)
+    basis = _Basis(setting.kernel._formula(setting.centres), setting.centres.rows(), setting.real, budget)
     return _tasks.start(partial(_tasks.share, basis), None, None)
 
 
-def _dmmv(place: Place, block: Any, basis: _Basis, v: Any, w: Any, weights: Any) -> Floats:
+def _dmmv(place: Place, block: Any, basis: _Basis, shared: tuple[Any, RowMap], offsets: Any, weights: Any) -> Floats:
     """Preparing the rows again costs little beside the product, and leaves no memory held between steps."""
-    x, centres, budget = Samples(place.take(block)), basis.samples, basis.budget
-    device, targets = device_for_rows("X", x, x.count * centres.count, budget), (w if v is None else v).shape[1]
+    (v, between), x, centres, budget = shared, Samples(place.take(block)), basis.samples, basis.budget
+    device, targets = device_for_rows("X", x, x.count * centres.count, budget), (offsets if v is None else v).shape[1]
     with (
         on_device_or_host(device, [x.operand]),
-        open_products(basis.formula, x, centres, centres.real, targets, device, budget) as products,
+        open_products(basis.formula, x, centres, basis.real, targets, device, budget) as products,
     ):
-        return on_host(products.dmmv(v, w, weights))
+        return on_host(products.dmmv(v, between._replace(offsets=offsets, weights=weights)))
 
 
 class ShardedProducts:
-    """See `Products`. `w` and `weights` are Dask arrays."""
+    """See `Products`. Offsets and weights are Dask arrays."""
 
     def __init__(self, chunks: Chunks, basis: _tasks.Handle) -> None:
         self._chunks, self._basis = chunks, basis
-        self._weights: tuple[Any, list[_tasks.Handle]] = None, chunks.beside(None)
+        self._placed: dict[int, tuple[Any, list[_tasks.Handle]]] = {}
 
-    def dmmv(self, v: Any, w: Any, weights: Any = None) -> Any:
-        chunks = self._chunks
-        if weights is not self._weights[0]:
-            self._weights = weights, chunks.beside(weights)
-        shared = None if v is None else _tasks.start(_tasks.share, chunks.homes[0], v)
-        columns = chunks.places, chunks.blocks, self._basis, shared, chunks.beside(w), self._weights[1]
+    def _beside_chunks(self, values: da.Array | None) -> list[_tasks.Handle]:
+        """Each array is computed and placed only once."""
+        if id(values) not in self._placed:
+            self._placed[id(values)] = values, self._chunks.beside(values)
+        return self._placed[id(values)][1]
+
+    def dmmv(self, v: Any, between: RowMap) -> Any:
+        chunks, by_row = self._chunks, map(self._beside_chunks, (between.offsets, between.weights))
+        # Bound to the function, since Dask would look for tasks inside a tuple.
+        shared = partial(_tasks.share, (v, between._replace(offsets=None, weights=None)))
+        columns = chunks.places, chunks.blocks, self._basis, _tasks.start(shared, chunks.homes[0], None), *by_row
         return _tasks.gather(start_sum(chunks, _dmmv, columns))
 
 
-def _factor(basis: _Basis, epsilon: float, weights: Floats, penalty: float) -> Factors:
+def _factor(basis: _Basis, epsilon: float | None, weights: Floats, penalty: float) -> Factors:
     centres = basis.samples
     device = device_for_entries(10 * centres.count**2, basis.budget)
     with on_device_or_host(device, []):
-        factors = Factors(basis.formula, centres, centres.real, epsilon, device, basis.budget, 0)
+        factors = Factors(basis.formula, centres, basis.real, epsilon, device, basis.budget, 0)
         factors.find_a(weights, penalty)
     return factors
 
@@ -100,8 +107,11 @@ def _apply(method: str, steps: tuple[str, ...], factors: Factors, x: Any) -> Flo
 class RemoteFactors:
     """See `Factors`. Only short vectors go to them and come back."""
 
-    def __init__(self, home: _tasks.Home, basis: _tasks.Handle, epsilon: float, first_a: tuple[Floats, float]) -> None:
-        self._home, self._factors = home, _tasks.start(_factor, home, basis, epsilon, *first_a)
+    def __init__(
+        self, home: _tasks.Home, basis: _tasks.Handle, setting: Setting, first_a: tuple[Floats, float]
+    ) -> None:
+        self.real, self._home = setting.real, home
+        self._factors = _tasks.start(_factor, home, basis, setting.epsilon, *first_a)
 
     def _call(self, method: str, x: Any, steps: tuple[str, ...]) -> Any:
         return _tasks.gather(_tasks.start(partial(_apply, method, steps), self._home, self._factors, x))

@@ -30,6 +30,7 @@ def _cupymix(
     max_gpu_mem: float | None = None,
     on_host: bool = False,
     mainloop: str | None = None,
+    choose: bool = False,
 ) -> Bound:
     from cupymix import falkon  # which loads scikit-learn
 
@@ -41,7 +42,9 @@ def _cupymix(
         return _product(dmmv, case, place, context=context)
     kind = falkon.Falkon if case.operation == "ridge" else falkon.LogisticFalkon
     options: dict[str, Any] = {"fit_intercept": False, "max_iter": max_iter, "tol": tol, "max_gpu_mem": max_gpu_mem}
-    fit = functools.partial(kind(kernel, case.penalty, centers=case.centres, **options).fit, x, place(case.y))
+    fit = functools.partial(
+        kind(*() if choose else (kernel, case.penalty), centers=case.centres, **options).fit, x, place(case.y)
+    )
     method = "predict" if case.operation == "ridge" else "decision_function"
     return Bound(fit, checked=lambda: getattr(fit(), method)(place(case.checked)), context=context)
 
@@ -150,6 +153,7 @@ METHODS = {
             "tol": or_null(Node.number),
             "max_gpu_mem": or_null(Node.number),
             "on_host": Node.boolean,
+            "choose": Node.boolean,
             "mainloop": or_null(one_of(*LOOP_NAMES)),
         },
     ),

@@ -15,6 +15,7 @@ from cupymix._cuda.budget import Budget
 from cupymix.falkon._formulas import Formula
 from cupymix.falkon._matrix import fill_matrix
 from cupymix.falkon._products import Products, device_for_entries, open_products
+from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples, common_real
 from cupymix.linalg._input import real_dtype, take_real
 
@@ -94,5 +95,5 @@ def dmmv(make_formula: MakeFormula, X: Any, Y: Any, v: Any, w: Any, max_gpu_mem:
         raise ValueError("dmmv needs v, w or both")
     call = _Call(make_formula, X, Y, max_gpu_mem, **given)
     with call.products() as products, np.errstate(over="ignore"):
-        total = products.dmmv(call.vector("v"), call.vector("w"))
+        total = products.dmmv(call.vector("v"), RowMap(offsets=call.vector("w")))
         return results.copy_as_kind(total.reshape(call.y.count, *call.columns), call.like, call.real)

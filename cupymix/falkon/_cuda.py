@@ -17,6 +17,7 @@ from cupymix._pairs.self_test import rounds_as_modelled
 from cupymix._pairs.switches import current_switches
 from cupymix.falkon import _fused, _plan
 from cupymix.falkon._formulas import Dot, Formula, Radial
+from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples
 
 Multiply = Callable[[Any], Any]
@@ -135,18 +136,17 @@ class DeviceProducts:
 
         self._visit(use)
 
-    def dmmv(self, v: Any, w: Any, weights: Any = None) -> Any:
+    def dmmv(self, v: Any, between: RowMap) -> Any:
         import cupy
 
-        v, total = None if v is None else cupy.asarray(v), cupy.zeros((len(self._y), self._targets))
+        v, size = None if v is None else cupy.asarray(v), len(self._y)
+        total = cupy.zeros((size + 2 * between.sums, self._targets))
 
         def use(rows: slice, times: Multiply, transposed_times: Multiply) -> None:
-            inner = cupy.asarray(w[rows]) if v is None else times(v)
-            if v is not None and weights is not None:
-                inner *= cupy.asarray(weights[rows])
-            if v is not None and w is not None:
-                inner += cupy.asarray(w[rows])
-            cupy.add(total, transposed_times(inner), out=total)
+            inner, sums = between.apply(rows, None if v is None else times(v), cupy)
+            cupy.add(total[:size], transposed_times(inner), out=total[:size])
+            if between.sums:
+                cupy.add(total[size:], sums, out=total[size:])
 
         self._visit(use)
         return total

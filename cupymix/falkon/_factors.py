@@ -5,6 +5,7 @@ transposed below it. Their diagonals take turns.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.results import empty_on_host
 from cupymix._cuda import capacity
 from cupymix._cuda.budget import Budget
-from cupymix.falkon._formulas import Formula
+from cupymix.falkon._formulas import Dot, Formula
 from cupymix.falkon._matrix import fill_matrix, least_matrix_bytes
 from cupymix.falkon._samples import Samples
 from cupymix.linalg import _lower
@@ -25,16 +26,29 @@ from cupymix.linalg._plan import least_bytes
 Floats = NDArray[np.float64]
 
 _EPSILON = {"float32": 1e-5, "float64": 1e-13}
+# Inner products leave most directions with nothing but this, and rounding over it is what their coefficients become.
+_LOW_RANK_EPSILON = 1e-10
+_MOST_TRIES = 12  # of a factorisation, each with ten times as much on the diagonal
+
+OVERFLOW = "the products with the kernel overflowed; standardise the features"
 
 
 def checked_penalty(penalty: Any, name: str = "penalty") -> float:
-    if not 0 <= checked_number(penalty, name) < math.inf:
+    if not 0 <= (value := checked_number(penalty, name)) < math.inf:
         raise ValueError(f"{name} must be finite and zero or more, not {penalty}")
-    return float(penalty)
+    return value
 
 
-def checked_epsilon(pc_epsilon: Any, real: str) -> float:
-    return _EPSILON[real] if pc_epsilon is None else checked_penalty(pc_epsilon, "pc_epsilon")
+def checked_epsilon(pc_epsilon: Any) -> float | None:
+    return None if pc_epsilon is None else checked_penalty(pc_epsilon, "pc_epsilon")
+
+
+def default_epsilon(formula: Formula, real: str, diagonal: Any) -> float:
+    """Relative to the kernel's values at equal points, which are 1 for a radial one."""
+    with np.errstate(over="ignore"):
+        if not math.isfinite(size := float(abs(on_host(diagonal)).mean())):
+            raise ValueError(OVERFLOW)
+    return max(_EPSILON[real], _LOW_RANK_EPSILON * isinstance(formula, Dot)) * (size or 1)
 
 
 def check_size(size: int, real: str) -> None:
@@ -58,17 +72,18 @@ class Factors:
         formula: Formula,
         centres: Samples,
         real: str,
-        epsilon: float,
+        epsilon: float | None,
         device: int | None,
         budget: Budget,
         spare: int,
     ) -> None:
-        """Finds T. The size must have passed `check_size`.
+        """Finds T. The size must have passed `check_size`. With no `epsilon`, it is raised until that succeeds.
 
         The buffer goes on the GPU if that leaves a third of its size, and `spare` bytes.
         """
         self.size, self.real, self.device, self.budget = centres.count, real, device, budget
-        self._epsilon, shape, size_bytes = epsilon, (self.size, self.size), self.size**2 * np.dtype(real).itemsize
+        self._tries = _MOST_TRIES if epsilon is None and formula.is_positive_definite else 1
+        shape, size_bytes = (self.size, self.size), self.size**2 * np.dtype(real).itemsize
         spare = max(spare, least_factor_bytes(centres, real))
         if device is not None and budget.require(device, spare, f"{self.size} centres") >= size_bytes + max(
             spare, size_bytes // 3
@@ -78,11 +93,15 @@ class Factors:
             rows, self.budget = cupy.empty(shape, real), budget._replace(held=size_bytes)
         else:
             rows = empty_on_host(shape, np.dtype(real))
-        fill_matrix(formula, centres, centres, rows, device, self.budget)
         self._hold(rows)
-        self._diagonal += epsilon * self.size
         self.diagonals: dict[str, Any] = {}
-        self._factor("T", "standardise the features, raise pc_epsilon")
+
+        def fill(attempt: int) -> None:
+            fill_matrix(formula, centres, centres, rows, device, self.budget)
+            self.epsilon = default_epsilon(formula, real, self._diagonal) * 10**attempt if epsilon is None else epsilon
+            self._diagonal += self.epsilon * self.size
+
+        self._factor("T", fill, "standardise the features, raise pc_epsilon")
         self._engine.move(self.buffer.T, self.buffer, diagonal=False)
 
     def _hold(self, rows: Any) -> None:
@@ -102,24 +121,35 @@ class Factors:
     def __sizeof__(self) -> int:
         return self.buffer.nbytes if self._xp is np else 0
 
-    def _factor(self, name: str, remedy: str) -> None:
-        try:
-            _lower.in_place("cholesky", self.buffer, self.budget, self.device)
-        except PivotError as error:
-            remedy = f"it is the preconditioner's {name}, so {remedy} from {self._epsilon:g}"
-            raise PivotError(error.pivot, remedy + ", or use float64" * (self.real == "float32")) from None
-        self.diagonals[name], self._installed = self._diagonal.copy(), name
+    def _factor(self, name: str, fill: Callable[[int], None], remedy: str) -> None:
+        """fill(attempt) puts the matrix in the lower triangle, with more on its diagonal at each attempt."""
+        for attempt in range(self._tries):
+            fill(attempt)
+            try:
+                _lower.in_place("cholesky", self.buffer, self.budget, self.device)
+            except PivotError as error:
+                pivot = error.pivot
+            else:
+                self.diagonals[name], self._installed = self._diagonal.copy(), name
+                return
+        remedy = f"it is the preconditioner's {name}, so {remedy} from {self.epsilon:g}"
+        raise PivotError(pivot, remedy + ", or use float64" * (self.real == "float32"))
 
     def find_a(self, weights: Floats, penalty: float) -> None:
         """`weights` is the diagonal of W."""
-        self._lower_of("T")
-        self._installed = ""
-        self.diagonals.pop("A", None)
-        self._engine.move(self.buffer, self.buffer.T, diagonal=False)
-        self._engine.scale(self.buffer, np.sqrt(weights).astype(self.real)[:, None])
-        _lower.in_place("lauum", self.buffer, self.budget, self.device)
-        self._diagonal += penalty
-        self._factor("A", f"raise the penalty from {penalty:g}, raise pc_epsilon")
+
+        def fill(attempt: int) -> None:
+            self._lower_of("T")
+            self._installed = ""
+            self.diagonals.pop("A", None)
+            self._engine.move(self.buffer, self.buffer.T, diagonal=False)
+            self._engine.scale(self.buffer, np.sqrt(weights).astype(self.real)[:, None])
+            _lower.in_place("lauum", self.buffer, self.budget, self.device)
+            # A only preconditions, so more on its diagonal changes the speed and not the solution.
+            rounding = float(np.finfo(self.real).eps) * float(self._diagonal.max()) * 10**attempt if attempt else 0
+            self._diagonal += penalty + rounding
+
+        self._factor("A", fill, f"raise the penalty from {penalty:g}, raise pc_epsilon")
 
     def _lower_of(self, name: str) -> Any:
         """The view whose lower triangle is the factor's transpose."""

@@ -40,6 +40,10 @@ class Radial(NamedTuple):
     frame: Frame | None = None
 
     @property
+    def is_positive_definite(self) -> bool:
+        return True
+
+    @property
     def scale(self) -> float:
         """From a squared distance to the argument of `profile` in kernels/falkon/profile.cuh."""
         if self.nu == math.inf:
@@ -65,6 +69,10 @@ class Dot(NamedTuple):
     degree: int = 1
     tanh: bool = False
     frame: None = None
+
+    @property
+    def is_positive_definite(self) -> bool:
+        return not self.tanh and min(self.beta, self.gamma) >= 0
 
     def of_products(self, products: Any) -> Any:
         """In place."""

@@ -1,6 +1,6 @@
 """Logistic regression by Newton steps, each solved roughly by preconditioned conjugate gradients.
 
-It minimises mean(weights * loss) + penalty |beta|^2 / 2, where the scores are K T^-1 beta + intercept.
+It minimises mean(weights * loss) + penalty |T alpha|^2 / 2. All classes share one preconditioner and each pass.
 """
 
 import math
@@ -8,15 +8,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from cupymix.falkon._cg import AfterStep, System, conjugate_gradients, relative_size
-from cupymix.falkon._factors import Floats, on_host
+from cupymix.falkon._cg import ConjugateGradients, relative_size
+from cupymix.falkon._factors import Floats
+from cupymix.falkon._losses import Loss
+from cupymix.falkon._ridge import AfterStep, Solution
+from cupymix.falkon._row_map import RowMap
+from cupymix.falkon._system import System, penalty_gradient
 
 _FIRST_PENALTY, _FALL = 1e-2, 100
-_EARLY_ITERATIONS, _LATE_ITERATIONS = 3, 8
-_LATE_STEPS = 6  # after which the iterations double, since the problem has proved hard
+_EARLY_ITERATIONS, _LATE_ITERATIONS = 3, 50
+_FORCING = 0.1  # the share of its residual that a step of the default schedule leaves unsolved
 _MOST_HALVINGS = 30
+_LEAST_CURVATURE = 1e-16  # which keeps the intercept's part of the preconditioner above 0
 
 
 class Step(NamedTuple):
@@ -24,68 +28,66 @@ class Step(NamedTuple):
     iterations: int
 
 
-def curvature(scores: Floats) -> Floats:
-    """The loss's second derivative, for either label."""
-    return np.asarray(expit(scores) * expit(-scores))
-
-
 def default_schedule(penalty: float, most_steps: int, *, warm: bool) -> list[Step]:
     """A large penalty keeps the first steps short, and each solution is then near enough to the next."""
     lowest = max(penalty, np.finfo(np.float64).eps)
     early = 0 if warm else min(max(0, math.ceil(math.log(_FIRST_PENALTY / lowest, _FALL) - 0.01)), most_steps // 2)
     steps = [Step(float(each), _EARLY_ITERATIONS) for each in np.geomspace(_FIRST_PENALTY, lowest, early + 1)[:-1]]
-    late = [Step(penalty, _LATE_ITERATIONS)] * _LATE_STEPS + [Step(penalty, 2 * _LATE_ITERATIONS)] * most_steps
-    return (steps + late)[:most_steps]
+    return steps + [Step(penalty, _LATE_ITERATIONS)] * (most_steps - early)
 
 
 class Newton:
-    def __init__(self, system: System, signs: Floats, weights: Floats, intercept: float, beta: Floats | None) -> None:
-        """`signs` (each 1 or -1) and `weights` are columns."""
-        self._system, self._signs, self._weights, self._intercept = system, signs, weights, intercept
-        self.beta = np.zeros((system.factors.size, 1)) if beta is None else beta
-        self._scores = intercept + (np.zeros_like(signs) if beta is None else self._change_of_scores(beta))
+    def __init__(self, system: System, loss: Loss, rows: int, start: Floats | None) -> None:
+        """`start` is a theta. By default it is the best constant."""
+        self._system, self._loss = system, loss
+        self.theta = np.zeros((system.size + 1, len(loss.best_constant)))
+        self.theta[-1] = loss.best_constant * system.has_intercept
+        self._scores = self._constant_scores = np.broadcast_to(self.theta[-1], (rows, self.theta.shape[1]))
+        if start is not None:
+            self.theta, self._scores = start, system.scores(start)
 
-    def _change_of_scores(self, direction: Floats) -> Floats:
-        change = np.empty_like(self._signs)
-        self._system.products.mmv(self._system.factors.solve(direction, "T"), change)
-        return change
+    def _objective(self, theta: Floats, scores: Floats, penalty: float) -> float:
+        return self._loss.mean(scores) + penalty / 2 * float(np.sum(theta[:-1] ** 2))
 
-    def _objective(self, beta: Floats, scores: Floats, penalty: float) -> float:
-        return float(np.mean(self._weights * np.logaddexp(0, -self._signs * scores)) + penalty / 2 * np.sum(beta**2))
+    def _loss_gradient(self, scores: Floats) -> Floats:
+        return self._system.visit_rows(None, RowMap(offsets=self._loss.gradient(scores))).gradient
 
-    def _loss_gradient(self, scores: Floats | float) -> Floats:
-        return self._system.pulled_back(-self._weights * self._signs * expit(-self._signs * scores))
+    def _gradient(self, penalty: float) -> Floats:
+        return self._loss_gradient(self._scores) + penalty_gradient(self.theta, penalty)
 
-    def _direction(self, step: Step, tol: float) -> Floats:
-        system, factors = self._system, self._system.factors
-        at_centres = curvature(on_host(factors.times(self.beta, "Tt"))[:, 0] + self._intercept)
+    def _direction(self, step: Step, forcing: float) -> Floats:
+        system, between = self._system, self._loss.hessian(self._scores)
+        at_centres = self._loss.typical_curvature(system.scores_at_centres(self.theta))
         # Over n rather than M: few centres lie where the loss curves, and trusting them more converges worse.
-        factors.find_a(self._weights.mean() * at_centres / system.rows, step.penalty)
-        gradient = system.solve(self._loss_gradient(self._scores) + step.penalty * self.beta, "At")
-        hessian = system.operator(step.penalty, self._weights * curvature(self._scores))
-        return system.solve(conjugate_gradients(hessian, gradient, None, step.iterations, tol)[0], "A")
+        system.precondition(np.maximum(at_centres, _LEAST_CURVATURE) / len(self._scores), step.penalty)
+        # The classes' columns are coupled, so they are one vector to conjugate gradients.
+        gradient, shape = system.gradient_in_u(self._gradient(step.penalty)).reshape(-1, 1), self.theta.shape
 
-    def _take(self, step: Step, tol: float, *, shortens: bool) -> float:
+        def apply(u: Floats) -> Floats:
+            return system.hessian_times(u.reshape(shape), step.penalty, between).reshape(-1, 1)
+
+        cg = ConjugateGradients(apply, 0 * gradient, gradient, forcing**2 * np.sum(gradient**2, axis=0))
+        while cg.active.any() and cg.steps < step.iterations:
+            cg.step()
+        return system.theta_of_u(cg.x.reshape(shape))
+
+    def _take(self, step: Step, forcing: float, *, shortens: bool) -> float:
         """Returns the objective's relative fall."""
-        direction, before = self._direction(step, tol), self._objective(self.beta, self._scores, step.penalty)
-        change = self._change_of_scores(direction)
+        direction, before = self._direction(step, forcing), self._objective(self.theta, self._scores, step.penalty)
+        change = self._system.scores(direction)
         for halvings in range(_MOST_HALVINGS):
-            beta, scores = self.beta - direction / 2**halvings, self._scores - change / 2**halvings
-            if (after := self._objective(beta, scores, step.penalty)) <= before or not shortens:
-                self.beta, self._scores = beta, scores
+            theta, scores = self.theta - direction / 2**halvings, self._scores - change / 2**halvings
+            if (after := self._objective(theta, scores, step.penalty)) <= before or not shortens:
+                self.theta, self._scores = theta, scores
                 return 1 - after / before if before else 0
         return 0
 
-    def run(self, schedule: Sequence[Step], tol: float, after_step: AfterStep, *, as_given: bool) -> int:
-        """Returns the number of steps."""
+    def run(self, schedule: Sequence[Step], tol: float, after_step: AfterStep, *, as_given: bool) -> Solution:
         for number, step in enumerate(schedule, 1):
-            fall = self._take(step, tol, shortens=not as_given)
+            fall = self._take(step, tol if as_given else _FORCING, shortens=not as_given)
             has_converged = not as_given and step.penalty == schedule[-1].penalty and fall <= tol
-            if after_step(number, self.beta) or has_converged:
-                return number
-        return len(schedule)
-
-    def relative_gradient(self, penalty: float) -> float:
-        """Over the gradient at beta = 0."""
-        gradient = self._loss_gradient(self._scores) + penalty * self.beta
-        return relative_size(gradient, self._loss_gradient(self._intercept))
+            if is_over := after_step(number, self.theta[:-1]) or has_converged:
+                break
+        gradients = self._gradient(schedule[-1].penalty), self._loss_gradient(self._constant_scores)
+        residual = relative_size(*(gradient.reshape(-1, 1) for gradient in gradients))
+        return Solution(self.theta, number, residual, bool(tol and not (is_over or as_given)))

@@ -14,7 +14,7 @@ from cupymix._arrays.placement import on_device_or_host, to_host
 from cupymix._cuda.budget import Budget
 from cupymix.falkon._factors import Factors, Floats, check_size, checked_epsilon, checked_penalty, on_host
 from cupymix.falkon._kernels import Kernel, checked_kernel
-from cupymix.falkon._newton import curvature
+from cupymix.falkon._losses import curvature
 from cupymix.falkon._products import device_for_rows
 from cupymix.falkon._samples import Samples, common_real
 from cupymix.linalg._input import real_dtype, take_real
@@ -28,6 +28,15 @@ def _one_for_each(name: str, value: Any, count: int) -> Floats:
     if not np.isfinite(values := np.asarray(given, np.float64).ravel()).all():
         raise ValueError(f"{name} is not finite at row {np.isfinite(values).argmin()}")
     return values
+
+
+@contextlib.contextmanager
+def _finished(device: int | None, operand: Operand) -> Iterator[None]:
+    """Waits for the block's work, since the next call may change or free the buffer from another stream."""
+    with on_device_or_host(device, [operand]) as stream:
+        yield
+        if stream:
+            stream.synchronize()
 
 
 class _Preconditioner:
@@ -53,11 +62,11 @@ class _Preconditioner:
     def _with_t(self, centres: Samples) -> Iterator[Factors]:
         """T is found again only if the centres, the kernel or the settings have changed."""
         formula, budget = checked_kernel(self.kernel)._formula(centres), self._budget()
-        epsilon = checked_epsilon(self.pc_epsilon, centres.real)
+        epsilon = checked_epsilon(self.pc_epsilon)
         device = device_for_rows("centers", centres, centres.count**2, budget)
         values = centres.host_rows(slice(None), centres.real).tobytes()
         made_from = type(formula), formula, epsilon, device, budget, centres.real, centres.count, values
-        with on_device_or_host(device, [centres.operand]):
+        with _finished(device, centres.operand):
             if not self._factors or made_from != self._made_from:
                 self._factors = None  # Two buffers might not fit.
                 self._factors = Factors(formula, centres, centres.real, epsilon, device, budget, 0)
@@ -73,7 +82,7 @@ class _Preconditioner:
         factors = self._ready()
         if None not in (factors.device, operand.device) and factors.device != operand.device:
             raise ValueError(f"v is on GPU {operand.device}, but the preconditioner on GPU {factors.device}; move v")
-        return on_device_or_host(operand.device if factors.device is None else factors.device, [operand])
+        return _finished(operand.device if factors.device is None else factors.device, operand)
 
     def _solve(self, v: Any, *steps: str) -> Any:
         factors, vector = self._ready(), take_real("v", v)

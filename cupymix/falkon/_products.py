@@ -10,6 +10,7 @@ from cupymix._arrays.placement import device_of
 from cupymix._cuda.budget import Budget
 from cupymix.falkon._cuda import DeviceProducts
 from cupymix.falkon._formulas import Formula
+from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples
 from cupymix.falkon._twin import HostProducts
 from cupymix.linalg._lower import first_worker
@@ -23,8 +24,8 @@ class Products(Protocol):
     def mmv(self, v: Any, out: Any) -> None:
         """out = K v."""
 
-    def dmmv(self, v: Any, w: Any, weights: Any = None) -> Any:
-        """K^T (weights * K v + w), in float64, where it was computed. `weights` is one column. Any may be None."""
+    def dmmv(self, v: Any, between: RowMap) -> Any:
+        """K^T between(K v), in float64, where it was computed. v may be None, for 0, if there are offsets."""
 
 
 def device_for_entries(entries: int, budget: Budget) -> int | None:
@@ -49,19 +50,27 @@ class _NoProducts:
     def mmv(self, v: Any, out: Any) -> None:
         out[...] = 0
 
-    def dmmv(self, v: Any, w: Any, weights: Any = None) -> Any:
+    def dmmv(self, v: Any, between: RowMap) -> Any:
         return np.zeros(self._shape)
 
 
 @contextlib.contextmanager
 def open_products(
-    formula: Formula, x: Samples, y: Samples, real: str, targets: int, device: int | None, budget: Budget
+    formula: Formula,
+    x: Samples,
+    y: Samples,
+    real: str,
+    targets: int,
+    device: int | None,
+    budget: Budget,
+    *,
+    repeated: bool = False,
 ) -> Iterator[Products]:
-    """`device` must be the current one."""
+    """`device` must be the current one. `repeated` says that many products will be asked for."""
     if not (x.count and y.count and targets):
         yield _NoProducts(y.count, targets)
     elif device is None:
-        yield HostProducts(formula, x, y, targets)
+        yield HostProducts(formula, x, y, targets, repeated)
     else:
         with contextlib.closing(DeviceProducts(formula, x, y, real, targets, device, budget)) as products:
             yield products
