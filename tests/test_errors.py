@@ -63,7 +63,7 @@ def test_an_unchecked_inexact_integer_is_never_rounded_in_silence(cupy):
     ("arguments", "options", "error", "message"),
     [
         ((X, X[:, :5]), {}, ValueError, "X has 20 features but Y has 5"),
-        ((X[0],), {}, ValueError, r"X must be a matrix.*X\[:, None\]"),
+        ((X[0],), {}, ValueError, r"X must be a matrix.*X\.reshape\(-1, 1\)"),
         ((X, X[0, 0][...]), {}, ValueError, "Y must be a matrix"),
         ((X[:, :0],), {}, ValueError, "X has 0 features"),
         ((X.reshape(3, 50, 20), X.reshape(2, 75, 20)), {}, ValueError, r"stack of shape \(3,\) and Y of shape \(2,\)"),

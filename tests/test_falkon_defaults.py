@@ -1,5 +1,7 @@
 """With no settings, Falkon fits: its penalty and width, its stopping, its factorisations, and weights."""
 
+import warnings
+
 import numpy as np
 import pytest
 from falkon_reference import features, kernel_matrix, standardised
@@ -160,17 +162,20 @@ def test_a_fit_runs_until_it_converges_and_warns_if_it_may_not(on_each_device):
         assert model.set_params(tol=0).fit(x, target).n_iter_ == 3
 
 
-@pytest.mark.parametrize("noise", [1e-6, 1e-4, 1e-2])
+@pytest.mark.parametrize("noise", [1e-9, 1e-6, 1e-4, 1e-2])
 def test_rounding_ends_a_fit_and_never_makes_it_diverge(noise, monkeypatch):
     """Each product with the kernel errs, as on a GPU in float32 but by far more."""
     block, random = _twin.HostProducts._block, rng(0)
     monkeypatch.setattr(
         _twin.HostProducts, "_block", lambda *both: (k := block(*both)) + noise * random.standard_normal(k.shape)
     )
-    model = Falkon(GaussianKernel(2), 1e-9, 100, random_state=0).fit(X[:1000], Y[:1000])
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        model = Falkon(GaussianKernel(2), 1e-9, 100, random_state=0).fit(X[:1000], Y[:1000])
     monkeypatch.undo()
+    score, is_warned = model.score(X[:1000], Y[:1000]), any("rounding stopped" in str(each.message) for each in seen)
     assert model.n_iter_ < 200
-    assert model.score(X[:1000], Y[:1000]) >= (0.5 if noise < 1e-5 else -1e-9)
+    assert (score > 0.99 and not is_warned) if noise < 1e-7 else (score > 0.9 or (score > -1e-9 and is_warned))
 
 
 @each_dtype
@@ -179,11 +184,17 @@ def test_a_factorisation_fails_only_if_epsilon_is_fixed(on_each_device, kernel, 
     x, y = (300 * X[:200, :1].repeat(2, 0) / 200).astype(dtype), X[:200, 0].repeat(2)
     with pytest.raises(np.linalg.LinAlgError, match="raise pc_epsilon from 0"):
         Falkon(kernel, pc_epsilon=0).fit(x, y)
-    # A first try that is far too low stands for a matrix whose rounding is unusually large.
-    monkeypatch.setattr(_factors, "_EPSILON", {"float32": 1e-12, "float64": 1e-21})
-    monkeypatch.setattr(_factors, "_LOW_RANK_EPSILON", 0)
+    fill, fills = _factors.fill_matrix, []
+
+    def fill_with_large_rounding(*arguments):
+        fills.append(fill(*arguments))
+        diagonal = arguments[3].reshape(-1)[:: len(x) + 1]
+        diagonal -= diagonal.mean() * len(x) * (2e-5 if diagonal.itemsize == 4 else 2e-10)
+
+    monkeypatch.setattr(_factors, "fill_matrix", fill_with_large_rounding)
     model = Falkon(kernel, 1e-8).fit(x, y)
     assert r2_score(y, kernel_matrix(kernel, x, model.components_) @ model.dual_coef_ + model.intercept_) > 0.9
+    assert len(fills) > 1
 
 
 def test_far_and_unscaled_features_fit_a_polynomial():

@@ -127,13 +127,13 @@ def test_the_classifier_follows_scikit_learn_for_any_labels():
 @pytest.mark.parametrize("dtype", GAP)
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_many_classes_reach_newtons_objective_in_the_same_passes(on_each_device, fit_intercept, dtype, monkeypatch):
-    labels, widths, visit = np.array(["c", "a", "d", "b"])[np.digitize(Y, [4, 5, 6.5])], set(), System.visit_rows
+    labels, widths, visit = np.array(["c", "a", "d", "b"])[np.digitize(Y, [4, 5, 6.5])], set(), System._visit_rows
 
     def counted(*arguments):
         widths.add((found := visit(*arguments)).gradient.shape[1])
         return found
 
-    monkeypatch.setattr(System, "visit_rows", counted)
+    monkeypatch.setattr(System, "_visit_rows", counted)
     model = small(LogisticFalkon, penalty=1e-5, n_components=60, fit_intercept=fit_intercept)
     model.fit(x := X.astype(dtype), labels, WEIGHTS)
     found, least = logistic_objectives(model, x, labels, EPSILON[dtype], WEIGHTS)

@@ -44,9 +44,11 @@ def test_the_stream_and_the_allocator_are_left_as_found(name, kind, cupy, reques
     rounds_as_modelled.cache_clear(), _usable_plan.cache_clear()  # as at a process's first call
     stream, allocator = cupy.cuda.Stream(non_blocking=True).use(), cupy.cuda.get_allocator()
     try:
-        assert outcome(name, arrays) == wanted
+        found = (CALLS | IN_PLACE)[name](arrays)
         assert cupy.cuda.get_current_stream() is stream
         assert cupy.cuda.get_allocator() == allocator
+        stream.synchronize()
+        assert listed(found) == [values for _, values in wanted]
     finally:
         cupy.cuda.Stream.null.use()
 
@@ -258,7 +260,7 @@ def test_what_one_stream_made_may_be_dropped_while_another_uses_it(name, cupy):
 
 def _fill_card(allocate, out_of_memory):
     """Leaves all of the card's memory in a library's cache."""
-    held, size = [], 2**34
+    held, size = [], 2**29
     while size >= 2**21:
         try:
             held.append(allocate(size))
@@ -266,31 +268,47 @@ def _fill_card(allocate, out_of_memory):
             size //= 2
 
 
-@gpu
-@each_call
-@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="fills the card; run it without -n")
-@pytest.mark.parametrize(
-    ("holder", "kind"), [("torch", "torch"), ("torch", "cupy"), ("pool", "torch"), ("pool", "cupy")]
-)
-def test_it_runs_while_an_idle_cache_holds_the_card(name, holder, kind, torch, cupy):
-    wanted, pool = expected(name, "cuda"), cupy.cuda.MemoryPool()
-    arrays = converted(cupy.asarray) if kind == "cupy" else tensors(torch, "cuda")
-    call, target = (CALLS | IN_PLACE)[name], arrays.definite + 0
-    if name in IN_PLACE:  # without the copy of its argument, which is not cupymix's work
-        call, wanted = lambda a: WRITES[name](a, target), [(None, WRITES[name](arrays, target + 0).tolist())]
+@pytest.fixture(scope="class")
+def small_card():
+    """Takes all but 1 GB of the card, so that filling it again and again is quick."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it fills the card, so it runs only without -n")
+    import cupy
+
     arena.release_caches()
-    with cupy.cuda.using_allocator(pool.malloc):
-        if holder == "torch":
-            _fill_card(lambda size: torch.empty(size, dtype=torch.uint8, device="cuda"), torch.cuda.OutOfMemoryError)
-        else:
-            with cupy.cuda.Stream():
-                _fill_card(pool.malloc, MemoryError)
-        assert cupy.cuda.Device().mem_info[0] < 2**26
-        try:
-            found = call(arrays)
-        finally:
-            arena.release_caches()
-    assert listed(found) == [values for _, values in wanted]
+    ballast = cupy.cuda.Memory(cupy.cuda.Device().mem_info[0] - 2**30)
+    yield
+    del ballast
+
+
+@pytest.mark.usefixtures("small_card")
+class TestFullCard:
+    @gpu
+    @each_call
+    @pytest.mark.parametrize(
+        ("holder", "kind"), [("torch", "torch"), ("torch", "cupy"), ("pool", "torch"), ("pool", "cupy")]
+    )
+    def test_it_runs_while_an_idle_cache_holds_the_card(self, name, holder, kind, torch, cupy):
+        wanted, pool = expected(name, "cuda"), cupy.cuda.MemoryPool()
+        arrays = converted(cupy.asarray) if kind == "cupy" else tensors(torch, "cuda")
+        call, target = (CALLS | IN_PLACE)[name], arrays.definite + 0
+        if name in IN_PLACE:  # without the copy of its argument, which is not cupymix's work
+            call, wanted = lambda a: WRITES[name](a, target), [(None, WRITES[name](arrays, target + 0).tolist())]
+        arena.release_caches()
+        with cupy.cuda.using_allocator(pool.malloc):
+            if holder == "torch":
+                _fill_card(
+                    lambda size: torch.empty(size, dtype=torch.uint8, device="cuda"), torch.cuda.OutOfMemoryError
+                )
+            else:
+                with cupy.cuda.Stream():
+                    _fill_card(pool.malloc, MemoryError)
+            assert cupy.cuda.Device().mem_info[0] < 2**26
+            try:
+                found = call(arrays)
+            finally:
+                arena.release_caches()
+        assert listed(found) == [values for _, values in wanted]
 
 
 @gpu

@@ -107,7 +107,7 @@ def test_labels_predict_nearest_transform_and_score_agree(planned, metric, dtype
     weights = rng(1).random(len(x))
     with planned.active():
         fitted = KMeans(50, metric=metric, max_iter=4, random_state=0).fit(planned.put(x), sample_weight=weights)
-        labels, centres = planned.get(fitted.labels_), planned.get(fitted.cluster_centers_)
+        labels, centres = planned.get(fitted.labels_), fitted.cluster_centers_
         assert (labels == exact_labels(x, centres, metric)).all()
         assert (planned.get(fitted.predict(planned.put(x))) == labels).all()
         assert (fitted.predict(x[:9]) == labels[:9]).all()
@@ -325,9 +325,9 @@ def test_a_power_of_two_changes_no_cluster(on_each_device, init, tol, dtype, exp
 def test_the_largest_values_and_one_far_point_are_clustered(planned):
     x = np.array([[1e308], [1.5e308], [1.1e308], [-1.7e308]])
     fitted = fit(planned, x, 2, random_state=0)
-    np.testing.assert_allclose(np.sort(planned.get(fitted.cluster_centers_).ravel()), [-1.7e308, 1.2e308])
+    np.testing.assert_allclose(np.sort(fitted.cluster_centers_.ravel()), [-1.7e308, 1.2e308])
     fitted = fit(planned, np.array([[0], [1], [10], [11], [1e200]]), 3, random_state=0)
-    assert (np.sort(planned.get(fitted.cluster_centers_).ravel()).tolist(), fitted.inertia_) == ([0.5, 10.5, 1e200], 1)
+    assert (np.sort(fitted.cluster_centers_.ravel()).tolist(), fitted.inertia_) == ([0.5, 10.5, 1e200], 1)
 
 
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])

@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ def on_gpu(name, device):
 @pytest.fixture
 def machine(monkeypatch):
     """A CuPy whose card 0 is an Ampere and whose card 1 is a Turing, each with 10 GB free."""
-    machine = SimpleNamespace(current=0, limit=0, free=1e10, stream=SimpleNamespace(ptr=0, synchronize=lambda: None))
+    machine = SimpleNamespace(current=0, limit=0, free=1e10, stream=mock.MagicMock(ptr=0))
 
     class Device(contextlib.nullcontext):
         def __init__(self, number=0):
@@ -69,18 +70,16 @@ def machine(monkeypatch):
 
         free_bytes, used_bytes, get_limit = lambda self: self.cached, lambda _: 4e8, lambda _: machine.limit
 
-    @contextlib.contextmanager
-    def using_allocator(allocator):
-        before, machine.allocator = machine.allocator, allocator
-        yield
-        machine.allocator = before
-
-    machine.default_pool, machine.pool = Pool(), Pool()
-    machine.allocator = machine.pool.malloc
+    machine.default_pool, machine.pool, machine.local = Pool(), Pool(), None
+    memory = SimpleNamespace(
+        get_allocator=lambda: machine.local or machine.pool.malloc,
+        _get_thread_local_allocator=lambda: machine.local,
+        _set_thread_local_allocator=lambda allocator: setattr(machine, "local", allocator),
+    )
     runtime = SimpleNamespace(getDevice=lambda: machine.current, setDevice=lambda to: setattr(machine, "current", to))
     cuda = SimpleNamespace(Device=Device, runtime=runtime, get_current_stream=lambda: machine.stream)
-    cuda.get_allocator, cuda.using_allocator = lambda: machine.allocator, using_allocator
-    cuda.alloc = lambda size: machine.allocator(size)
+    cuda.memory, cuda.get_allocator = memory, memory.get_allocator
+    cuda.alloc = lambda size: memory.get_allocator()(size)
     cupy = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: machine.default_pool)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(arena, "torch_cuda", lambda: None)
@@ -160,7 +159,7 @@ def test_other_caches_are_emptied_only_when_they_are_in_the_way(machine):
             arena.Memory(2 * 10**10)
     machine.free, machine.default_pool.cached = 6e9, 4e9
     assert Budget().require(0, 7 * 10**9, "the work") > 9e9
-    assert machine.allocator == machine.pool.malloc
+    assert machine.local is None
 
 
 def test_whether_host_arrays_go_to_the_gpu_follows_the_pools_limit_and_not_what_is_free(machine, monkeypatch):

@@ -28,7 +28,7 @@ def check_same_columns(labels: dict[str, list[Any] | None]) -> None:
     warnings.warn(f"{clash}, and they are paired by position; rename them, or pass arrays", stacklevel=4)
 
 
-def check_paired_frames(**arguments: Any) -> None:
-    """`check_same_columns` for two arguments that may be frames."""
-    if all(hasattr(value, "columns") for value in arguments.values()):
-        check_same_columns({name: column_labels(value) for name, value in arguments.items()})
+def check_paired_frames(x: Any, other: Any, other_name: str = "Y") -> None:
+    """`check_same_columns` for X and another argument, if both are frames."""
+    if hasattr(x, "columns") and hasattr(other, "columns"):
+        check_same_columns({"X": column_labels(x), other_name: column_labels(other)})

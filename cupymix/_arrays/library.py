@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cupymix._cuda.streams import using_stream
+
 
 def is_from(value: Any, module: str, *classes: str) -> bool:
     """`isinstance`, with nothing imported to find out.
@@ -30,4 +32,10 @@ def module_of(*arrays: Any) -> Any:
 
 
 def as_numpy(array: Any) -> NDArray[Any]:
-    return array if isinstance(array, np.ndarray) else array.get()
+    if isinstance(array, np.ndarray):
+        return array
+    if array.flags.c_contiguous:
+        return np.asarray(array.get())
+    # Copying a strided array makes CuPy forget a stream that was set by `use`.
+    with array.device, using_stream(sys.modules["cupy"].cuda.get_current_stream()):
+        return np.asarray(array.get())

@@ -41,9 +41,9 @@ def kind_of(value: Any) -> Kind:
 
 
 def take(name: str, value: Any) -> Operand:
+    if is_from(value, "cupy", "ndarray"):
+        return Operand(name, value, Kind.CUPY, value, value.data.device_id)
     kind = kind_of(value)
-    if kind is Kind.CUPY:
-        return Operand(name, value, kind, value, value.device.id)
     if kind is Kind.TORCH:
         return _take_tensor(name, value, sys.modules["torch"])
     if kind is Kind.JAX and len(value.devices()) > 1:

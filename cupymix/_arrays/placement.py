@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import warnings
@@ -20,6 +21,8 @@ from cupymix._cuda.streams import WAITS, capture_refusal, is_capturing
 DEVICE_NAMES = ("auto", "cpu", "cuda")
 
 _NO_GPU = "no NVIDIA GPU or driver was found"
+# These libraries may reuse an argument's memory, on streams that we cannot see, once we return.
+_HIDDEN_STREAMS = frozenset((Kind.JAX, Kind.OTHER_DEVICE))
 _chosen: ContextVar[str | None] = ContextVar("cupymix_device", default=None)
 
 
@@ -142,17 +145,16 @@ class OnDevice:
         self._kinds = {operand.kind for operand in operands if operand.device is not None}
 
     def __enter__(self) -> Any:
-        import cupy
-
-        self._runtime = runtime = cupy.cuda.runtime
+        cuda = (sys.modules.get("cupy") or importlib.import_module("cupy")).cuda
+        self._runtime = runtime = cuda.runtime
         self._device_before = runtime.getDevice()
         if self._device_before != self._device:
             runtime.setDevice(self._device)
         try:
-            self._stream = self._cupy_stream = stream = cupy.cuda.get_current_stream()
+            self._stream = self._cupy_stream = stream = cuda.get_current_stream()
             if Kind.TORCH in self._kinds and (theirs := _TorchStream(self._device)).pointer != stream.ptr:
-                self._stream = stream = cupy.cuda.Stream.from_external(theirs)
-            captured = is_capturing(stream)
+                self._stream = stream = cuda.Stream.from_external(theirs)
+            captured = stream.ptr and stream.is_capturing()
             # CuPy's arrays and PyTorch's may each be waiting for work on their own library's stream.
             self._joins = stream is not self._cupy_stream and len(self._kinds) > 1 and not captured
             if captured or (self._joins and is_capturing(self._cupy_stream)):
@@ -162,9 +164,9 @@ class OnDevice:
                 stream.wait_event(self._cupy_stream.record())
             self._arena.__enter__()
         except BaseException:
-            self._restore_device()
+            runtime.setDevice(self._device_before)
             raise
-        return stream if stream is self._cupy_stream else stream.use()
+        return stream.__enter__()  # as in `using_stream`
 
     def _check_capture(self, captured: bool) -> None:
         if self._uncapturable:
@@ -174,28 +176,21 @@ class OnDevice:
         for operand in self._operands:
             if operand.device is None and operand.array is not None:
                 raise capture_refusal(f"{operand.name} is on the host; move it to the GPU first")
-        if self._has_hidden_streams():
+        if not _HIDDEN_STREAMS.isdisjoint(self._kinds):
             raise capture_refusal("it waits for arrays that are neither CuPy's nor PyTorch's; convert them first")
-
-    def _has_hidden_streams(self) -> bool:
-        """Other libraries may reuse an argument's memory, on streams that we cannot see, once we return."""
-        return Kind.JAX in self._kinds or Kind.OTHER_DEVICE in self._kinds
-
-    def _restore_device(self) -> None:
-        if self._device_before != self._device:
-            self._runtime.setDevice(self._device_before)
 
     def __exit__(self, *_: object) -> None:
         self._arena.__exit__()
-        if self._stream is not self._cupy_stream:
-            self._cupy_stream.use()
+        self._stream.__exit__()
+        self._cupy_stream.use()
         try:
             if self._joins:
                 self._cupy_stream.wait_event(self._stream.record())
-            if self._has_hidden_streams():
+            if not _HIDDEN_STREAMS.isdisjoint(self._kinds):
                 self._stream.synchronize()
         finally:
-            self._restore_device()
+            if self._device_before != self._device:
+                self._runtime.setDevice(self._device_before)
 
 
 def on_device_or_host(

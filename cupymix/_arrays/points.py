@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.host_data import EXACT_INTEGERS, inexact_error, position
+from cupymix._arrays.library import as_numpy
 from cupymix._arrays.operand import Operand, take
 
 MAX_FEATURES = 2**30
@@ -43,7 +44,7 @@ def take_matrices(X: Any, Y: Any) -> list[Operand]:
     """X and Y, or X alone if Y is None."""
     inputs = [take_points("X", X, stacks=False)] + ([] if Y is None else [take_points("Y", Y, stacks=False)])
     check_widths(inputs[0].array.shape[1], inputs[-1].array.shape[1])
-    check_paired_frames(X=X, Y=Y)
+    check_paired_frames(X, Y)
     return inputs
 
 
@@ -76,7 +77,7 @@ def check_values(points: Operand, *, finite: bool, nonzero_rows: bool) -> None:
     step = max(1, _BLOCK_VALUES // features)
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
-        block = block if points.device is None else block.get()
+        block = block if points.device is None else as_numpy(block)
         if fault := _first_fault(block, finite, nonzero_rows):
             kind, row, column = fault
             raise _describe(points.name, kind, block[row, column], (*np.unravel_index(start + row, leading), column))

@@ -47,8 +47,6 @@ def empty_on_host(shape: Shape, dtype: np.dtype[Any]) -> Any:
 
 def empty_on_device(shape: Shape, dtype: np.dtype[Any], like: Operand) -> tuple[Any, Any]:
     """A new array on the current GPU: as its owner, and as CuPy sees it."""
-    import cupy
-
     if math.prod(shape) * dtype.itemsize > 2**60:
         raise _too_large(shape, dtype, "the GPU")
     if like.kind is Kind.TORCH and like.device is not None:
@@ -62,7 +60,7 @@ def empty_on_device(shape: Shape, dtype: np.dtype[Any], like: Operand) -> tuple[
             raise _too_large(shape, dtype, "the GPU") from None
         return tensor, take("the result", tensor).array
     try:
-        array = cupy.empty(shape, dtype)
+        array = sys.modules["cupy"].ndarray(shape, dtype)
     except MemoryError:
         raise _too_large(shape, dtype, "the GPU") from None
     return array, array

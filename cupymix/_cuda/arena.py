@@ -21,39 +21,39 @@ class Arena:
     """
 
     def __init__(self, device: int, captured: Any = None) -> None:
-        self._device, self._captured, self._cuda = device, captured, sys.modules["cupy"].cuda
-        self.source = callers_allocator()
+        self._device, self._captured = device, captured
 
     def __enter__(self) -> None:
-        self._installed = self._cuda.using_allocator(self)
+        # `cupy.cuda.using_allocator` is these two private calls in a generator, which would slow a small call by 5%.
+        self._memory = memory = sys.modules["cupy"].cuda.memory
+        self._before = memory._get_thread_local_allocator()
+        self.source: Callable[[int], Any] = callers_allocator() if self._before else memory.get_allocator()
         if self._captured is not None:
             self._graph = holds.GraphMemory.of(self._captured, self._device)
-            self._installed = _both(driver.relaxed_capture(), self._installed)
+            self._rules = driver.relaxed_capture()
+            self._rules.__enter__()
         elif holds.pending:
             holds.release_finished(self._device, holds.CHECKED_BY_CALL)
-        self._installed.__enter__()
+        memory._set_thread_local_allocator(self._allocate)
 
     def __exit__(self, *_: object) -> None:
-        self._installed.__exit__(None, None, None)
-        del self._installed  # which refers back to this arena
+        self._memory._set_thread_local_allocator(self._before)
+        if self._captured is not None:
+            self._rules.__exit__(None, None, None)
 
-    def __call__(self, size: int) -> Any:
+    def _allocate(self, size: int) -> Any:
         if self._captured is not None and size:
             return self._graph.allocate(size, self.source)
-        return with_room(self.source, size)
-
-
-@contextlib.contextmanager
-def _both(first: Any, second: Any) -> Iterator[None]:
-    with first, second:
-        yield
+        try:
+            return self.source(size)
+        except (MemoryError, RuntimeError):
+            return with_room(self.source, size)
 
 
 def callers_allocator() -> Callable[[int], Any]:
     """CuPy's current allocator, or the one that an arena has replaced."""
-    allocator = sys.modules["cupy"].cuda.get_allocator()
-    source: Callable[[int], Any] = allocator.source if type(allocator) is Arena else allocator
-    return source
+    allocator: Callable[[int], Any] = sys.modules["cupy"].cuda.get_allocator()
+    return owner.source if type(owner := getattr(allocator, "__self__", None)) is Arena else allocator
 
 
 def current_pool() -> Any:

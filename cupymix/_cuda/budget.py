@@ -39,7 +39,9 @@ class Budget(NamedTuple):
     def usable(self, device: int, needed: int = 0) -> int:
         """In bytes. Caches are emptied if they stand in the way of those `needed`."""
         free = capacity.free_bytes(device, math.ceil(needed / (self.share * _USABLE)) if needed else 0)
-        return max(0, int(self.share * min(_USABLE * self.most_bytes - self.held, _USABLE * free)))
+        # The margin is for planning. What is needed is refused only if it is not there.
+        room = max(_USABLE * self.share * free, min(needed, self.share * free))
+        return max(0, int(min(self.share * (_USABLE * self.most_bytes - self.held), room)))
 
     def require(self, device: int, needed: int, what: str) -> int:
         """The usable bytes, if they are enough."""

@@ -24,11 +24,12 @@ class Kernel:
             # The limit belongs to the function, which an earlier kernel may be using with more.
             if shared_bytes > self._raw.max_dynamic_shared_size_bytes:
                 self._raw.max_dynamic_shared_size_bytes = shared_bytes
-        self._shared_bytes = shared_bytes
+        # The function of this device, which the RawKernel would look up again at every launch.
+        self._function, self._shared_bytes = self._raw.kernel, shared_bytes
 
     def queue(self, grid: tuple[int, ...], threads: int, arguments: tuple[Any, ...]) -> None:
         """Launches on the current stream."""
-        self._raw(grid, (threads,), arguments, shared_mem=self._shared_bytes)
+        self._function(grid, (threads,), arguments, self._shared_bytes)
 
 
 @functools.cache

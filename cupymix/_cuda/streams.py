@@ -13,12 +13,17 @@ WAITS = "it waits for the GPU; call it before the capture"
 
 @contextlib.contextmanager
 def using_stream(stream: Any) -> Iterator[Any]:
-    """Makes a stream current for a block. CuPy's own `with` would forget a stream that the caller set by `use`."""
+    """Makes a stream current for a block, and then the one that was.
+
+    Leaving CuPy's own `with` goes back to the `with` outside it, and forgets a stream that was set by `use`. Some of
+    CuPy's methods have such a `with` inside them, so it takes both to keep a stream current.
+    """
     import cupy
 
     before = cupy.cuda.get_current_stream()
     try:
-        yield stream.use()
+        with stream:
+            yield stream
     finally:
         before.use()
 

@@ -83,6 +83,7 @@ class Fit:
         random_state = self._request.random.get_state(legacy=False)
         try:
             fitted = self._run_unscaled()
+            self._check_scale(fitted.inertia / len(self._samples.array))
         except _NeedsScaling as need:
             exponent = need.exponent
         else:
@@ -190,6 +191,5 @@ class Fit:
             if best is None or float(its_inertia) < float(least):
                 best, least = clustering, its_inertia
         assert best
-        self._check_scale(float(least) / points.count)
         used = len(points.xp.unique(best.labels)) if best.met_empty_clusters else request.clusters
         return Fitted(best.centres, best.labels, least, best.steps, used)

@@ -93,7 +93,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         def given_centres() -> Operand:
             made = self.init(samples.original, clusters, random_state=random) if callable(self.init) else self.init
             centres = take_points("init", made, stacks=False)
-            check_paired_frames(X=samples.original, init=made)
+            check_paired_frames(samples.original, made, "init")
             if centres.array.shape != (clusters, features):
                 raise ValueError(f"init has shape {centres.array.shape}, but the centres need {(clusters, features)}")
             return centres
@@ -139,7 +139,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         check_is_fitted(self)
         samples = take_samples(self, X, least_rows=0)
         match_features(self, samples, reset=False)
-        check_paired_frames(X=X, cluster_centers_=self.cluster_centers_)
+        check_paired_frames(X, self.cluster_centers_, "cluster_centers_")
         return samples
 
     def _centres(self, features: int) -> Operand:

@@ -70,7 +70,7 @@ def cdist(
     inputs = [take_points("X", X, stacks=True)]
     if Y is not None:
         inputs.append(take_points("Y", Y, stacks=True))
-        check_paired_frames(X=X, Y=Y)
+        check_paired_frames(X, Y)
     request = _request(inputs, metric, rtol, dtype, "SYMMETRIC" if Y is None else "FULL")
     distances, outcome = Call(request, inputs, out, check_finite, return_info).run()
     if not return_info:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from collections.abc import Sequence
 from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
@@ -116,14 +117,14 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
     The check waits only for the kernels that read the inputs; the distances are queued behind them
     first, and stand down by themselves if it fails.
     """
-    import cupy
-
-    forms = tuple([(array.dtype, array.shape, array.strides, array.data.ptr % 32 == 0) for array in arrays])
-    pipeline = _pipeline(problem, forms, device, current_switches())
-    addresses = [array.data.ptr for array in arrays]
+    addresses, forms = [], []
+    for array in arrays:
+        addresses.append(address := array.data.ptr)
+        forms.append((array.dtype, array.shape, array.strides, address % 32 == 0))
+    pipeline = _pipeline(problem, tuple(forms), device, current_switches())
     scratch = Memory(pipeline.layout.size, "prepared points; pass the rows in blocks")
     if not pipeline.preparer:  # which clears the status itself
-        cupy.cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)
+        sys.modules["cupy"].cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)
     if check:
         flag = HostFlag.cleared(device)
         pipeline.launches.queue((scratch.address, flag.address, *addresses), flag.writers_are_queued)

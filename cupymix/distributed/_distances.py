@@ -42,7 +42,7 @@ def cdist(
         A lazy Dask array, chunked as X's rows by Y's rows. A bad value raises its error when its block is computed.
     """
     refuse_metric_as_y(Y)
-    check_paired_frames(X=X, Y=Y)
+    check_paired_frames(X, Y)
     x = take_rows("X", X, keep=False)
     y = x if Y is None else take_rows("Y", Y, keep=False)
     options: dict[str, Any] = {"metric": metric, "rtol": rtol, "dtype": dtype, "check_finite": check_finite}

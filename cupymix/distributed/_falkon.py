@@ -54,6 +54,10 @@ class Falkon(falkon.Falkon):
             return super()._rows_with_weight(data)
         return None if data.weights.all() else with_known_sizes(da.flatnonzero(data.weights), keep=True)
 
+    def _device_for_choice(self, x: Samples, centres: Samples) -> int | None:
+        """A client leaves the GPUs to its workers."""
+        return None if isinstance(x, ShardedSamples) else super()._device_for_choice(x, centres)
+
     def _check_size(self, x: Samples, size: int, real: str) -> None:
         if isinstance(x, ShardedSamples):
             _tasks.gather(_tasks.start(check_size, x.chunks.homes[0], size, real))

@@ -31,7 +31,7 @@ def knn(
     """
     check_include_self(include_self, Y)
     metric = checked_metric(metric)
-    check_paired_frames(X=X, Y=Y)
+    check_paired_frames(X, Y)
     x = take_rows("X", X, keep=True)
     y = x if Y is None else take_rows("Y", Y, keep=True)
     check_widths(x.shape[1], y.shape[1])

@@ -27,7 +27,7 @@ class _Call:
         self.x, self.budget = Samples.of("X", X), Budget.of(max_gpu_mem, None)
         self.y = self.x if Y is None or Y is X else Samples.of("Y", Y)
         check_widths(self.x.features, self.y.features)
-        check_paired_frames(X=X, Y=Y)
+        check_paired_frames(X, Y)
         self._vectors = {name: take_real(name, value) for name, value in vectors.items()}
         self.columns = self._columns()
         self.operands = [self.x.operand, self.y.operand, *self._vectors.values()]

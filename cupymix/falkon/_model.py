@@ -37,6 +37,7 @@ from cupymix.linalg._input import take_real
 from cupymix.neighbors._estimator_input import checked_count, match_features, take_samples
 
 _TOL = {"float32": 1e-4, "float64": 1e-7}
+_USUAL_STEPS = 10
 _FACTORS_SHARE = 0.3  # of the GPU memory that the buffer leaves, if it needs scratch memory while the rows are there
 
 
@@ -137,7 +138,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         x, given = data.x, None if self.centers is None else Samples.of("centers", self.centers)
         if given and (given.features != x.features or not given.count):
             raise ValueError(f"centers has shape {given.operand.array.shape}, but needs rows of {x.features} features")
-        check_paired_frames(X=x.operand.original, centers=self.centers)
+        check_paired_frames(x.operand.original, self.centers, "centers")
         count = x.count if present is None else len(present)
         size = given.count if given else min(checked_count(self.n_components, "n_components"), count)
         earlier = self._last_fit(size, x.features, data.columns)
@@ -161,6 +162,12 @@ class Model(BaseEstimator):  # type: ignore[misc]
         choice = selection.best(formulas, penalty)
         return choice.kernel, choice.penalty if penalty is None else penalty
 
+    def _device_for_choice(self, x: Samples, centres: Samples) -> int | None:
+        """The fit's own, if it has room."""
+        device = device_for_rows("X", x, x.count * centres.count * _USUAL_STEPS, budget := self._budget())
+        needed = _selection.gpu_bytes(x.features)
+        return device if device is not None and budget.usable(device, needed) >= needed else None
+
     def _kernel_and_penalty(self, data: Data, present: Any, centres: Samples, real: str) -> tuple[Kernel, float]:
         """As they were given, or else as a sample of the rows suggests."""
         penalty, kernels = self._given_penalty(), [] if self.kernel is None else [clone(self.kernel)]
@@ -175,8 +182,10 @@ class Model(BaseEstimator):  # type: ignore[misc]
         rows = _drawn(present, count, min(count, _selection.sample_rows(data.x.features)), np.random.RandomState(0))
         weights = np.ones(len(rows)) if data.weights is None else np.asarray(data.weights[rows])
         sample = Sample.of(data.x.host_rows(rows, "float64"), data.targets_at(rows), weights / weights.mean())
-        selection = Selection(sample, some_centres, count, real, checked_epsilon(self.pc_epsilon), self.fit_intercept)
-        best, penalty = self._choose(selection, [kernel._formula(centres) for kernel in kernels], penalty)
+        device, formulas = self._device_for_choice(data.x, centres), [kernel._formula(centres) for kernel in kernels]
+        settings = count, real, checked_epsilon(self.pc_epsilon), bool(self.fit_intercept), device
+        with on_device_or_host(device, [data.x.operand]):
+            best, penalty = self._choose(Selection(sample, some_centres, *settings), formulas, penalty)
         return kernels[best], penalty
 
     def _setting(self, data: Data) -> Setting:
@@ -200,7 +209,10 @@ class Model(BaseEstimator):  # type: ignore[misc]
         x, centres, real, budget = setting.x, setting.centres, setting.real, setting.budget
         formula = setting.kernel._formula(centres)
         kept_back = 0 if first_a and setting.start is None else _FACTORS_SHARE
-        device, spare = device_for_rows("X", x, x.count * centres.count * min(setting.most_steps, 10), budget), 0
+        device, spare = (
+            device_for_rows("X", x, x.count * centres.count * min(setting.most_steps, _USUAL_STEPS), budget),
+            0,
+        )
         with on_device_or_host(device, [x.operand]):
             if device is not None:
                 for_products = least_product_bytes(formula, x, centres.count, real, setting.targets, device)
@@ -231,9 +243,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _record(self, setting: Setting, coefficients: Floats, intercept: Floats, solution: Solution) -> None:
         """Only now is anything changed, so that a refused fit leaves an earlier one whole."""
-        if solution.is_cut_short:
-            message = f"the fit was still improving after {solution.steps} steps; raise max_iter, or the penalty"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if solution.trouble:
+            warnings.warn(solution.trouble, ConvergenceWarning, stacklevel=3)
         like = setting.x.operand
         with on_device_or_host(like.device, [like]) as stream:
             arrays = [results.copy_as_kind(values, like) for values in (coefficients, setting.centres.rows())]

@@ -12,9 +12,9 @@ import numpy as np
 from cupymix.falkon._cg import ConjugateGradients, relative_size
 from cupymix.falkon._factors import Floats
 from cupymix.falkon._losses import Loss
-from cupymix.falkon._ridge import AfterStep, Solution
+from cupymix.falkon._ridge import AfterStep, Solution, cut_short
 from cupymix.falkon._row_map import RowMap
-from cupymix.falkon._system import System, penalty_gradient
+from cupymix.falkon._system import System
 
 _FIRST_PENALTY, _FALL = 1e-2, 100
 _EARLY_ITERATIONS, _LATE_ITERATIONS = 3, 50
@@ -50,10 +50,12 @@ class Newton:
         return self._loss.mean(scores) + penalty / 2 * float(np.sum(theta[:-1] ** 2))
 
     def _loss_gradient(self, scores: Floats) -> Floats:
-        return self._system.visit_rows(None, RowMap(offsets=self._loss.gradient(scores))).gradient
+        return self._system.visit_rows(RowMap(offsets=self._loss.gradient(scores))).gradient
 
     def _gradient(self, penalty: float) -> Floats:
-        return self._loss_gradient(self._scores) + penalty_gradient(self.theta, penalty)
+        gradient = self._loss_gradient(self._scores)
+        gradient[:-1] += penalty * self.theta[:-1]
+        return gradient
 
     def _direction(self, step: Step, forcing: float) -> Floats:
         system, between = self._system, self._loss.hessian(self._scores)
@@ -64,7 +66,7 @@ class Newton:
         gradient, shape = system.gradient_in_u(self._gradient(step.penalty)).reshape(-1, 1), self.theta.shape
 
         def apply(u: Floats) -> Floats:
-            return system.hessian_times(u.reshape(shape), step.penalty, between).reshape(-1, 1)
+            return system.penalised_pass(u.reshape(shape), step.penalty, between).gradient.reshape(-1, 1)
 
         cg = ConjugateGradients(apply, 0 * gradient, gradient, forcing**2 * np.sum(gradient**2, axis=0))
         while cg.active.any() and cg.steps < step.iterations:
@@ -90,4 +92,4 @@ class Newton:
                 break
         gradients = self._gradient(schedule[-1].penalty), self._loss_gradient(self._constant_scores)
         residual = relative_size(*(gradient.reshape(-1, 1) for gradient in gradients))
-        return Solution(self.theta, number, residual, bool(tol and not (is_over or as_given)))
+        return Solution(self.theta, number, residual, cut_short(number) if tol and not (is_over or as_given) else None)

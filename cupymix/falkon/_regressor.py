@@ -65,7 +65,7 @@ class Falkon(MultiOutputMixin, RegressorMixin, Model):  # type: ignore[misc]
         # Centring first spares the solver a large constant. The rest of the intercept is fitted with the coefficients.
         mean = np.asarray(np.average(targets, 0, weights)) if self.fit_intercept else np.zeros(columns)
         minus_y = mean - targets if column is None else (mean - targets) * (column > 0)
-        scales = column_scales(np.asarray(abs(minus_y).max(axis=0, keepdims=True)))
+        scales = column_scales(np.array([minus_y.min(axis=0), minus_y.max(axis=0)]))
         minus_y /= scales
 
         def targets_at(rows: Any) -> Floats:

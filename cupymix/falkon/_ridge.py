@@ -4,7 +4,6 @@ It minimises mean(weights * (scores - y)^2) + penalty |T alpha|^2. Every so many
 the rows. A column that has gained less than half of what the steps promised is at the limit of the rounding.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,19 +12,25 @@ import numpy as np
 from cupymix.falkon._cg import ConjugateGradients, dots, relative_size
 from cupymix.falkon._factors import Floats
 from cupymix.falkon._row_map import RowMap
-from cupymix.falkon._system import System, penalty_gradient
+from cupymix.falkon._system import System
 
 AfterStep = Callable[[int, Floats], bool]  # from the step's number and the solution; true asks to stop
 
 _STEPS_BETWEEN_CHECKS = 20
 _MATERIAL_LOSS, _NEGLIGIBLE = 1e-3, 1e-9  # of the objective; and of the objective with no coefficients
+_USELESS = 0.5  # a relative residual
+_SWAMPED = "rounding stopped the fit far from its solution; use float64, or raise the penalty or pc_epsilon"
+
+
+def cut_short(steps: int) -> str:
+    return f"the fit was still improving after {steps} steps; raise max_iter, or the penalty"
 
 
 class Solution(NamedTuple):
     theta: Floats
     steps: int
     residual: float
-    is_cut_short: bool  # by the number of steps, while it was still improving
+    trouble: str | None  # for a warning
 
 
 class _Point(NamedTuple):
@@ -52,14 +57,16 @@ class Ridge:
         """`weights` is None, or a column whose mean is 1."""
         self._system, self._penalty = system, penalty
         self._errors = RowMap(offsets=minus_y, weights=weights, sums=True)
-        self._apply = functools.partial(system.hessian_times, penalty=penalty, between=RowMap(weights=weights))
+        self._weighting = RowMap(weights=weights)
+        self._has_strayed = False
+
+    def _apply(self, u: Floats) -> Floats:
+        return self._system.penalised_pass(u, self._penalty, self._weighting).gradient
 
     def _measured(self, u: Floats) -> _Point:
-        theta = self._system.theta_of_u(u) if u.any() else u
-        gradient, squares = self._system.visit_rows(theta if u.any() else None, self._errors)
-        residual = -self._system.gradient_in_u(gradient + penalty_gradient(theta, self._penalty))
-        assert squares is not None
-        return _Point(u, squares + self._penalty * dots(theta[:-1], theta[:-1]), residual)
+        gradient, objective = self._system.penalised_pass(u, self._penalty, self._errors)
+        assert objective is not None
+        return _Point(u, objective, -gradient)
 
     def _checked(self, cg: ConjugateGradients, last: _Point, stretch: _Stretch, negligible: Floats) -> _Point:
         """The point that a stretch of steps has reached, or the best on its way. Stops the columns that are stalled."""
@@ -68,6 +75,7 @@ class Ridge:
         stalled = stretch.moving & ~(shortfall <= promised / 2)
         cg.stop(stalled)
         strayed = stretch.moving & ~cg.active & ~(shortfall <= _MATERIAL_LOSS * found.objective + negligible)
+        self._has_strayed |= bool(strayed.any())
         for u in stretch.on_the_way if strayed.any() else ():
             found = found.or_better(self._measured(u), strayed)
         return found.or_better(last, strayed)
@@ -92,4 +100,6 @@ class Ridge:
         # It is still improving if the last quarter of its steps gained more than `tol` of the objective.
         is_improving = (cg.active & (cg.fall - falls[3 * cg.steps // 4] > tol * best.objective)).any()
         theta, residual = self._system.theta_of_u(best.u), relative_size(best.residual, zero.residual)
-        return Solution(theta, cg.steps, residual, bool(tol and is_improving and not is_stopped))
+        if tol and is_improving and not is_stopped:
+            return Solution(theta, cg.steps, residual, cut_short(cg.steps))
+        return Solution(theta, cg.steps, residual, _SWAMPED if self._has_strayed and residual > _USELESS else None)

@@ -19,8 +19,8 @@ class RowMap(NamedTuple):
         """The results for some rows, and their `sums` or None. It may write over `products`, which is None for 0."""
         inputs = products
         if self.offsets is not None:
-            offsets = xp.asarray(self.offsets[rows])
-            inputs = offsets if products is None else xp.add(products, offsets, out=products)
+            inputs = xp.asarray(self.offsets[rows])
+            inputs = inputs if products is None else xp.add(products, inputs, out=products)
         if self.shift is not None:
             inputs += xp.asarray(self.shift)
         results = inputs

@@ -1,22 +1,28 @@
 """The default penalty and width: those with the least leave-one-out error of ridge regression on a sample of the rows.
 
-One eigendecomposition for each kernel gives that error for all penalties at once. It all runs on the host, in float64,
-so the choice is the same on every device.
+One eigendecomposition for each kernel gives that error for all penalties at once. It runs in float64, so devices
+choose alike but for ties.
 """
 
+import contextlib
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.placement import use_device
+from cupymix._cuda.budget import Budget
 from cupymix._pairs.threads import for_each_block
 from cupymix.distances import pdist
 from cupymix.falkon._factors import OVERFLOW, Floats, default_epsilon
 from cupymix.falkon._formulas import Formula, Radial
-from cupymix.falkon._twin import host_matrix
+from cupymix.falkon._matrix import fill_matrix
+from cupymix.falkon._samples import Samples
+from cupymix.linalg import _lower
+from cupymix.linalg._pivots import PivotError
 
 WIDTHS = (1, 0.5, 2, 0.25, 4)  # in medians
 MOST_CENTRES, MOST_TARGETS = 512, 32
@@ -35,6 +41,11 @@ _RECURRING_ROWS, _RECURRING_SHARE = 12, 0.01
 def sample_rows(features: int) -> int:
     """The most rows in a sample. Very wide ones are fewer, since they are held dense."""
     return max(MOST_CENTRES, min(_MOST_ROWS, _MOST_VALUES // features))
+
+
+def gpu_bytes(features: int) -> int:
+    """More than a choice takes on a GPU."""
+    return 2**28 + 64 * sample_rows(features) * features
 
 
 def evenly(count: int, most: int) -> Any:
@@ -96,21 +107,30 @@ class Selection(NamedTuple):
     real: str
     epsilon: float | None
     has_intercept: bool
+    device: int | None = None  # which must be the current one
 
-    def _features(self, formula: Formula) -> Floats:
-        """K T^-1, in which the problem is linear."""
-        centres, points = self.centres, self.sample.points
-        if formula.frame:
-            centres, points = (formula.frame.enter(rows.copy()) for rows in (centres, points))
-        among, across = host_matrix(formula, centres, None), host_matrix(formula, points, centres)
-        if not np.isfinite(across).all():
+    def _matrix(self, formula: Formula, rows: Floats | None) -> Any:
+        """The kernel between the rows, or else the centres, and the centres."""
+        centres = Samples.of("centers", self.centres)
+        points = centres if rows is None else Samples.of("X", rows)
+        xp = np if self.device is None else sys.modules["cupy"]
+        fill_matrix(formula, points, centres, matrix := xp.empty((points.count, centres.count)), self.device, Budget())
+        if not xp.isfinite(matrix).all():
             raise ValueError(OVERFLOW)
+        return matrix
+
+    def _features(self, formula: Formula) -> Any:
+        """K T^-1, in which the problem is linear."""
+        among, across = self._matrix(formula, None), self._matrix(formula, self.sample.points)
         least = default_epsilon(formula, self.real if self.epsilon is None else "float64", among.diagonal())
         shift = max(least, self.epsilon or 0) * len(among)
         while True:  # It ends, since a large enough diagonal makes any matrix positive definite.
-            lower, failed = lapack.dpotrf(among + shift * np.eye(len(among)), lower=True)
-            if not failed:
-                return np.asarray(across @ lapack.dtrtri(lower, lower=True)[0].T)
+            with contextlib.suppress(PivotError):
+                _lower.in_place(
+                    "cholesky", lower := among + shift * module_of(among).eye(len(among)), Budget(), self.device
+                )
+                _lower.engine_of(lower).solve(lower, across.T)
+                return across
             shift *= 10
 
     def _penalties(self, formula: Formula, mean_square: float, given: float | None) -> Floats:
@@ -127,23 +147,24 @@ class Selection(NamedTuple):
 
     def errors(self, formula: Formula, penalty: float | None) -> tuple[Floats, Floats]:
         """The penalties to try, or the given one; and each point's part in each one's mean squared error."""
-        sample, features, targets = self.sample, self._features(formula), self.sample.means
-        total, roots = sample.weights.sum(), np.sqrt(sample.weights)
-        shares = sample.weights / total * self.has_intercept
+        xp = module_of(features := self._features(formula))
+        sample, total = Sample(self.sample.points, *map(xp.asarray, self.sample[1:])), float(self.sample.weights.sum())
+        targets, roots = sample.means, xp.sqrt(sample.weights)
+        shares = sample.weights * (self.has_intercept / total)
         features, targets = ((each - shares.T @ each) * roots for each in (features, targets))
-        values, vectors = np.linalg.eigh(features.T @ features)
-        values, turned = np.maximum(values, 0), features @ vectors
+        values, vectors = xp.linalg.eigh(features.T @ features)
+        values, turned = xp.maximum(values, 0), features @ vectors
 
         # What carries over from the sample is the penalty times the rows, which is the noise over the signal's prior.
-        penalties = self._penalties(formula, values.sum() / total, penalty)
-        shrinking = 1 / (values[:, None] + penalties * self.rows)
+        penalties = self._penalties(formula, float(values.sum()) / total, penalty)
+        shrinking = 1 / (values[:, None] + xp.asarray(penalties * self.rows))
         fitted = turned @ (shrinking[:, :, None] * (turned.T @ targets)[:, None]).reshape(len(values), -1)
         squares = ((targets[:, None] - fitted.reshape(len(turned), len(penalties), -1)) ** 2).mean(axis=2)
         # Leaving a point out divides its residual by 1 less its leverage.
-        growth = np.maximum(1 - sample.left_out * (turned**2 @ shrinking + shares), 1e-12) ** -2
+        growth = xp.maximum(1 - sample.left_out * (turned**2 @ shrinking + shares), 1e-12) ** -2
         # The spread about a point's mean is an error that no penalty changes, unless its rows are left out one by one.
-        spreads = sample.spreads.mean(axis=1, keepdims=True) * np.where(sample.left_out < 1, growth, 1)
-        return penalties, (squares * growth + spreads) / total
+        spreads = sample.spreads.mean(axis=1, keepdims=True) * xp.where(sample.left_out < 1, growth, 1)
+        return penalties, as_numpy((squares * growth + spreads) / total)
 
     def best(self, formulas: Sequence[Formula], penalty: float | None) -> Choice:
         choices: dict[int, Choice] = {}
@@ -154,6 +175,10 @@ class Selection(NamedTuple):
             best = int(np.argmax(means <= _TIE * means.min()))
             choices[number] = Choice(number, float(penalties[best]), errors[:, best])
 
-        for_each_block(try_kernel, range(len(formulas)))
+        if self.device is None:
+            for_each_block(try_kernel, range(len(formulas)))
+        else:
+            for number in range(len(formulas)):
+                try_kernel(number)
         rivals = [choices[number] for number in sorted(choices) if choices[number].beats(choices[0])]
         return min(rivals, key=lambda choice: choice.error, default=choices[0])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupymix.falkon._cg import dots
 from cupymix.falkon._factors import OVERFLOW, Factors, Floats, on_host
 from cupymix.falkon._products import Products
 from cupymix.falkon._row_map import RowMap
@@ -18,8 +19,8 @@ from cupymix.falkon._row_map import RowMap
 class Pass(NamedTuple):
     """What one pass over the rows finds, as means over them."""
 
-    gradient: Floats  # with respect to theta
-    squares: Floats | None  # of each column, weighted; if asked for
+    gradient: Floats
+    squares: Floats | None  # of each column, weighted; if `between` asks for sums
 
 
 class System:
@@ -51,9 +52,13 @@ class System:
         left = weights @ (1 - self._times(fitted, "Tt")[:, 0]) ** 2 + penalty * float(np.sum(fitted**2))
         self._corner = math.sqrt(max(left, float(np.finfo(self._factors.real).eps) * weights.sum()))
 
-    def theta_of_u(self, u: Floats) -> Floats:
+    def _split(self, u: Floats) -> tuple[Any, Floats]:
+        """The two parts of theta. The first stays beside the factors, so that a GPU need not wait for the host."""
         intercept = u[-1:] / self._corner
-        return np.vstack([self._solve(u[:-1] - self._border * intercept, "A"), intercept])
+        return self._factors.solve(u[:-1] - self._border * intercept if self.has_intercept else u[:-1], "A"), intercept
+
+    def theta_of_u(self, u: Floats) -> Floats:
+        return _joined(*self._split(u))
 
     def u_of_theta(self, theta: Floats) -> Floats:
         last = theta[-1:] * (self._corner if self.has_intercept else 0)
@@ -62,7 +67,7 @@ class System:
     def gradient_in_u(self, gradient: Floats) -> Floats:
         """From that with respect to theta."""
         first = self._solve(gradient[:-1], "At")
-        return np.vstack([first, (gradient[-1:] - self._border.T @ first) / self._corner])
+        return _joined(first, (gradient[-1:] - np.einsum("ik,it->kt", self._border, first)) / self._corner)
 
     def theta_of_model(self, alpha: Floats, intercept: Floats) -> Floats:
         return np.vstack([self._times(alpha, "T"), intercept * self.has_intercept])
@@ -78,23 +83,28 @@ class System:
         self._products.mmv(self._factors.solve(theta[:-1], "T"), scores)
         return np.asarray(scores + theta[-1])
 
-    def visit_rows(self, theta: Floats | None, between: RowMap) -> Pass:
-        """Takes theta's scores through `between`, and back. None stands for 0."""
-        alpha = None if theta is None else self._factors.solve(theta[:-1], "T")
-        shift = theta[-1] if theta is not None and self.has_intercept else None
-        between = between._replace(shift=shift, sums=between.sums or self.has_intercept)
+    def _visit_rows(self, beta: Any, intercept: Floats | None, between: RowMap) -> Pass:
+        alpha = None if beta is None else self._factors.solve(beta, "T")
+        if self.has_intercept:
+            between = between._replace(shift=intercept, sums=True)
         total = self._products.dmmv(alpha, between)
         first, sums = self._solve(total[: self.size], "Tt"), on_host(total[self.size :]) if between.sums else None
-        last = sums[0] if sums is not None and self.has_intercept else np.zeros(first.shape[1])
-        return Pass(np.vstack([first, last]) / self._rows, None if sums is None else sums[1] / self._rows)
+        last = sums[:1] if sums is not None and self.has_intercept else np.zeros((1, first.shape[1]))
+        return Pass(_joined(first, last) / self._rows, None if sums is None else sums[1] / self._rows)
 
-    def hessian_times(self, u: Floats, penalty: float, between: RowMap) -> Floats:
-        theta = self.theta_of_u(u)
-        return self.gradient_in_u(self.visit_rows(theta, between).gradient + penalty_gradient(theta, penalty))
+    def visit_rows(self, between: RowMap) -> Pass:
+        """Takes scores of 0 through `between`, and back to the coefficients."""
+        return self._visit_rows(None, None, between)
+
+    def penalised_pass(self, u: Floats, penalty: float, between: RowMap) -> Pass:
+        """The same for u's scores, with the penalty's parts added. The gradient is with respect to u."""
+        beta, intercept = self._split(u) if u.any() else (None, None)
+        gradient, squares = self._visit_rows(beta, intercept, between)
+        if beta is not None:
+            gradient[:-1] += penalty * (beta := on_host(beta))
+            squares = None if squares is None else squares + penalty * dots(beta, beta)
+        return Pass(self.gradient_in_u(gradient), squares)
 
 
-def penalty_gradient(theta: Floats, penalty: float) -> Floats:
-    """The intercept goes free."""
-    gradient = penalty * theta
-    gradient[-1] = 0
-    return gradient
+def _joined(beta: Any, intercept: Floats) -> Floats:
+    return np.concatenate([on_host(beta), intercept])

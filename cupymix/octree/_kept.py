@@ -78,6 +78,10 @@ class Kept:
             made = self._made[key, device] = _OnGpu(make(), device, stream)
         return made.value
 
+    def share(self, key: Hashable, device: int | None, other: "Kept", its_key: Hashable) -> None:
+        """For a value that the other has made, so that one record knows all the streams that use its memory."""
+        self._made[key, device] = other._made[its_key, device]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Kept, ()  # Events and addresses mean nothing in a copy.
 

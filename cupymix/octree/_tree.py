@@ -161,38 +161,37 @@ class Octree:
         """The rows of the non-empty nodes."""
         return self._shared("rows")[whole_number(depth, "depth", 0, self.depth)]
 
-    def _entries(self, depth: int, window: Window) -> Any:
-        """A new array for a table. All come from the one of every node's 27 neighbours, which comes from that above."""
-        device, nodes = self._like.device, self._own_nodes()
-        if window != _WHOLE:
-            children = nodes.children[depth] if window.nempty else None
-            choice = window.table_rows(self, depth), window.stride**3, COLUMNS[window.kernel], children
-            return engine_on(device).select(self._table_at_home(depth, _WHOLE)._on(device), *choice)
-        if depth:
-            above = self._table_at_home(depth - 1, _WHOLE)._on(device)
-            return engine_on(device).descend(above, nodes.children[depth - 1], nodes.rows[depth - 1])
-        roots = np.full((self.batch_size, 27), -1, np.int32)
-        roots[:, _CENTRE] = range(self.batch_size)
-        return module_on(device).asarray(roots)
+    def _whole_table(self, depth: int) -> Any:
+        device = self._like.device
 
-    def _table_at_home(self, depth: int, window: Window) -> NeighborTable:
-        """Its GPU and stream must be the current ones."""
-        if (depth, window) not in self._tables:
-            entries, reach = self._entries(depth, window), (self.nnum_nempty if window.nempty else self.nnum)[depth]
-            table = NeighborTable._from_tree(entries, self._like, int(reach), mirrored=window.is_mirrored)
-            self._tables[depth, window] = table
-        return self._tables[depth, window]
+        def make() -> Any:
+            if depth:
+                nodes, above = self._own_nodes(), depth - 1
+                return engine_on(device).descend(self._whole_table(above), nodes.children[above], nodes.rows[above])
+            roots = np.full((self.batch_size, 27), -1, np.int32)
+            roots[:, _CENTRE] = range(self.batch_size)
+            return module_on(device).asarray(roots)
 
-    @property
-    def _tables(self) -> dict[tuple[int, Window], NeighborTable]:
-        tables: dict[tuple[int, Window], NeighborTable] = self._kept.get("tables", None, dict)
-        return tables
+        return self._kept.get(("whole", depth), device, make)
 
     def _table(self, depth: int, window: Window) -> NeighborTable:
-        if table := self._tables.get((depth, window)):
-            return table
-        with self._at_home(), made_at_once(self._like.device):
-            return self._table_at_home(depth, window)
+        device = self._like.device
+
+        def make() -> NeighborTable:
+            with self._at_home(), made_at_once(device):
+                nodes, entries = self._own_nodes(), self._whole_table(depth)
+                if window != _WHOLE:
+                    children = nodes.children[depth] if window.nempty else None
+                    choice = window.table_rows(self, depth), window.stride**3, COLUMNS[window.kernel], children
+                    entries = engine_on(device).select(entries, *choice)
+                reach = int((self.nnum_nempty if window.nempty else self.nnum)[depth])
+                table = NeighborTable._from_tree(entries, self._like, reach, mirrored=window.is_mirrored)
+                if window == _WHOLE:
+                    table._kept.share("entries", device, self._kept, ("whole", depth))
+                return table
+
+        table: NeighborTable = self._kept.get((depth, window), None, make)
+        return table
 
     def neighbor_table(self, depth: int, kernel: str = "333", stride: int = 1, nempty: bool = False) -> NeighborTable:
         """Each node's neighbours. With stride 2, those of each first sibling. The table is made once, and kept.
