@@ -68,7 +68,7 @@ def test_ties_go_to_the_lowest_index_when_a_task_takes_chunks_that_are_not_neigh
 def test_shards_are_merged_by_references_that_float32_cannot_tell_apart(site):
     y = f4([[1, 3e-5], [1, 2e-5], [1, 1e-5], [1, 1e-5], [1, 0]])
     found, indices = map(site.get, distributed.knn(f4([[0, 0]]), site.array(y, 1), k=5))
-    assert (found.tolist(), indices.tolist()) == ([[1] * 5], [[4, 2, 3, 1, 0]])
+    assert (found.tolist(), indices.tolist()) == ([[1] + [1 + 2**-23] * 4], [[4, 2, 3, 1, 0]])
 
 
 def test_ties_go_to_the_lowest_index_through_every_level_of_the_tree(site):

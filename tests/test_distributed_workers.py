@@ -171,7 +171,7 @@ def test_what_a_worker_holds_can_be_spilled_to_disk_and_counts_as_its_memory():
     x = X[:2000]
     place, centres = Place("X", 7, x.shape, x.dtype), Centres(x[:9])
     basis = _system._Basis(
-        falkon.GaussianKernel(5.0)._formula(falkon._samples.Samples.of("C", x[:300])), x[:300], Budget()
+        falkon.GaussianKernel(5.0)._formula(falkon._samples.Samples.of("C", x[:300])), x[:300], "float32", Budget()
     )
     for held, use in [
         (_shard.Shard(place, x, None, "euclidean", 9), lambda shard: shard.assign(centres)),

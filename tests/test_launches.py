@@ -65,6 +65,6 @@ def test_a_scatters_scalar_and_identity_keep_every_bit(operation, value, identit
         return SimpleNamespace(data=SimpleNamespace(ptr=2**40), **form)
 
     target, index = on_gpu(np.empty(5, scalar.dtype)), on_gpu(np.empty(3, np.int64))
-    _cuda.run(_cuda.Call(operation, target, 0, index, None, scalar, include_self=identity is None), 0, None)
+    _cuda.run(_cuda.Call(operation, target, 0, index, None, scalar, include_self=identity is None), 0)
     sent = [bytes(_structs.Operands.from_buffer_copy(job).scalar) for _, job in kernel]
     assert sent == [each.tobytes() * (16 // scalar.itemsize) for each in (identity, scalar) if each is not None]

@@ -3,20 +3,44 @@
 #pragma once
 #include "neighbors/reference.cuh"
 
+// A neighbour as one 96-bit number in the same order: two bits of band, 63 of square and 31 of point.
+struct SortKey {
+  u64 high;
+  u32 low;
+
+  static DEVICE SortKey of(Neighbour neighbour) {
+    const u64 square = __double_as_longlong(neighbour.square);
+    return {u64(neighbour.band - TINY) << 62 | square >> 1, u32(square) << 31 | (neighbour.point & NO_POINT)};
+  }
+
+  DEVICE Neighbour neighbour() const {
+    const u32 point = low & NO_POINT;
+    return {__longlong_as_double(high << 2 >> 1 | low >> 31), point == NO_POINT ? ~0u : point,
+            HAS_BANDS ? Band(int(high >> 62) + TINY) : PLAIN};
+  }
+
+  // It has no branch, on which the lanes would diverge.
+  DEVICE bool operator<(const SortKey& other) const {
+    return (high < other.high) | ((high == other.high) & (low < other.low));
+  }
+
+  static constexpr u32 NO_POINT = ~0u >> 1;
+};
+
 // Lane i gets the i-th nearest, by a bitonic network.
-DEVICE Neighbour sorted_over_lanes(Neighbour mine) {
+DEVICE Neighbour sorted_over_lanes(Neighbour candidate) {
   const int lane = lane_index();
+  SortKey mine = SortKey::of(candidate);
 #pragma unroll
   for (int run = 2; run <= WARP; run *= 2)
 #pragma unroll
     for (int distance = run / 2; distance; distance /= 2) {
-      const Neighbour other = {__shfl_xor_sync(ALL_LANES, mine.square, distance),
-                               __shfl_xor_sync(ALL_LANES, mine.point, distance),
-                               HAS_BANDS ? Band(__shfl_xor_sync(ALL_LANES, int(mine.band), distance)) : PLAIN};
+      const SortKey other = {__shfl_xor_sync(ALL_LANES, mine.high, distance),
+                             __shfl_xor_sync(ALL_LANES, mine.low, distance)};
       const bool keeps_nearer = !(lane & distance) == !(lane & run);
       if ((other < mine) == keeps_nearer) mine = other;
     }
-  return mine;
+  return mine.neighbour();
 }
 
 // The k nearest so far, in sorted lists.

@@ -25,9 +25,9 @@ struct alignas(16) Neighbour {
 
   // Squares are never negative, so their bits are in their order, and most cards compare integers faster.
   DEVICE bool operator<(const Neighbour& other) const {
-    if (HAS_BANDS && band != other.band) return band < other.band;
     const i64 mine = __double_as_longlong(square), theirs = __double_as_longlong(other.square);
-    return mine < theirs || (mine == theirs && point < other.point);
+    const bool before_in_band = (mine < theirs) | ((mine == theirs) & (point < other.point));
+    return HAS_BANDS ? (band < other.band) | ((band == other.band) & before_in_band) : before_in_band;
   }
 
   // The length that a difference of 1 stands for.
