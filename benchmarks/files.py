@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cupymix._io.choice import Choice, chosen_columns
+from cupymix._io.features import Features
 from cupymix._io.tables import read_table
 from cupymix.experiments.timing import HostClock
 
@@ -20,12 +22,18 @@ _ROUNDS, _COLUMNS = 7, 20
 # In a new process. Unlike ru_maxrss, VmHWM does not start from the parent's peak.
 _PEAK_GROWTH = """
 import pathlib, sys
-from cupymix._io import delimited, tables
+sys.path.append(sys.argv[2])
+from files import read_points
 peak = lambda: 1024 * int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 before = peak()
-size = tables.read_table(pathlib.Path(sys.argv[1])).points.nbytes
+size = read_points(pathlib.Path(sys.argv[1])).nbytes
 print((peak() - before) / size)
 """
+
+
+def read_points(path: Path) -> np.ndarray:
+    columns, _ = chosen_columns(table := read_table(path), Choice())
+    return Features.of(table, columns).unscaled(table, columns)
 
 
 def python(*arguments: str) -> str:
@@ -44,8 +52,8 @@ def main() -> None:
         for rows in 10**5, 10**6:
             path, values = Path(folder, "points.csv"), np.random.default_rng(0).standard_normal((rows, _COLUMNS))
             pd.DataFrame(values).add_prefix("x").to_csv(path, index=False)
-            ours, theirs = median_seconds(functools.partial(read_table, path), functools.partial(pd.read_csv, path))
-            growth = float(python("-c", _PEAK_GROWTH, str(path)))
+            ours, theirs = median_seconds(functools.partial(read_points, path), functools.partial(pd.read_csv, path))
+            growth = float(python("-c", _PEAK_GROWTH, str(path), str(Path(__file__).parent)))
             print(f"{rows} x {_COLUMNS}: {ours:.3f} s and {growth:.1f} times the array's memory; pandas {theirs:.3f} s")
     print(f"--help: {median_seconds(functools.partial(python, '-m', 'cupymix', '--help'))[0]:.3f} s")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 import cupymix
@@ -19,6 +20,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 os.environ["CUPYMIX_TUNING_FILE"] = os.path.join(tempfile.gettempdir(), f"cupymix-{uuid.uuid4().hex}", "absent.json")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers fill the cores already, and BLAS's idle threads would spin on them.
+    threadpoolctl.threadpool_limits(1)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -8,10 +8,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
 from reference import assert_within
 
 import cupymix
 from cupymix._arrays import placement
+from cupymix._pairs.threads import thread_count
 
 X = np.random.default_rng(0).standard_normal((90, 20), np.float32)
 Y = np.random.default_rng(1).standard_normal((70, 20), np.float32)
@@ -220,3 +222,14 @@ def test_a_library_that_another_thread_is_still_importing_does_no_harm(library, 
     monkeypatch.setitem(sys.modules, library, types.ModuleType(library))
     with cupymix.use_device("cpu"):
         assert cupymix.cdist([[0, 0]], [[3, 4]]).tolist() == [[5]]
+
+
+def test_host_threads_give_the_result_of_one():
+    x = np.random.default_rng(0).standard_normal((3000, 9))
+    results = []
+    for threads in 1, 3:
+        with threadpoolctl.threadpool_limits(threads), cupymix.use_device("cpu"):
+            assert thread_count() == threads
+            results.append((cupymix.cdist(x, x[:700]), *cupymix.knn(x, k=3)))
+    for alone, together in zip(*results, strict=True):
+        np.testing.assert_allclose(alone, together, rtol=1e-11)

@@ -12,9 +12,7 @@ import cupymix
 from cupymix import falkon, indexing
 from cupymix._arrays.operand import take
 from cupymix._cuda import autotune
-from cupymix._io import layout, models, pieces
-from cupymix._io.choice import Choice
-from cupymix._io.tables import read_table
+from cupymix._io import models
 from cupymix._pairs import bounds
 from cupymix._pairs.resident import Refused
 from cupymix._pairs.switches import Switches
@@ -68,13 +66,6 @@ def test_a_model_too_long_to_load_is_not_saved(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="too long to save"):
         cupymix.save(cupymix.KMeans(40, init=X.tolist()), tmp_path / "model")
     assert not [*tmp_path.iterdir()]
-
-
-@pytest.mark.parametrize(("module", "limit"), [(layout, "_HEAD_CHARACTERS"), (pieces, "_MOST_PIECE_BYTES")])
-def test_a_table_of_very_long_lines_is_read_whole(module, limit, tmp_path, monkeypatch):
-    monkeypatch.setattr(module, limit, 100)
-    np.savetxt(path := tmp_path / "points.csv", X, delimiter=",")
-    assert read_table(path, Choice()).points.tolist() == X.tolist()
 
 
 def test_decisions_are_forgotten_before_they_grow_past_their_limit(tmp_path, monkeypatch):

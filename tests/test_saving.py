@@ -1,7 +1,10 @@
 """`save` and `load`."""
 
+import io
 import json
 import pickle
+import subprocess
+import sys
 import warnings
 import zipfile
 
@@ -9,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from conftest import ROOT
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
@@ -160,7 +164,7 @@ def test_foreign_newer_and_hostile_files_are_refused(tmp_path, monkeypatch):
     )
     assert cupymix.load(rewritten(path)).n_clusters == 3
     for changes, message in [
-        ({"version": 2}, "version 2, and this cupymix reads 1; upgrade"),
+        ({"version": 3}, "version 3, and this cupymix reads up to 2; upgrade"),
         ({"format": "other"}, "not a cupymix model"),
         ({"estimator": "os.system"}, "damaged"),
         ({"parameters": {"kernel": ["Falkon", {"dict": []}]}}, "damaged"),
@@ -190,3 +194,73 @@ def test_no_cut_or_changed_byte_is_misread(tmp_path):
             except ValueError as error:
                 outcome = str(error)
             assert outcome == whole or outcome.startswith(str(path))
+
+
+def test_settings_beside_the_parameters_are_kept(tmp_path):
+    random = np.random.RandomState(np.random.PCG64DXSM(1))
+    model = cupymix.KMeans(2, random_state=random).set_output(transform="pandas").fit(pd.DataFrame(X))
+    with sklearn.config_context(enable_metadata_routing=True):
+        loaded = again(model.set_fit_request(sample_weight="w"), tmp_path)
+        assert loaded.get_metadata_routing().fit.requests == {"sample_weight": "w"}
+    assert isinstance(loaded.transform(X), pd.DataFrame)
+    assert loaded.random_state.rand() == random.rand()
+    with pytest.raises(ValueError, match="same order"):
+        loaded.predict(pd.DataFrame(X)[[2, 1, 0]])
+
+
+def test_centres_set_by_hand_with_no_fit_are_saved(tmp_path):
+    model = cupymix.KMeans(2, metric="cosine")
+    model.cluster_centers_ = X[:2]
+    assert (again(model, tmp_path).predict(X) == model.predict(X)).all()
+
+
+def test_a_file_of_version_2_still_loads():
+    model = cupymix.load(ROOT / "tests" / "saved" / "Table-2.model")
+    rows = pd.DataFrame({"shop": ["north", "south"], "size": [1000.0, 3000]})
+    np.testing.assert_allclose(model.predict(rows), [1 + 5, 3], atol=0.01)
+
+
+UNDER_CAPS = """
+import resource, sys
+from pathlib import Path
+from cupymix import load
+from cupymix.experiments.config import load_experiments
+
+taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (taken + 2**29,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 30,) * 2)
+for path in map(Path, sys.argv[1:]):
+    try:
+        print((load_experiments if path.suffix == ".yaml" else load)(path) and "loaded")
+    except ValueError as error:
+        print(error)
+"""
+
+
+def test_small_files_that_expand_without_end_are_refused_under_caps_on_memory_and_time(tmp_path):
+    np.save(large := io.BytesIO(), np.zeros(10**7, "f4"))
+    models = {
+        "named twice": [{"narrow_array": [9, "bfloat16"]}] * 400,
+        "a tuple is not a list": {"tuple": {"array": 9}},
+        "among objects": {"objects": [{"array": 9}]},
+    }
+    cases = {
+        rewritten(tmp_path / f"{number}.model", {"9.npy": large.getvalue()}, parameters=parameters): message
+        for number, (message, parameters) in enumerate(models.items())
+    }
+    cases[rewritten(tmp_path / "lists.model", {"model.json": "[" + "[]," * 20_000_000 + "0]"})] = "values; the most"
+    start, values = "version: 1\ntask: distances\nmethods: [{name: cdist}]\n", "[" + "0," * 40_000 + "0]"
+    for number, (text, message) in enumerate(
+        [
+            (f"data: [&a {{name: iris, shift: {{value: {values}}}}}{', *a' * 9000}]", "with its aliases"),
+            ("data: &a [*a]", "with its aliases"),
+            (f"data: [{{name: iris, shift: {{value: {values}}}}}]\nseed: {[1] * 9000}", "the sweeps repeat"),
+            (f"data: [{{file: {['a'] * 9000}, shift: {{value: {values}}}}}]", "the sweeps repeat"),
+        ]
+    ):
+        (tmp_path / f"{number}.yaml").write_text(start + text)
+        cases[tmp_path / f"{number}.yaml"] = message
+    done = subprocess.run([sys.executable, "-c", UNDER_CAPS, *cases], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for line, message in zip(done.stdout.splitlines(), cases.values(), strict=True):
+        assert message in line

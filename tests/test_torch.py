@@ -1,8 +1,10 @@
 """`cupymix.torch`: autograd, autocast, and ocnn's networks after `convert`."""
 
 import copy
+import importlib.util
 import itertools
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +23,8 @@ on_each = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=p
 
 @pytest.fixture
 def ocnn():
+    if not importlib.util.find_spec("torchvision"):  # which ocnn imports for one network that no test uses
+        sys.modules.setdefault("torchvision.models", mock.Mock())
     return pytest.importorskip("ocnn")
 
 

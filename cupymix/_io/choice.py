@@ -1,123 +1,138 @@
-"""Which columns of a table to read, and how; and what comes of it."""
+"""The rule for which columns are features, and how a second file's columns are matched with them."""
 
+import collections
 import difflib
+import re
+import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from pyarrow import compute
 
-_INDEX_NAMES = ("", "#", "id", "index", "row", "unnamed: 0", "__index_level_0__")
+from cupymix._io.columns import Column, Table, listed
+
+_MOST_LEVELS, _LEAST_ROWS_A_LEVEL = 20, 10
 _LEAST_COUNTED_ROWS = 5  # Fewer may count upward by chance.
-_MOST_NAMED = 12
+_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # as pandas calls an index that it has read back
+_ID = re.compile(
+    r"(?i:index|level_\d|row|rownames|row.?(id|num(ber)?)|#|(.*[\W_])?(u?id|idx|no\.?|nr)|id[\W_].*)|.*[a-z]I[dD]"
+)
 
 
 class Choice(NamedTuple):
-    columns: Sequence[str] | None = None  # None means those that hold numbers, but for row numbers
+    """What the user has said of the columns, by name."""
+
+    columns: Sequence[str] | None = None  # None leaves them to the rule
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
     target: str | None = None
-    # Of text files; None means to find out.
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    wanted: Sequence[str] | None = None  # stands for `columns` if those are not given, and the file has names
-
-    def for_named_columns(self) -> "Choice":
-        return self._replace(columns=self.columns or self.wanted)
+    id: str | None = None
 
 
-class Table(NamedTuple):
-    points: NDArray[Any]
-    names: list[str] | None  # of its columns, if the file gives each a name of its own
-    target: NDArray[Any] | None
-    notes: list[str]  # on all that was left out
+def has_few_values(distinct: int, rows: int) -> bool:
+    return distinct <= _MOST_LEVELS and distinct * _LEAST_ROWS_A_LEVEL < rows
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+def loosely(text: str) -> str:
+    """Without what people vary when they type a name again: case, the forms of letters, and marks at its ends."""
+    return unicodedata.normalize("NFKC", text).casefold().strip(" #.")
 
 
-def numbers_as_names(count: int) -> list[str]:
-    return [str(number) for number in range(1, count + 1)]
+class Names:
+    """Finds a table's columns by name, or else by a name that is loosely the same."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._columns = table, collections.defaultdict(list)
+        for column in table.columns:
+            self._columns[loosely(column.name)].append(column)
+
+    def get(self, name: str | None) -> Column | None:
+        near = [] if name is None else self._columns.get(loosely(name), [])
+        if len(found := [column for column in near if column.name == name] or near) > 1:
+            raise ValueError(f"{self._table.file} has {len(found)} columns called {name!r}; rename them")
+        return found[0] if found else None
+
+    def require(self, *names: str | None) -> None:
+        for name in filter(None, names):
+            self[name]
+
+    def __getitem__(self, name: str) -> Column:
+        if (found := self.get(name)) is None:
+            names = [column.name for column in self._table.columns]
+            near = difflib.get_close_matches(name, names, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"it has {listed(names)}"
+            raise ValueError(f"{self._table.file} has no column {name!r}; {hint}")
+        return found
 
 
-def place_of(path: Path, names: list[str], name: str) -> int:
-    places = [place for place, each in enumerate(names) if each == name.strip()]
-    if len(places) > 1:
-        raise ValueError(f"{path} has {len(places)} columns called {name!r}; rename them")
-    if not places:
-        near = difflib.get_close_matches(name, names, 1)
-        raise ValueError(
-            f"{path} has no column {name!r}; " + (f"did you mean {near[0]!r}?" if near else f"it has {listed(names)}")
-        )
-    return places[0]
-
-
-class Selection:
-    """The places of the points' columns and of the target."""
-
-    def __init__(self, path: Path, names: list[str], numeric: list[bool], choice: Choice) -> None:
-        self._path, self._names, self._is_given = path, names, choice.columns is not None
-        self.target = None if choice.target is None else place_of(path, names, choice.target)
-        self.notes: list[str] = []
-        if choice.columns is not None:
-            self.places = [place_of(path, names, name) for name in choice.columns]
-            if self.target in self.places:
-                raise ValueError(f"{choice.target!r} is the target, so it cannot be among the columns too")
-        else:
-            others = [place for place in range(len(names)) if place != self.target]
-            self.places = [place for place in others if numeric[place]]
-            self._note("do not hold numbers", [place for place in others if not numeric[place]])
-        if not self.places:
-            raise ValueError(f"{path} has no column of numbers to use; its columns are {listed(names)}")
-
-    def _note(self, reason: str, places: list[int]) -> None:
-        if places:
-            shown = listed([self._names[place] or f"column {place + 1}" for place in places])
-            self.notes.append(f"{self._path}: left out these columns, which {reason}: {shown}")
-
-    def drop_row_numbers(self, columns: list[Any]) -> list[int]:
-        """Drops from `places` those that only number the rows. Takes an array for each, and says which are kept."""
-        counting = [
-            place
-            for place, column in zip(self.places, columns, strict=True)
-            if not self._is_given and _numbers_rows(self._names[place], column)
-        ]
-        if len(counting) == len(columns):
-            counting = []
-        self._note("number the rows", counting)
-        kept = [position for position, place in enumerate(self.places) if place not in counting]
-        self.places = [self.places[position] for position in kept]
-        return kept
-
-    def names(self) -> list[str] | None:
-        names = [self._names[place] for place in self.places]
-        return names if all(names) and len(set(names)) == len(names) else None
-
-
-def _numbers_rows(name: str, column: Any) -> bool:
-    start, is_index = np.asarray(column[:_LEAST_COUNTED_ROWS]), name.lower() in _INDEX_NAMES
-    counts_up = start.dtype.kind in "iuf" and start.tolist() in (
-        list(range(first, first + _LEAST_COUNTED_ROWS)) for first in (0, 1)
+def _role(column: Column, takes_categories: bool) -> str:
+    """It is "feature", a reason to leave the column out, or a question."""
+    if column.kind == "index" or _INDEX.fullmatch(column.name):
+        return "an index"
+    rows = len(column.cells)
+    if column.kind == "number" and column.values.ndim == 1 and float(column.values[0]).is_integer():
+        values = column.values
+        if _ID.fullmatch(column.name) and not (np.floor(values) < values).any():
+            distinct = compute.count_distinct(column.text()).as_py()
+            return "an id" if distinct == rows else "has the name of an id, but its values repeat?"
+        first = values.min() if rows >= _LEAST_COUNTED_ROWS else None
+        if first in (0, 1) and values.max() == int(first) + rows - 1 and not np.ptp(np.sort(values) - np.arange(rows)):
+            return f"counts from {int(first)}, so it may only number the rows?"
+    if column.kind in ("number", "boolean"):
+        return "feature"
+    if takes_categories and is_category(column):
+        return "feature"
+    return (
+        "text" if column.kind == "text" else f"has numbers with a unit or sign, such as {column.text()[0].as_py()!r}?"
     )
-    if not (is_index or counts_up):
-        return False
-    values = np.asarray(column)
-    if values.dtype.kind not in "iuf" or (values % 1).any():
-        return False
-    return bool(len(np.unique(values)) == len(values) if is_index else (np.diff(values) == 1).all())
 
 
-def as_matrix(columns: list[Any], dtype: Any) -> NDArray[Any]:
-    """From Arrow arrays of numbers, a batch of rows at a time, which stays in cache."""
-    import pyarrow
+def is_category(column: Column) -> bool:
+    is_text = column.kind != "number" and getattr(column.cells, "type", None) == "string"
+    return is_text and has_few_values(count := len(column.text().unique()), len(column.cells)) and count > 1
 
-    points, top = np.empty((len(columns[0]), len(columns)), dtype), 0
-    for batch in pyarrow.table(columns, numbers_as_names(len(columns))).to_batches(4096):
-        points[top : top + len(batch)] = np.array(
-            [part.to_numpy(zero_copy_only=False) for part in batch.columns], dtype
-        ).T
-        top += len(batch)
-    return points
+
+def check_not_in_doubt(column: Column, role: str | None = None) -> None:
+    if (role := role or _role(column, takes_categories=False)).endswith("?"):
+        remedy = "remove them" if column.kind != "number" else f"set --include {column.name!r} to use it"
+        raise ValueError(
+            f"{column.file}: column {column.name!r} {role[:-1]}; {remedy}, or --exclude {column.name!r} to leave it out"
+        )
+
+
+def chosen_columns(table: Table, choice: Choice, *, takes_categories: bool = False) -> tuple[list[Column], str]:
+    """The features; and for a note, the others that were left out and why. Every name of the choice must be there."""
+    names = Names(table)
+    apart = {names[name] for name in (*choice.exclude, choice.target, choice.id) if name is not None}
+    given, included = ([names[name] for name in each] for each in (choice.columns or (), choice.include))
+    if choice.target is not None and names[choice.target] in given + included:
+        raise ValueError(f"{choice.target!r} is the target, so it cannot be among the columns too")
+    if given:
+        given = [column for column in given if column not in apart or column is names.get(choice.id)]
+        roles = dict.fromkeys(given + included, "feature")
+    else:
+        # A matrix has no index and no names, so all its columns are features.
+        candidates = table.columns if table.matrix is None else table.columns[: table.matrix.shape[1]]
+        roles = {
+            column: "feature" if table.matrix is not None else _role(column, takes_categories)
+            for column in candidates
+            if column not in apart
+        } | dict.fromkeys(included, "feature")
+    if len(roles) == 1 and next(iter(roles.values())).startswith("counts"):
+        roles = dict.fromkeys(roles, "feature")
+    for column, role in roles.items():
+        check_not_in_doubt(column, role)
+    if not (features := [column for column, role in roles.items() if role == "feature"]):
+        shown = listed([column.name[:40] for column in table.columns])
+        raise ValueError(f"{table.file} has no column of numbers to use; its columns are {shown}")
+    others = [
+        (role, [column.name for column in roles if roles[column] == role]) for role in ("an index", "an id", "text")
+    ]
+    return features, "".join(f"; left out {listed(group)} as {role}" for role, group in others if group)
+
+
+def columns_note(table: Table, columns: list[Column], remark: str = "") -> str:
+    is_all = not table.has_names and len(columns) > 1 and columns == table.columns[: len(columns)]
+    used = f"columns 1 to {len(columns)}" if is_all else listed([column.name for column in columns], 40)
+    return f"{table.file}: using {used}{remark}"

@@ -14,6 +14,7 @@ from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host
 
 _KERNELS = {name: getattr(falkon, name) for name in falkon.__all__ if name.endswith("Kernel")}
+_BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
 
 
 def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
@@ -32,9 +33,14 @@ def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
     if type(value) in _KERNELS.values():
         return {"kernel": [type(value).__name__, encode(value.get_params(), arrays)]}
     if isinstance(value, np.random.RandomState):
+        if (name := value.get_state(legacy=False)["bit_generator"]) not in _BIT_GENERATORS:
+            raise TypeError(f"a RandomState on {name} cannot be saved; use a seed, or one of NumPy's generators")
         return {"random_state": encode(value.get_state(legacy=False), arrays)}
     if isinstance(value, np.ndarray) and value.dtype == object:
-        return {"objects": encode(value.tolist(), arrays)}
+        items = encode(value.tolist(), inner := list[NDArray[Any]]())
+        if inner:
+            raise TypeError("an array of arrays cannot be saved; stack them")
+        return {"objects": items}
     if not (is_sparse(value) or any(hasattr(value, name) for name in ("__array__", "__dlpack__"))):
         raise TypeError(f"a {type(value).__name__} cannot be saved")
     array = value.toarray() if is_sparse(value) else to_host(take("an array", value)).array
@@ -46,8 +52,7 @@ def encode(value: Any, arrays: list[NDArray[Any]]) -> Any:
 
 
 def _random_state(state: dict[str, Any]) -> np.random.RandomState:
-    kinds = {kind.__name__: kind for kind in (np.random.MT19937, np.random.PCG64, np.random.Philox, np.random.SFC64)}
-    random = np.random.RandomState(kinds[state["bit_generator"]]())
+    random = np.random.RandomState(_BIT_GENERATORS[state["bit_generator"]]())
     random.set_state(state)
     return random
 
@@ -59,6 +64,9 @@ def decode(value: Any, read_array: Callable[[int], NDArray[Any]]) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
+    # Each of these would make a Python object of every value in an array.
+    if kind in ("tuple", "dict") and not isinstance(content, list):
+        raise TypeError(f"a {kind} is not a list")
     makers: dict[str, Callable[[Any], Any]] = {
         "float": float,
         "tuple": tuple,
@@ -69,4 +77,8 @@ def decode(value: Any, read_array: Callable[[int], NDArray[Any]]) -> Any:
         "array": read_array,
         "narrow_array": lambda pair: read_array(pair[0]).astype(np.dtype(getattr(ml_dtypes, pair[1]))),
     }
-    return makers[kind](decode(content, read_array))
+    return makers[kind](decode(content, _no_array if kind == "objects" else read_array))
+
+
+def _no_array(number: int) -> NDArray[Any]:
+    raise TypeError(f"array {number} is among objects")

@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,11 +10,12 @@ from typing import Any, NoReturn
 from cupymix._io.text import printable
 from cupymix._version import __version__
 
-_FILES = "a .csv, .tsv, .parquet, .npy, .npz, .fvecs or .bvecs file, with one point a row"
+_FILES = "a text, .gz, .xlsx, .parquet, .npy, .npz, .fvecs or .bvecs file with one point a row, or - for standard input"
 
 
 def note(text: str) -> None:
-    print(f"cupymix: {printable(text)}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # There is nowhere else to say it.
+        print(f"cupymix: {printable(text)}", file=sys.stderr)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,8 +38,8 @@ def _count(text: str) -> int:
 
 def _delimiter(text: str) -> str:
     character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(character) != 1 or not character.isascii() or character in '"\r\n':
-        raise argparse.ArgumentTypeError(f"needs one character, or tab or space, not {text!r}")
+    if text != "whitespace" and (len(character) != 1 or not character.isascii() or character in '"\r\n'):
+        raise argparse.ArgumentTypeError(f"needs one character, or tab, space or whitespace, not {text!r}")
     return character
 
 
@@ -54,29 +56,37 @@ def _on_files(commands: Any, name: str, summary: str, example: str) -> Any:
     command.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=lambda text: None if text == "-" else Path(text),
         metavar="FILE",
         help="a .csv, .tsv, .npy, .npz or .parquet file; by default, CSV goes to standard output",
     )
-    reading = command.add_argument_group("reading files")
-    reading.add_argument(
-        "--columns", type=_names, metavar="A,B", help="the columns to use; without a header they are 1, 2 and so on"
+    columns = command.add_argument_group("choosing columns", "Without a header they are called 1, 2 and so on.")
+    columns.add_argument("--columns", type=_names, metavar="A,B", help="use these; by default, numbers and booleans")
+    several = {"type": _names, "action": "extend", "default": [], "metavar": "A,B"}
+    columns.add_argument("--include", **several, help="use these too, though they look like ids or row numbers")
+    columns.add_argument("--exclude", **several, help="leave these out")
+    columns.add_argument("--id", metavar="NAME", help="its values label the output's rows, and stand for neighbours")
+    columns.add_argument("--dtype", choices=("float32", "float64"), help="round the points to this; text is float64")
+
+    reading = command.add_argument_group(
+        "reading files", "Each is found from the file, unless that leaves it in doubt."
     )
     reading.add_argument(
-        "--dtype", choices=("float32", "float64"), help="round the points to this; text is read as float64"
+        "--delimiter", type=_delimiter, help="a character, tab, space, or whitespace for any run of it"
     )
-    reading.add_argument("--delimiter", type=_delimiter, help="of text files; by default it is found")
-    reading.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or , and by default it is found")
-    reading.add_argument(
-        "--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns"
-    )
-    reading.add_argument("--encoding", type=_encoding, help="if it is neither UTF-8 nor UTF-16 with a byte-order mark")
+    reading.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
+    either = argparse.BooleanOptionalAction
+    reading.add_argument("--header", action=either, help="whether the first row names the columns")
+    reading.add_argument("--quotes", action=either, help='whether " encloses cells, or is part of their text')
+    reading.add_argument("--encoding", type=_encoding, help="if it is not UTF-8, UTF-16 or cp1252")
+    reading.add_argument("--sheet", metavar="NAME", help="of a spreadsheet; by default, the first")
     return command
 
 
 def _with_metric(command: Any) -> Any:
     command.add_argument("x", type=Path, metavar="POINTS", help=_FILES)
     command.add_argument("--metric", choices=("euclidean", "sqeuclidean", "cosine"), default="euclidean")
+    command.add_argument("--standardize", action="store_true", help="bring each column to mean 0 and variance 1")
     return command
 
 
@@ -111,20 +121,23 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--plot", type=Path, metavar="IMAGE", help="draw the clusters in a .png, .svg or .pdf file")
     _fitting(command)
 
-    summary = "fit kernel regression, or for a target of two values a classifier, and predict"
+    summary = "fit a kernel regression or a classifier, score it on other rows, and predict"
     command = _on_files(commands, "falkon", summary, "sold.csv new.csv --target price --save prices.model")
     command.add_argument("x", type=Path, metavar="POINTS", help=_FILES)
     command.add_argument("y", type=Path, nargs="?", metavar="NEW", help="the rows to predict; by default, POINTS")
     command.add_argument("--target", required=True, metavar="NAME", help="its column, or its array in a .npz file")
-    command.add_argument("--regress", action="store_true", help="even if the target has only two values")
+    task = command.add_mutually_exclusive_group()
+    few = "by default, for text, two values, or up to 20 whole numbers that are under a tenth of the rows"
+    task.add_argument("--classify", action="store_true", default=None, help=f"take the target as classes; {few}")
+    task.add_argument("--regress", action="store_false", dest="classify", default=None, help="take it as numbers")
     command.add_argument("--centers", type=_count, default=1000, metavar="M", help="the default is 1000")
-    command.add_argument("--penalty", type=float, default=1e-6, help="the default is 1e-6")
+    command.add_argument("--penalty", type=float, help="by default it is chosen from the data")
     command.add_argument(
         "--sigma",
         type=float,
-        help="the Gaussian's width, in standard deviations of each column; by default, the median distance",
+        help="the Gaussian's width, in standard deviations of each column; by default it is chosen too",
     )
-    command.add_argument("--max-iter", type=_count, default=20, metavar="N", help="the default is 20")
+    command.add_argument("--max-iter", type=_count, metavar="N", help="by default the fit runs until it converges")
     _fitting(command)
 
     command = _on_files(commands, "predict", "apply a saved model to new rows", "prices.model new.csv")

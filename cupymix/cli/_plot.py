@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from cupymix._files import replacing
-from cupymix._io.choice import Table, numbers_as_names
 from cupymix._io.figures import plain_text
 from cupymix._io.text import printable
 
@@ -19,16 +18,14 @@ except ImportError as error:
 _MOST_POINTS, _LONGEST_NAME = 20_000, 60
 
 
-def plot_clusters(table: Table, labels: Any, centres: Any, metric: str, path: Path) -> None:
+def plot_clusters(points: Any, names: list[str], model: Any, path: Path) -> None:
     """More than two columns are shown along their two principal components."""
     from sklearn.decomposition import PCA
 
+    labels, centres = model.labels_, model.cluster_centers_
     rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MOST_POINTS])
-    points, names = (
-        table.points[rows].astype(np.float64),
-        table.names or [f"column {name}" for name in numbers_as_names(2)],
-    )
-    if metric == "cosine":
+    points = points[rows].astype(np.float64)
+    if model.metric == "cosine":
         points /= np.linalg.norm(points, axis=1, keepdims=True)
     if points.shape[1] > 2 and len(points) > 1:
         with np.errstate(all="ignore"):
@@ -49,4 +46,4 @@ def plot_clusters(table: Table, labels: Any, centres: Any, metric: str, path: Pa
         axes.set_title(f"{len(centres)} clusters; {shown}{len(labels)} rows")
         axes.set(xlabel=printable(names[0])[:_LONGEST_NAME], ylabel=printable(names[1])[:_LONGEST_NAME])
         with replacing(path) as draft:
-            figure.savefig(draft, dpi=130)
+            figure.savefig(draft, dpi=130, format=path.suffix[1:] or "png")

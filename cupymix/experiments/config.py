@@ -14,7 +14,7 @@ from cupymix.experiments.entry import Entry
 from cupymix.experiments.nodes import Node, Parser, read_documents, whole_number
 from cupymix.experiments.tasks import TASKS, Task
 
-MAX_ROWS = 10_000
+MAX_ROWS, MAX_VALUES = 10_000, 2**22
 
 _KEYS = ("version", "task", "device", "seed", "data", "methods", "baseline", "repeats", "output")
 
@@ -34,14 +34,35 @@ class Experiment:
     def rows(self) -> int:
         return len(self.seeds) * len(self.cases) * len(self.methods)
 
+    @property
+    def values(self) -> int:
+        """In the settings of all its rows, which the results repeat."""
+        cases, methods = (sum(entry.size for entry in entries) for entries in (self.cases, self.methods))
+        return len(self.seeds) * (cases * len(self.methods) + methods * len(self.cases))
+
 
 def load_experiments(path: Path) -> list[Experiment]:
     """One experiment for each of the file's documents."""
     experiments: list[Experiment] = []
+    rows = values = 0
     for document in read_documents(path):
         experiments.append(_experiment(document))
-        _check_size(document, sum(experiment.rows for experiment in experiments))
+        _check_size(document, rows := rows + experiments[-1].rows)
+        if (values := values + experiments[-1].values) > MAX_VALUES:
+            document.fail(f"the sweeps repeat more than {MAX_VALUES} values and letters; shorten the lists or labels")
+    _check_files([case for experiment in experiments for case in experiment.cases])
     return experiments
+
+
+def _check_files(cases: list[Entry]) -> None:
+    """Once for each way of reading each."""
+    wanted = (case for case in cases if case.file and (case.file.exists() or not case.settings.get("optional")))
+    for case in {data.way_of_reading(case): case for case in wanted}.values():
+        try:
+            data.check_file(case)
+        except ValueError as error:
+            assert case.file_node
+            case.file_node.fail(str(error))
 
 
 def _check_size(node: Node, rows: int) -> None:
@@ -149,17 +170,9 @@ def _cases_of_source(node: Node, task: Task) -> list[Entry]:
     cases, options = [], _case_options(task.file_source.options, task)
     for key in task.file_source.required:
         _required(node, "in this task a data entry", key)
+    entries = _entries(node, "a data entry", "file", options)
     for file in keys["file"].items("file") if keys["file"].is_list else [keys["file"]]:
-        path = _path(file, "file")
-        entries = [entry.with_file(path) for entry in _entries(node, path.name, "file", options)]
-        if path.exists() or not all(entry.settings.get("optional") for entry in entries):
-            try:
-                # Once for each way of reading it.
-                for entry in {data.choice_of(entry): entry for entry in entries}.values():
-                    data.check_file(entry)
-            except ValueError as error:
-                file.fail(str(error))
-        cases += entries
+        cases += [entry.with_file(_path(file, "file"), file) for entry in entries]
         _check_size(node, len(cases))
     return cases
 

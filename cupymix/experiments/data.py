@@ -4,14 +4,16 @@ import functools
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cupymix._arrays.points import check_values, take_points
 from cupymix._arrays.results import empty_on_host
-from cupymix._io.choice import Choice, Table
+from cupymix._io.choice import Choice, Names, chosen_columns, columns_note
+from cupymix._io.columns import Column, Options
+from cupymix._io.features import Features
 from cupymix._io.tables import read_table
 from cupymix._io.text import printable
 from cupymix.experiments.entry import Entry, Skipped
@@ -72,13 +74,28 @@ def _sample(entry: Entry, _: np.random.Generator) -> Draw:
     return _in_order(getattr(datasets, f"load_{entry.name}")().data)
 
 
-def choice_of(entry: Entry) -> Choice:
-    return Choice(**{key: entry.settings[key] for key in Choice._fields if key in entry.settings})
+class Stored(NamedTuple):
+    points: Array
+    target: Column | None
+    notes: list[str]
 
 
-def read_file(entry: Entry) -> Table:
-    assert entry.file
-    return read_table(entry.file, choice_of(entry))
+def way_of_reading(entry: Entry) -> tuple[Path | None, Options, Choice]:
+    given = ({key: entry.settings[key] for key in kind._fields if key in entry.settings} for kind in (Options, Choice))
+    return entry.file, Options(**next(given)), Choice(**next(given))
+
+
+def read_file(entry: Entry, usual_target: str | None = None) -> Stored:
+    """`usual_target` names an array of a .npz file, for an entry that names no target."""
+    path, options, choice = way_of_reading(entry)
+    assert path
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise ValueError(f"{path} is not a plain file, and an experiment reads its data more than once; save it first")
+    table = read_table(path.absolute() if str(path) == "-" else path, options, [choice.target or usual_target or ""])
+    columns, left_out = chosen_columns(table, choice)
+    notes = [*table.notes, columns_note(table, columns, left_out)]
+    target = Names(table).get(choice.target or (usual_target if table.matrix is not None else None))
+    return Stored(Features.of(table, columns).unscaled(table, columns), target, notes)
 
 
 def _file(entry: Entry, _: np.random.Generator) -> Draw:
@@ -110,20 +127,20 @@ SOURCES = {
 }
 FILE_OPTIONS: dict[str, Parser] = {
     "optional": Node.boolean,
-    "columns": _names,
-    "delimiter": one_of(",", ";", "|", "\t", " "),
+    **dict.fromkeys(("columns", "include", "exclude"), _names),
+    "delimiter": one_of(",", ";", "|", "\t", " ", "whitespace"),
     "decimal": one_of(".", ","),
     "header": Node.boolean,
+    "quotes": Node.boolean,
     "encoding": Node.text,
+    "sheet": Node.text,
 }
 FILE = Source(_file, {**_COMMON, **FILE_OPTIONS})
 
 
 def check_file(entry: Entry) -> None:
-    """And says what was left out of it."""
-    table = read_file(entry)
-    check_values(take_points(str(entry.file), table.points, stacks=False), finite=True, nonzero_rows=False)
-    for text in table.notes:
+    """And says which of its columns are used."""
+    for text in read_file(entry).notes:
         print(f"cupymix: {printable(text)}", file=sys.stderr)
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cupymix.experiments.nodes import Node
+
 
 class Skipped(Exception):
     """A row that cannot be run here, with the reason."""
@@ -24,9 +26,16 @@ class Entry:
     settings: dict[str, Any]
     swept: tuple[str, ...]
     file: Path | None = None
+    file_node: Node | None = None  # for errors
 
-    def with_file(self, path: Path) -> "Entry":
-        return replace(self, file=path)
+    def with_file(self, path: Path, node: Node) -> "Entry":
+        return replace(self, name=path.name, file=path, file_node=node)
+
+    @property
+    def size(self) -> int:
+        """The values in its lists, and the letters in its texts."""
+        parts = (self.name, self.label, str(self.file), *self.settings.values())
+        return sum(len(part) for part in parts if isinstance(part, str | tuple))
 
     def title(self, without: str | None = None) -> str:
         """A label stands for all the settings that are not swept."""

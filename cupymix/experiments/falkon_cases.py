@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host
-from cupymix._io.arrays import read_numpy
+from cupymix._io.features import coded
 from cupymix.experiments import data
 from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound
@@ -52,16 +52,11 @@ def _stored_targets(entry: Entry) -> Array | None:
     """The column that `target` names, or else a .npz file's y."""
     if not entry.file or not ("target" in entry.settings or entry.file.suffix.lower() == ".npz"):
         return None
-    table = data.read_file(entry)
-    stored = read_numpy(entry.file, "y") if table.target is None else table.target
-    if stored is not None and stored.dtype.kind not in "biuf" and entry.settings["operation"] == "logistic":
-        stored = np.unique(stored, return_inverse=True)[1]
-    if stored is not None and not (
-        stored.shape == (len(table.points),) and stored.dtype.kind in "biuf" and np.isfinite(stored).all()
-    ):
-        raise Skipped(
-            f"the target in {entry.file} must hold one finite number for each of the {len(table.points)} rows"
-        )
+    if (column := data.read_file(entry, "y").target) is None:
+        return None
+    are_labels = column.kind == "text" and entry.settings["operation"] == "logistic"
+    if (stored := coded(column)[1] if are_labels else column.numbers()).ndim > 1:
+        raise Skipped(f"the target in {entry.file} must hold one number for each of the {len(stored)} rows")
     return stored
 
 

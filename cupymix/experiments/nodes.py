@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-MAX_FILE_BYTES = 256 * 1024
+MAX_FILE_BYTES, MAX_EXPANDED_BYTES = 256 * 1024, 2**20
 MAX_NESTING = 16
 
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|seq|map|merge|value)")
@@ -125,7 +125,7 @@ def read_documents(path: Path) -> list[Node]:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES // 1024} KiB; split it, or sweep with lists")
     try:
-        _check_nesting(path, content)
+        _check_expansion(path, content)
         composed = list(yaml.compose_all(content, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -138,9 +138,25 @@ def read_documents(path: Path) -> list[Node]:
     return documents
 
 
-def _check_nesting(path: Path, content: bytes) -> None:
-    depth = 0
+def _check_expansion(path: Path, content: bytes) -> None:
+    """An alias counts as all that it stands for: one for each value, and one for each letter."""
+    size, opened = 0, list[tuple[str | None, int]]()
+    anchored: dict[str | None, float] = {}
     for event in yaml.parse(content, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_NESTING and event.start_mark:
-            raise ConfigError(f"{path}, line {event.start_mark.line + 1}: nested more than {MAX_NESTING} deep")
+        where = f"{path}, line {event.start_mark.line + 1 if event.start_mark else 1}"
+        if isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = 1 + len(event.value)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            anchored[event.anchor], size = math.inf, size + 1  # An alias inside its own anchor has no end.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            anchored[anchor] = size - start
+        if isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
+            size += int(min(anchored.get(event.anchor, 0), MAX_EXPANDED_BYTES + 1))
+        if len(opened) > MAX_NESTING:
+            raise ConfigError(f"{where}: nested more than {MAX_NESTING} deep")
+        if size > MAX_EXPANDED_BYTES:
+            raise ConfigError(
+                f"{where}: with its aliases written out, the file is over 1 MiB; sweep with lists instead"
+            )

@@ -9,6 +9,7 @@ from typing import Any
 from cupymix._files import replacing
 from cupymix._io.figures import plain_text
 from cupymix._io.text import printable
+from cupymix.experiments.entry import Entry
 from cupymix.experiments.runner import Row
 from cupymix.experiments.tasks import TASKS
 
@@ -24,15 +25,20 @@ _MARKERS = "osD^vP*X<>"
 _MOST_PANELS, _LONGEST_NAME = 12, 70
 
 
+def plot_names(entries: list[Entry]) -> dict[str | None, str]:
+    """The files that may be written, by the key that each sweeps."""
+    return {None: "time_against_error.png", **{key: f"against_{key}.png" for entry in entries for key in entry.swept}}
+
+
 def write_plots(folder: Path, rows: list[Row]) -> None:
     """Raises ImportError without Matplotlib."""
     rows = [row for row in rows if row.skipped is None]
     with plain_text():
-        if rows:
-            _save(_time_against_error(rows), folder / "time_against_error.png")
-        for key in dict.fromkeys(key for row in rows for key in (*row.case.swept, *row.method.swept)):
-            if any(_swept_number(row, key) is not None for row in rows):
-                _save(_against_setting(rows, key), folder / f"against_{key}.png")
+        for key, name in plot_names([entry for row in rows for entry in (row.case, row.method)]).items():
+            if key is None and rows:
+                _save(_time_against_error(rows), folder / name)
+            elif key and any(_swept_number(row, key) is not None for row in rows):
+                _save(_against_setting(rows, key), folder / name)
 
 
 def _figures_of(rows: list[Row]) -> list[str]:

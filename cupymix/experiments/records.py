@@ -15,6 +15,9 @@ from cupymix.experiments.entry import Entry, show
 from cupymix.experiments.runner import Row
 from cupymix.experiments.tasks import TASKS
 
+# How each file begins, which tells an earlier run's from a user's own of that name.
+STARTS = {"results.csv": b"case,method,seed,", "results.json": b'{\n "version": 1,\n "complete"'}
+
 _LIBRARIES = ("cupymix", "numpy", "scipy", "sklearn", "cupy", "torch")
 _TIMES = ("milliseconds", "ratio", "from_idle")
 

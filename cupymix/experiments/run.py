@@ -6,10 +6,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from cupymix._io.outputs import check_output
 from cupymix.experiments import records
 from cupymix.experiments.config import Experiment, load_experiments
 from cupymix.experiments.nodes import ConfigError
-from cupymix.experiments.plots import write_plots
+from cupymix.experiments.plots import plot_names, write_plots
 from cupymix.experiments.runner import Row, Runner, uses_gpu
 from cupymix.experiments.table import format_table
 
@@ -18,6 +19,7 @@ def run_file(path: Path) -> None:
     experiments = load_experiments(path)
     for experiment in experiments:
         _check_machine(path, experiment)
+    _check_outputs(path, experiments)
     rows: list[Row] = []
     try:
         # disable=None shows the bar only on a terminal.
@@ -48,6 +50,14 @@ def _check_machine(path: Path, experiment: Experiment) -> None:
             raise ConfigError(f"{path}: cannot make the output folder {folder}: {error.strerror}") from error
         if not os.access(folder, os.W_OK):
             raise ConfigError(f"{path}: cannot write in the output folder {folder}")
+
+
+def _check_outputs(path: Path, experiments: list[Experiment]) -> None:
+    inputs = {path, *(case.file for experiment in experiments for case in experiment.cases if case.file)}
+    for folder in {experiment.output for experiment in experiments if experiment.output}:
+        entries = [entry for each in experiments if each.output == folder for entry in (*each.cases, *each.methods)]
+        for name, start in (records.STARTS | dict.fromkeys(plot_names(entries).values(), b"")).items():
+            check_output(folder / name, inputs, start=start)
 
 
 def _save(folder: Path, experiments: list[Experiment], rows: list[Row]) -> None:

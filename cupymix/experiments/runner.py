@@ -1,7 +1,9 @@
 """Runs an experiment: for each case, checks every method and then times them in turn."""
 
+import contextlib
+import dis
 import statistics
-import sys
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,10 +46,33 @@ class Row:
         return statistics.median(times) if times else None
 
 
-def _reasons_to_skip() -> tuple[type[BaseException], ...]:
-    """Invalid combinations, missing libraries and results that do not fit."""
-    torch = sys.modules.get("torch")
-    return Skipped, ValueError, TypeError, ImportError, MemoryError, *([torch.cuda.OutOfMemoryError] if torch else [])
+class Failure(Exception):
+    """An error that no setting explains: a fault in the code that a row ran."""
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether it tells of an invalid combination, a missing library or a result that does not fit."""
+    if isinstance(error, Skipped | ImportError | MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    # A ValueError counts if a check raised it. One that comes out of NumPy's or Python's own code is a slip.
+    innermost = error.__traceback__
+    while innermost and innermost.tb_next:
+        innermost = innermost.tb_next
+    is_raised = innermost and dis.opname[innermost.tb_frame.f_code.co_code[innermost.tb_lasti]] == "RAISE_VARARGS"
+    return isinstance(error, ValueError) and bool(is_raised)
+
+
+@contextlib.contextmanager
+def _skipping(rows: list[Row], what: str) -> Iterator[None]:
+    """A refusal in the block marks the rows as skipped. Any other error is a `Failure`."""
+    try:
+        yield
+    except Exception as error:
+        if not _is_refusal(error):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise Failure(f"{what} failed with {error!r}, at line {place.lineno} of {place.filename}") from error
+        for row in rows:
+            row.skipped = str(error)
 
 
 def uses_gpu(experiment: Experiment) -> bool:
@@ -76,20 +101,16 @@ class Runner:
     def _run(self, case: Entry, seed: int) -> list[Row]:
         experiment, clock = self._experiment, self._clock
         rows = [Row(experiment, case, method, seed, clock.device, clock.card) for method in experiment.methods]
-        try:
+        with _skipping(rows, case.title()):
             points = self._task.make_case(case, seed)
-        except _reasons_to_skip() as reason:
-            for row in rows:
-                row.skipped = str(reason)
+        if rows[0].skipped is not None:
             return rows
 
         judge = self._task.judge(points, seed)
         runnable = []
         for row in rows:
-            try:
+            with _skipping([row], f"{row.method.title()} on {case.title()}"):
                 runnable.append((row, self._check(row, points, judge)))
-            except _reasons_to_skip() as reason:
-                row.skipped = str(reason)
         self._time(runnable)
 
         baseline = next((row.milliseconds for row in rows if row.method is experiment.baseline), None)

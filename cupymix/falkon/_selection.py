@@ -34,8 +34,9 @@ _PENALTIES_IN_DECADE = 3
 _TIE = 1.002  # Among errors this near to the least, the largest penalty wins.
 _SIGNIFICANT = 2  # standard errors, by which another kernel must beat the first. A few far rows can favour any.
 
-# A point with so many rows, and this share of the weight, is a category that new rows will have too.
-_RECURRING_ROWS, _RECURRING_SHARE = 12, 0.01
+# A point is a category that new rows will have too if it has so many rows, and their count times their share of the
+# weight reaches this: 12 rows and 1%, or 4 rows and 3%. Rows that were merely copied seldom reach it.
+_RECURRING_ROWS, _RECURRING_SHARE = 4, 0.12
 
 
 def sample_rows(features: int) -> int:
@@ -81,7 +82,7 @@ class Sample(NamedTuple):
 
         totals = summed(np.ones((len(rows), 1)))
         means = summed(targets) / totals
-        recurs = (counts >= _RECURRING_ROWS) & (totals[:, 0] >= _RECURRING_SHARE * totals.sum())
+        recurs = (counts >= _RECURRING_ROWS) & (counts * totals[:, 0] >= _RECURRING_SHARE * totals.sum())
         spreads = summed((targets - means[groups]) ** 2)
         return cls(rows[firsts], totals, means, spreads, np.where(recurs, 1 / counts, 1)[:, None])
 

@@ -59,12 +59,10 @@ struct CertifiedDistances {
   Team team;
   Memory& memory;
   Workspace& workspace;
-  bool has_extremes;
 
   DEVICE CertifiedDistances(const Product& product, const Arguments& arguments, Team team, Memory& memory,
                             Workspace& workspace)
-      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace),
-        has_extremes(product.status->has_extremes) {}
+      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace) {}
 
   // The last tile's terms are free: every thread has passed the vote that follows its estimates.
   DEVICE void begin(Tile tile) {
@@ -142,7 +140,7 @@ struct CertifiedDistances {
     team.begin_phase();
     int before;
     const int total = count_across_team(rejected.count(), before);
-    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, has_extremes};
+    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(total));
     if (total > MAX_MANY_PAIRS) {
       recomputer.all_pairs<DENSE_PASS, false>(patch);

@@ -1,0 +1,149 @@
+"""What a saved model keeps of an estimator, and how the estimator is made from that again."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from cupymix._arrays.placement import to_host
+from cupymix._io.features import Features
+from cupymix._pairs.tolerance import checked_metric
+from cupymix.cluster import KMeans
+from cupymix.falkon import Falkon, LogisticFalkon
+from cupymix.falkon._kernels import Kernel
+from cupymix.neighbors import KNeighborsTransformer, NearestNeighbors
+from cupymix.neighbors._index import restored
+
+# What a fitted estimator holds.
+_SEARCH: dict[str, Any] = {"points": np.ndarray, "metric": str}
+_FALKON: dict[str, Any] = {
+    **dict.fromkeys(("components_", "dual_coef_"), np.ndarray),
+    **{"kernel_": Kernel, "intercept_": float | int | np.ndarray, "n_iter_": int, "residual_": float},
+    "penalty_": float | int,
+}
+_FITTED: dict[Any, dict[str, Any]] = {
+    KMeans: {"cluster_centers_": np.ndarray, "metric": str},
+    NearestNeighbors: _SEARCH,
+    KNeighborsTransformer: _SEARCH,
+    Falkon: _FALKON,
+    LogisticFalkon: {**_FALKON, "classes_": np.ndarray},
+}
+# Arrays have no names, and centres that were set by hand have no fit.
+_OPTIONAL: dict[str, Any] = {"feature_names_in_": np.ndarray, "_column_labels": list}
+_OPTIONAL |= {"labels_": np.ndarray, "inertia_": float, "n_iter_": int}
+_ROUTED_METHODS = ("fit", "predict", "score")
+KINDS = {kind.__name__: kind for kind in _FITTED}
+
+
+def with_features(features: Features, estimator: Any) -> Any:
+    """A model that takes the table's own columns: a pipeline, if they are scaled or have categories."""
+    if features.scale is not None or any(features.categories):
+        return Pipeline([("features", FunctionTransformer(features)), ("model", estimator)])
+    if features.names:
+        estimator.feature_names_in_ = np.array(features.feature_names(), object)
+    return estimator
+
+
+def taken_apart(model: Any) -> tuple[Features | None, Any]:
+    """The inverse of `with_features`. Any other model has no features of its own."""
+    if type(model) is Pipeline and len(model) == 2 and isinstance(getattr(model[0], "func", None), Features):
+        return model[0].func, model[1]
+    return None, model
+
+
+def _fitted_state(estimator: Any) -> dict[str, Any] | None:
+    if not (hasattr(estimator, "n_features_in_") or hasattr(estimator, "cluster_centers_")):
+        return None
+    names = [name for name in (*_FITTED[type(estimator)], *_OPTIONAL, "n_features_in_") if name.endswith("_")]
+    state = {name: getattr(estimator, name) for name in names if hasattr(estimator, name)}
+    # Users may have put lists in the place of arrays.
+    state = {name: np.asarray(value) if isinstance(value, list | tuple) else value for name, value in state.items()}
+    if hasattr(estimator, "_column_labels"):
+        state["_column_labels"] = list(map(str, estimator._column_labels))  # as they are compared
+    if isinstance(estimator, KMeans):
+        return {"n_features_in_": state["cluster_centers_"].shape[-1], **state, "metric": estimator._fitted_metric()}
+    if "points" in _FITTED[type(estimator)]:
+        state |= {"points": to_host(estimator._index.points).array, "metric": estimator._index.metric}
+    return state
+
+
+def _parameters(estimator: Any) -> dict[str, Any]:
+    """Without functions, which only `fit` calls."""
+    parameters = estimator.get_params(deep=False)
+    for name in ("callback", "init"):
+        if callable(parameters.get(name)):
+            warnings.warn(f"{name} is a function, so the saved model has the default in its place", stacklevel=4)
+            del parameters[name]
+    return dict(parameters)
+
+
+def state_of(model: Any) -> tuple[str, dict[str, Any]]:
+    """The estimator's class, by name, and all else that `model_of` needs."""
+    features, estimator = taken_apart(model)
+    if hasattr(estimator, "_as_ordinary"):  # as those of `cupymix.distributed` do
+        estimator = estimator._as_ordinary()
+    if type(estimator) not in _FITTED:
+        raise TypeError(f"save takes {', '.join(KINDS)}, not {type(estimator).__name__}")
+    routing = vars(estimator).get("_metadata_request")
+    return type(estimator).__name__, {
+        "parameters": _parameters(estimator),
+        "fitted": _fitted_state(estimator),
+        "features": features and vars(features),
+        "output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
+        "requests": routing and {method: getattr(routing, method).requests for method in _ROUTED_METHODS},
+    }
+
+
+def _restore_fit(estimator: Any, state: dict[str, Any]) -> None:
+    present = {name: kind for name, kind in _OPTIONAL.items() if name in state}
+    for name, kind in {**_FITTED[type(estimator)], "n_features_in_": int, **present}.items():
+        if not isinstance(state[name], kind):
+            raise TypeError(f"{name} is a {type(state[name]).__name__}")
+        if "_" in name:
+            setattr(estimator, name, state[name])
+    rows, features = state[next(iter(_FITTED[type(estimator)]))], state["n_features_in_"]
+    if rows.shape[1:] != (features,) or not rows.size or rows.dtype.kind not in "biufV":
+        raise ValueError(f"its points are {rows.dtype} of shape {rows.shape}")
+    if "feature_names_in_" in state and state["feature_names_in_"].shape != (features,):
+        raise ValueError(f"its {features} features have {state['feature_names_in_'].size} names")
+    if isinstance(estimator, KMeans):
+        estimator._metric = checked_metric(state["metric"])
+    elif isinstance(estimator, NearestNeighbors | KNeighborsTransformer):
+        estimator._index, estimator.n_samples_fit_ = restored(rows, checked_metric(state["metric"])), len(rows)
+        estimator.effective_metric_, estimator.effective_metric_params_ = state["metric"], {}
+
+
+def _checked_features(fields: dict[str, Any], count: int) -> Features:
+    features = Features(**fields)
+    names, widths, categories, *scaling = (getattr(features, each.name) for each in dataclasses.fields(features))
+    texts = [*(names or ()), *(level for levels in categories for level in levels or ())]
+    if not (
+        all(type(text) is str for text in texts)
+        and all(type(width) is int and width > 0 for width in widths)
+        and (sum(widths), len(names or widths)) == (count, len(widths))
+        and all(not levels or len(levels) == width for levels, width in zip(categories, widths, strict=True))
+        and all(each is None or (each.shape, each.dtype) == ((count,), np.float64) for each in scaling)
+    ):
+        raise ValueError(f"its columns do not make its {count} features")
+    return features
+
+
+def model_of(name: str, state: dict[str, Any]) -> Any:
+    """What `state_of` did not give raises ValueError, TypeError, LookupError or AttributeError."""
+    estimator = KINDS[name](**state["parameters"])
+    if state["fitted"] is not None:
+        # A Falkon of version 1 has only the penalty that it was given.
+        _restore_fit(estimator, {"penalty_": getattr(estimator, "penalty", None), **state["fitted"]})
+    if state.get("output"):
+        estimator.set_output(transform=state["output"])
+    if state.get("requests"):
+        routing = estimator._metadata_request = estimator.get_metadata_routing()
+        for method in _ROUTED_METHODS:
+            for parameter, alias in state["requests"][method].items():
+                getattr(routing, method).add_request(param=parameter, alias=alias)
+    if state.get("features"):
+        return with_features(_checked_features(state["features"], estimator.n_features_in_), estimator)
+    return estimator
