@@ -172,7 +172,7 @@ INCHES = 'x\tsize\n1\t"Big\n2\tplain\n3\t12"\n'
         ("a;b\n1 234;5\n2 900;6\n", "line 2, column 'a': '1 234' is not a finite number"),
         ("a,b\n1,4 kg\n2,5 kg\n", "column 'b' has numbers with a unit or sign, such as '4 kg'"),
         ("a,b\n1,$4.50\n2,$5\n", "column 'b' has numbers with a unit or sign"),
-        ("a,b\n(m),(kg)\n1,2\n3,4\n", r"line 2, column 'a': '\(m\)' is not"),
+        ("a,b\n(m),(kg)\n1,2\n3,4\n", "line 2: it holds no numbers; if it gives units"),
         ("age,rooms\n31,2\n45,\n52,7\n", "line 3, column 'rooms': the value is missing"),
         ("nan,nan\n1,2\n3,4\n", "line 1, column '1': .*not finite"),
         ("1.5,,\n1,2,3\n4,5,6\n", "line 1, column '2': the value is missing"),
@@ -345,8 +345,8 @@ def test_a_spreadsheet_has_sheets_and_its_faults_have_their_lines(tmp_path, read
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         pd.DataFrame({"a": [1.5, 2]}).to_excel(book, sheet_name="one", index=False)
         pd.DataFrame({"a": [1, None, 3], "b": 4}).to_excel(book, sheet_name="two", startrow=3)
-    assert "the sheet 'one'; --sheet" in points_of(path).notes
-    for sheet, message in ("two", "line 6, column 'a': the value is missing"), ("three", "it has 'one', 'two'"):
+    assert "the sheet 'one'; --sheet" in points_of(path, sheet="one").notes
+    for sheet, message in (None, "line 6, column 'a': the value is missing"), ("three", "it has 'one', 'two'"):
         with pytest.raises(ValueError, match=message):
             points_of(path, sheet=sheet)
     for name, content in ("cut.xlsx", path.read_bytes()[:-99]), ("cut.csv.gz", gzip.compress(b"1\n" * 99)[:-9]):

@@ -116,7 +116,7 @@ def _account_for_lines(grid: Grid, first_line: int, rows: Any) -> None:
         cells = [cell.strip() for cell in row.text.split(grid.delimiter)]
         if not (row.text.startswith("# ") or (line < first_line and 2 * sum(map(is_number, cells)) <= len(cells))):
             widths = f"{row.actual_columns} cells, and the others have {len(grid.columns)}"
-            raise ValueError(f"{grid.file}, line {line}: the row has {widths}")
+            raise ValueError(f"{grid.file}, line {line}: the row has {widths}; it starts {row.text[:20]!r}")
     ends, starts = (grid.lines + grid.heights)[rows[:-1]], grid.lines[rows[1:]]
     if skipped := [line for gap in np.flatnonzero(ends < starts) for line in range(ends[gap], starts[gap])]:
         grid.notes.append(f"{grid.file}: skipped these lines among the rows, which hold no data: {listed(skipped)}")
@@ -137,6 +137,8 @@ def table_of(grid: Grid, options: Options) -> Table:
     has_header = _has_header(grid, lines[top], over_numbers[top:], sample) if options.header is None else options.header
     if not len(rows := rows[(start := top + has_header) :]):
         raise ValueError(f"{grid.file} has a header, but no rows")
+    if has_header and len(over_numbers[0]) > 1 and _kind(over_numbers[start]) == "text" and any(over_numbers[start]):
+        raise ValueError(f"{grid.file}, line {lines[start]}: it holds no numbers; if it gives units, delete it")
     _account_for_lines(grid, lines[top], rows)
 
     decimal = options.decimal or _decimal(grid, [cell for row in over_numbers[start:] for cell in row])

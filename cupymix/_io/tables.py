@@ -69,10 +69,12 @@ def _read_spreadsheet(file: str, path: Path, options: Options) -> Table:
 
     try:
         with path.open("rb") as opened, python_calamine.load_workbook(opened) as book:
-            if (name := options.sheet or book.sheet_names[0]) not in book.sheet_names:
-                raise ValueError(f"{file} has no sheet {name!r}; it has {listed(book.sheet_names)}")
-            rows, first = (sheet := book.get_sheet_by_name(name)).to_python(), (sheet.start or (0, 0))[0] + 1
-            notes = [f"{file}: read the sheet {name!r}; --sheet names another"] * (len(book.sheet_names) > 1)
+            if options.sheet not in (None, *book.sheet_names):
+                raise ValueError(f"{file} has no sheet {options.sheet!r}; it has {listed(book.sheet_names)}")
+            sheets = map(book.get_sheet_by_name, [options.sheet] if options.sheet else book.sheet_names)
+            sheet = max(sheets, key=lambda each: each.height * each.width)
+            rows, first = sheet.to_python(), (sheet.start or (0, 0))[0] + 1
+            notes = [f"{file}: read the sheet {sheet.name!r}; --sheet names another"] * (len(book.sheet_names) > 1)
     except python_calamine.CalamineError as error:
         raise ValueError(f"cannot read {file}: {error}") from error
     columns = [
@@ -80,7 +82,7 @@ def _read_spreadsheet(file: str, path: Path, options: Options) -> Table:
         for cells in zip(*rows, strict=True)
     ]
     grid = Grid(file, columns, first + np.arange(len(rows)), np.ones(len(rows), int), {}, "\t", notes)
-    return table_of(grid, options._replace(decimal=options.decimal or "."))
+    return table_of(grid, options)
 
 
 @contextlib.contextmanager

@@ -79,7 +79,7 @@ def _on_files(commands: Any, name: str, summary: str, example: str) -> Any:
     reading.add_argument("--header", action=either, help="whether the first row names the columns")
     reading.add_argument("--quotes", action=either, help='whether " encloses cells, or is part of their text')
     reading.add_argument("--encoding", type=_encoding, help="if it is not UTF-8, UTF-16 or cp1252")
-    reading.add_argument("--sheet", metavar="NAME", help="of a spreadsheet; by default, the first")
+    reading.add_argument("--sheet", metavar="NAME", help="of a spreadsheet; by default, the largest")
     return command
 
 
