@@ -90,9 +90,7 @@ def read_grid(file: str, content: bytes, options: Options) -> Grid:
         encoding in (*encodings, decoded.detector.sniffed_encoding) and not decoded.contains_replacement_characters
     )
     if not is_known or b"\0" in text:
-        raise ValueError(
-            f"{file} has NUL bytes, or is not text in {' or '.join(encodings)}; set --encoding, such as utf-16-le or cp932"
-        )
+        raise ValueError(f"{file} has NULs or is not text in {' or '.join(encodings)}; set --encoding, as to utf-16-le")
     if text.isspace():
         raise ValueError(f"{file} has no rows")
     # Of the comments that start a file, only the last can be the header.
