@@ -107,7 +107,7 @@ def test_labels_predict_nearest_transform_and_score_agree(planned, metric, dtype
     weights = rng(1).random(len(x))
     with planned.active():
         fitted = KMeans(50, metric=metric, max_iter=4, random_state=0).fit(planned.put(x), sample_weight=weights)
-        labels, centres = planned.get(fitted.labels_), fitted.cluster_centers_
+        labels, centres = planned.get(fitted.labels_), planned.get(fitted.cluster_centers_)
         assert (labels == exact_labels(x, centres, metric)).all()
         assert (planned.get(fitted.predict(planned.put(x))) == labels).all()
         assert (fitted.predict(x[:9]) == labels[:9]).all()
