@@ -2,7 +2,6 @@ import contextlib
 import os
 import tempfile
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,9 @@ import pytest
 import threadpoolctl
 from hypothesis import HealthCheck, settings
 
-import cupymix
 from cupymix._arrays.placement import gpu_obstacle
-from cupymix._pairs.switches import switched
+from tests.support import ROOT
+from tests.support.engines import SWEEPS, Engine
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -26,72 +25,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     threadpoolctl.threadpool_limits(1)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-ROOT = Path(__file__).resolve().parent.parent
-
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (obstacle := gpu_obstacle()):
         if os.environ.get("CUPYMIX_REQUIRE_CUDA") == "1":
             pytest.fail(f"CUPYMIX_REQUIRE_CUDA=1, but {obstacle}", pytrace=False)
         pytest.skip(obstacle)
-
-
-@dataclass(frozen=True)
-class Engine:
-    """One way to compute: takes and returns NumPy arrays, and keeps their strides on the GPU."""
-
-    gpu: bool
-    route: str | None = None
-    loop: str | None = None
-
-    def __str__(self):
-        return "-".join(filter(None, ("gpu" if self.gpu else "twin", self.route, self.loop)))
-
-    @contextlib.contextmanager
-    def active(self, repair_all=False):
-        with switched(self.route, self.loop, repair_all), cupymix.use_device("cuda" if self.gpu else "cpu"):
-            yield
-
-    def put(self, array):
-        if not self.gpu or array is None:
-            return array
-        import cupy
-
-        array = owner = np.asarray(array)
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        memory = cupy.asarray(owner.ravel("K").view(np.uint8))
-        start = array.ctypes.data - owner.ctypes.data if array.size else 0
-        return cupy.ndarray(array.shape, array.dtype, memory.data + start, array.strides)
-
-    def get(self, array):
-        return array.get() if self.gpu else array
-
-    def poisoned(self, shape, dtype):
-        """An output in which an entry that is never written shows."""
-        return self.put(np.full(shape, -7, dtype))
-
-    def info(self, x, y=None, metric="euclidean", *, repair_all=False, **options):
-        wide = any(not np.can_cast(part.dtype, np.float32) for part in (x, y) if part is not None)
-        other = x if y is None else y
-        shape = (*np.broadcast_shapes(x.shape[:-2], other.shape[:-2]), x.shape[-2], other.shape[-2])
-        out = self.poisoned(shape, options.get("dtype") or ("f8" if wide else "f4"))
-        with self.active(repair_all):
-            info = cupymix.cdist(self.put(x), self.put(y), metric, out=out, return_info=True, **options)
-        return cupymix.CdistResult(**{**vars(info), "distances": self.get(info.distances)})
-
-    def cdist(self, *arguments, **options):
-        return self.info(*arguments, **options).distances
-
-    def search(self, function, x, y=None, **options):
-        with self.active():
-            return [self.get(array) for array in function(self.put(x), self.put(y), **options)]
-
-    def pdist(self, x, metric="euclidean", **options):
-        dtype = options.get("dtype") or ("f4" if np.can_cast(x.dtype, np.float32) else "f8")
-        out = self.poisoned(len(x) * (len(x) - 1) // 2, dtype)
-        with self.active():
-            return self.get(cupymix.pdist(self.put(x), metric, out=out, **options))
 
 
 def _params(engines):
@@ -139,7 +78,6 @@ def on_each_device(planned):
         yield
 
 
-SWEEPS = [Engine(True, "sweep"), Engine(True, "sweep", "sm80")]
 SEARCHES = [*PLANNED, Engine(True, "scan"), *SWEEPS]
 
 
@@ -168,9 +106,9 @@ def fuser(request):
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)], scope="session")
 def _cluster(request):
-    import clusters
+    from tests.support import dask_clusters
 
-    with clusters.started(request.param == "gpu") as site:
+    with dask_clusters.started(request.param == "gpu") as site:
         yield site
 
 

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from conftest import ROOT
 
 from cupymix.experiments.config import load_experiments
+from tests.support import ROOT
 
 
 def examples(language):

@@ -1,9 +1,11 @@
 """Imports point one way."""
 
 import ast
+import re
 from pathlib import Path
 
 import cupymix
+from tests.support import ROOT
 
 PACKAGE = Path(cupymix.__file__).parent
 LAYERS = [
@@ -40,6 +42,11 @@ def test_each_part_imports_only_from_the_layers_below_it():
 
 
 def test_cuda_stays_in_its_own_files_and_one_module_knows_nvrtc():
-    texts = {path.name: path.read_text() for path in PACKAGE.rglob("*.py")}
+    texts = {path.relative_to(PACKAGE).as_posix(): path.read_text() for path in PACKAGE.rglob("*.py")}
     assert [name for name, text in texts.items() if "__global__" in text] == []
-    assert [name for name, text in texts.items() if "import nvrtc" in text] == ["compiler.py"]
+    assert [name for name, text in texts.items() if "import nvrtc" in text] == ["_cuda/compiler.py"]
+
+
+def test_no_test_module_imports_another():
+    for path in (ROOT / "tests").rglob("*.py"):
+        assert not re.search(r"(?m)^\s*(from|import) .*\b(test_\w+|conftest)\b", path.read_text()), path

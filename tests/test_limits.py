@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.sparse
-from test_plans import HOPPER
 
 import cupymix
 from cupymix import falkon, indexing
@@ -21,6 +20,7 @@ from cupymix.falkon import _plan as falkon_plans
 from cupymix.indexing import _cuda as indexing_cuda
 from cupymix.neighbors import _index
 from cupymix.octree import Octree, _cloud, neighbor_conv_backward
+from tests.support.cards import HOPPER
 
 X = np.random.default_rng(0).uniform(-1, 1, (40, 3))
 

@@ -5,15 +5,15 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import Engine
-from reference import assert_within, reference_squares
-from test_kmeans import BLOBS, INITS, assert_rounded_means, exact_labels
-from test_neighbors import KINDS, Case, drawn_points
 
 import cupymix
 from cupymix._pairs import blocks
 from cupymix._pairs.tolerance import METRICS
 from cupymix.neighbors import _queries
+from tests.support.engines import Engine
+from tests.support.kmeans_reference import BLOBS, INITS, assert_rounded_means, exact_labels
+from tests.support.reference import assert_within, reference_squares
+from tests.support.searches import KINDS, Case, drawn_points
 
 f4, rng = np.float32, np.random.default_rng
 X = rng(0).standard_normal((330, 12)).astype(f4)

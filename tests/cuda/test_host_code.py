@@ -1,0 +1,181 @@
+"""What each public call asks of a GPU, on a stand-in that records it: launches, allocations and waits."""
+
+import gc
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import cupymix
+from cupymix import indexing
+from cupymix._pairs.switches import switched
+from cupymix.cluster import _fit, _means
+from tests.support.public_calls import CALLS, IN_PLACE, converted, each_call
+from tests.support.recording_cuda import recording
+
+# No kernel runs, so a fit finds every cluster empty, and cannot converge.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setattr(_fit, "mean_variance", lambda _: 1.0)  # which kernels would have found
+    with recording() as (cupy, record):
+
+        def warm(call, *arguments, **options):
+            """The record of a second call, which compiles and tests nothing."""
+            call(*arguments, **options)
+            record.clear()
+            call(*arguments, **options)
+            return record
+
+        yield SimpleNamespace(cupy=cupy, record=record, warm=warm, rows=lambda *shape: cupy.ndarray(shape, "f4"))
+
+
+def counts(record):
+    return tuple(len(record.of(kind)) for kind in ("launch", "allocate", "wait"))
+
+
+# The launches of our kernels and of cuBLAS, the allocations, and the waits. A change here is a change of speed.
+COUNTS = {
+    "cdist": (2, 2, 1),
+    "pdist": (2, 2, 1),
+    "nearest": (4, 6, 1),
+    "knn": (3, 5, 1),
+    "radius_neighbors": (3, 15, 3),
+    "NearestNeighbors": (5, 8, 4),
+    "KNeighborsTransformer": (5, 8, 4),
+    "KMeans": (23, 29, 14),
+    "pairwise_distances": (7, 4, 2),
+    "pairwise_squared_distances": (9, 8, 3),
+    "controlled_squared_distances": (5, 2, 1),
+    "direct_squared_distances": (2, 2, 1),
+    "Falkon": (63, 138, 34),
+    "LogisticFalkon": (119, 257, 44),
+    "FalkonPreconditioner": (15, 17, 10),
+    "LogisticPreconditioner": (27, 43, 12),
+    "GaussianKernel": (18, 38, 9),
+    "LaplacianKernel": (18, 38, 9),
+    "MaternKernel": (18, 38, 9),
+    "LinearKernel": (18, 34, 9),
+    "PolynomialKernel": (18, 34, 9),
+    "SigmoidKernel": (18, 34, 9),
+    "potrf": (4, 3, 2),
+    "lauum": (3, 3, 0),
+    "trsm": (1, 1, 1),
+    "select": (0, 0, 0),
+    "select_scatter": (0, 1, 0),
+    "gather": (2, 1, 1),
+    "scatter": (2, 1, 1),
+    "scatter_add": (2, 1, 1),
+    "scatter_reduce": (2, 1, 1),
+    "Octree": (8, 99, 4),
+    "OctreeConv": (6, 24, 1),
+    "OctreeDeconv": (6, 24, 1),
+    "octree_pad": (4, 15, 1),
+    "octree_depad": (4, 15, 1),
+    "NeighborTable": (5, 8, 2),
+    "neighbor_conv": (5, 8, 2),
+    "neighbor_conv_backward": (15, 19, 3),
+    "copy_triang": (1, 1, 0),
+    "zero_triang": (1, 1, 0),
+    "mul_triang": (1, 2, 0),
+    "vec_mul_triang": (1, 2, 0),
+    "scatter_": (2, 1, 1),
+    "scatter_add_": (2, 1, 1),
+    "scatter_reduce_": (2, 1, 1),
+}
+
+
+@each_call
+def test_every_call_makes_the_launches_allocations_and_waits_that_it_is_known_to(name, card):
+    assert counts(card.warm((CALLS | IN_PLACE)[name], converted(card.cupy.asarray))) == COUNTS[name]
+
+
+@each_call
+def test_every_call_frees_its_memory_without_the_garbage_collector(name, card):
+    call, arrays = (CALLS | IN_PLACE)[name], converted(card.cupy.asarray)
+    call(arrays)
+    gc.disable()
+    try:
+        before = card.record.used_bytes
+        call(arrays)
+        assert card.record.used_bytes == before
+    finally:
+        gc.enable()
+
+
+ROUNDING = "centre choose_scale quantise quantise"
+FILTER = "sample_minima set_limits list_hits refine scan merge"
+
+
+@pytest.mark.parametrize("loop", [None, "sm80"])
+@pytest.mark.parametrize(
+    ("queries", "points", "features", "options", "launches"),
+    [
+        (4096, 65536, 128, {"k": 10}, f"{ROUNDING} {FILTER}"),
+        (4096, 65536, 128, {"k": 10, "metric": "cosine"}, f"normalise normalise {ROUNDING} {FILTER}"),
+        (4096, 65536, 128, {"k": 1}, f"{ROUNDING} closest settle scan merge report_nearest"),
+        (4096, 65536, 3, {"k": 10}, "convert convert scan merge"),
+        (1, 65536, 128, {"k": 10}, "convert convert scan merge"),
+        (8, 8192, 128, {"k": 5000}, "convert convert scan report_sorted"),
+    ],
+    ids=["filter", "cosine", "closest", "few features", "one query", "sort"],
+)
+def test_each_route_of_a_search_has_its_launches(queries, points, features, options, launches, loop, card):
+    with switched(loop=loop):
+        record = card.warm(cupymix.knn, card.rows(queries, features), card.rows(points, features), **options)
+    assert " ".join(record.of("launch")) == launches
+    assert record.of("wait") == ["an event"] * (1 + ("sorted" in launches))  # for the check of the values alone
+
+
+def test_a_fitted_index_prepares_its_points_once(card):
+    index = cupymix.NearestNeighbors(n_neighbors=10).fit(card.rows(65536, 128))
+    held = card.record.used_bytes
+    assert " ".join(card.warm(index.kneighbors, card.rows(4096, 128)).of("launch")) == f"quantise {FILTER}"
+    assert card.record.used_bytes == held
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: cupymix.knn(x, k=10),
+        lambda x: cupymix.nearest(x, x),
+        lambda x: cupymix.radius_neighbors(x, radius=1),
+        lambda x: cupymix.KMeans(len(x) // 8, init=x[: len(x) // 8], tol=0).fit(x),
+        lambda x: cupymix.falkon.GaussianKernel(1).mmv(x, x, x[:, 0]),
+    ],
+    ids=["knn", "nearest", "radius_neighbors", "KMeans", "mmv"],
+)
+def test_scratch_memory_is_a_few_copies_of_the_rows_and_lists_of_bounded_size(call, card):
+    record = card.warm(call, x := card.rows(2**18, 64))
+    assert 0 < record.peak_bytes - record.used_bytes < 2**29 + 4 * x.nbytes
+
+
+def test_a_step_of_lloyds_allocates_nothing_and_waits_only_for_the_check_and_the_movement(card, monkeypatch):
+    monkeypatch.setattr(_means, "Movement", lambda *_, real=_means.Movement: real(1.0, 0))
+    x, found = card.rows(65536, 128), []
+    for steps in 5, 6:
+        model = cupymix.KMeans(1024, init=x[:1024], tol=0, max_iter=steps)
+        found.append(np.array(counts(card.warm(model.fit, x))))
+        assert model.n_iter_ == steps
+    assert (found[1] - found[0]).tolist() == [12, 0, 2]
+
+
+@pytest.mark.parametrize("features", [3, 128])
+def test_unchecked_calls_never_wait(features, card):
+    x, index = card.rows(4096, features), card.cupy.zeros((4096, features), "i8")
+    for call in (
+        lambda: cupymix.cdist(x, check_finite=False),
+        lambda: cupymix.pdist(x, "cosine", check_finite=False),
+        lambda: indexing.gather(x, 0, index, check_indices=False),
+        lambda: indexing.scatter_add(x, 0, index, x, check_indices=False, deterministic=True),
+    ):
+        launches, _, waits = counts(card.warm(call))
+        assert (launches > 0, waits) == (True, 0)
+
+
+def test_the_stand_in_notices_scratch_memory_that_is_freed_too_soon(card, monkeypatch):
+    monkeypatch.setattr("cupymix._cuda.work.Work.scratch", lambda _, size: card.cupy.cuda.alloc(size).ptr)
+    with pytest.raises(AssertionError, match="scan is given memory that has been freed"):
+        cupymix.knn(card.rows(99, 3), k=2)

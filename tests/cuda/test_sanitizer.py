@@ -1,0 +1,134 @@
+"""compute-sanitizer over every route, layout, repair regime and seeding, at sizes around the tile edges."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+SETTING = """
+import cupy, numpy, cupymix
+from cupymix._pairs.switches import switched
+
+cupy.cuda.set_allocator(None)  # A pool would hide a read past the end of an array.
+rng = numpy.random.default_rng(0)
+
+def blobs(rows, features, count):
+    centres = numpy.random.default_rng(1).standard_normal((count, features))
+    return cupy.asarray((centres[rng.integers(count, size=rows)] + 1e-6 * rng.random((rows, features))).astype("f4"))
+
+"""
+
+DISTANCES = """
+for route in [("three_products",), ("three_products", "sm80"), ("float64",), ("direct_tiles",), ("direct_pairs",)]:
+    with switched(*route):
+        for n, m, features, count in [(1, 1, 1, 1), (127, 129, 17, 99), (128, 256, 36, 9), (257, 127, 20, 3)]:
+            x, y = blobs(n, features, count), blobs(m, features, count)
+            cupymix.cdist(x, y), cupymix.cdist(y), cupymix.pdist(x)
+        cupymix.cdist(cupy.asarray(rng.random((2, 129, 20), "f4") * 1e-30))
+# Several tiles to a persistent block, and rows that take several warps to prepare.
+cupymix.cdist(blobs(2176, 20, 999), blobs(2176, 20, 999))
+cupymix.cdist(blobs(130, 600, 50), blobs(129, 600, 50))
+for n, m, features, count in [(1, 1, 1, 1), (63, 65, 17, 99), (129, 64, 130, 2)]:
+    x, y = blobs(n, features, count), blobs(m, features, count)
+    cupymix.pairwise_squared_distances(x, y, return_info=True), cupymix.direct_squared_distances(x, y)
+    for backend in ("cublas", "sequential"):
+        cupymix.controlled_squared_distances(x, y, backend=backend, return_info=True)
+"""
+
+NEIGHBOURS = """
+for route in [("scan",), ("sweep",), ("sweep", "sm80")]:
+    with switched(*route):
+        for n, m, features, count in [(1, 1, 1, 1), (33, 257, 3, 999), (129, 385, 20, 999), (40, 700, 272, 9)]:
+            x, y = blobs(n, features, count), blobs(m, features, count)
+            cupymix.nearest(x, y), cupymix.knn(x, y, k=min(m, 2)), cupymix.radius_neighbors(x, y, radius=1)
+        cupymix.knn(blobs(300, 7, 99), k=2, metric="cosine"), cupymix.knn(x[:2], y, k=70)
+# Several sweeps to a persistent block, with their rings going round.
+cupymix.nearest(blobs(34000, 8, 999), blobs(640, 8, 999))
+cupymix.knn(blobs(2, 2, 99), blobs(4100, 2, 99), k=4100)
+"""
+
+KMEANS = """
+x = blobs(2100, 9, 999)
+for init, options in [("k-means++", {}), ("k-means||", {"metric": "cosine"}), ("random", {})]:
+    fitted = cupymix.KMeans(3, init=init, n_init=1, max_iter=3, random_state=0, **options)
+    fitted.fit(x).predict(x)
+cupymix.KMeans(1025, init=x[:1025], max_iter=3).fit(x, sample_weight=2)
+cupymix.KMeans(1, max_iter=1).fit(blobs(4300, 2, 9).astype("f8"))
+"""
+
+INDEXING = """
+from cupymix import indexing
+
+# Slabs of their own and shared ones, rows as vectors, and a plain walk; all with bad values.
+for targets, shape, dim, columns in [(40, (70, 2100), 1, 2100), (5, (2200, 128), 0, 1), (3, (33, 8), 0, 1),
+                                     (900, (77, 4), 0, 4)]:
+    index = rng.integers(-2, targets + 2, (shape[0], columns))
+    index[-1] = 2**40
+    index = cupy.broadcast_to(cupy.asarray(index), shape)
+    for dtype in "f4", "i1", "f2":
+        data, src = cupy.ones((*shape[:dim], targets, *shape[dim + 1 :]), dtype), cupy.ones(shape, dtype)
+        indexing.gather(data, dim, index, check_indices=False)
+        for options in {"check_indices": False}, {"check_indices": False, "deterministic": True}:
+            indexing.scatter_(data, dim, index, src, **options)
+            indexing.scatter_reduce_(data, dim, index, src, "sum", False, **options)
+    indexing.gather(data, dim, abs(index) % targets)
+"""
+
+FALKON = """
+from cupymix import falkon, linalg
+
+# Tight blobs and a narrow kernel, so that some entries are repaired.
+kernel = falkon.LaplacianKernel(0.5)
+for route in [("direct",), ("sweep",), ("sweep", "sm80")]:
+    with switched(*route):
+        for n, m, features in [(1, 1, 3), (257, 130, 20), (130, 5, 140)]:
+            kernel.dmmv(blobs(n, features, 9), blobs(m, features, 9), cupy.ones(m, "f4"))
+kernel.dmmv(blobs(34000, 20, 999), blobs(640, 20, 999), cupy.ones(640, "f4"))
+matrix = kernel(blobs(131, 20, 999)) + cupy.eye(131, dtype="f4")
+for view in matrix, matrix.T[::-1, ::-1]:
+    linalg.copy_triang(linalg.mul_triang(linalg.zero_triang(view.copy("K"), upper=True), 2, upper=False), upper=False)
+    linalg.vec_mul_triang(view, cupy.ones(131), upper=True, axis=1)
+linalg.lauum(linalg.potrf(matrix), write_opposite=True)
+"""
+
+OCTREE = """
+from cupymix import octree
+
+for count, depth in (0, 3), (1, 16), (700, 4):
+    points, ids = cupy.asarray(rng.uniform(-1, 1, (count, 3))), cupy.arange(count) % 2
+    tree = octree.Octree.from_points(points, depth, batch_id=ids, features=points)
+    small, large = (("333", 1, True), (3, 7)), (("222", 2, False), (72, 136))
+    for window, channels, dtype in (*small, "f2"), (*large, "f2"), (*large, "f4"):
+        table, rows = tree.neighbor_table(depth, *window), (tree.nnum_nempty if window[2] else tree.nnum)[depth]
+        data, weights = cupy.ones((rows, channels[0]), dtype), cupy.ones((table.shape[1], *channels), dtype)
+        for splits in 1, 3:
+            out = octree.neighbor_conv(data, weights, table, weights[0, 0], split_k=splits)
+            octree.neighbor_conv_backward(out, data, weights, table, split_k=splits)
+# Both ways to sort a table's rows.
+for shape in (8200, 8), (65537, 10):
+    octree.neighbor_conv(cupy.ones((3, 8), "f2"), cupy.ones((shape[1], 8, 8), "f2"), rng.integers(-1, 3, shape))
+"""
+
+PROGRAMS = {
+    "distances": DISTANCES,
+    "neighbours": NEIGHBOURS,
+    "kmeans": KMEANS,
+    "indexing": INDEXING,
+    "falkon": FALKON,
+    "octree": OCTREE,
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("calls", PROGRAMS.values(), ids=PROGRAMS)
+def test_the_sanitizer_finds_nothing(tool, calls):
+    program = f"{SETTING}{calls}cupy.cuda.Device().synchronize(); print('finished')"
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[:6000] + done.stderr[-2000:]
+    assert "finished" in done.stdout
