@@ -8,8 +8,10 @@ from cupymix._cuda.kernel import compile_all
 from cupymix._cuda.sources import kernel_root
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.switches import current_switches
+from cupymix._search import Nearest, Within
+from cupymix._search.batch import SearchShape
+from cupymix._search.plan import all_sources
 from cupymix.distances._plan import usual_sources
-from cupymix.neighbors._plan import Problem, plan_search
 from cupymix.paper._method import Method
 
 
@@ -31,8 +33,9 @@ def build_cuda() -> None:
     card, switches = card_of(cupy.cuda.runtime.getDevice()), current_switches()
     paper = Method("list", "fp16"), Method("mask", "fp16", storage="fp32"), Method("direct", "fp64")
     sources = usual_sources(card, switches) | {method.source() for method in paper}
-    for real, features, k in itertools.product(C_TYPES, (2, 3, 128, 1024), (0, 1)):
-        sources |= plan_search(Problem(1, 1, features, real, k), card, switches).all_sources() | cluster_sources(real)
+    goals: list[Nearest | Within] = [Nearest(1), Within()]
+    for real, features, goal in itertools.product(C_TYPES, (2, 3, 128, 1024), goals):
+        sources |= all_sources(SearchShape(1, 1, features, real, goal), card, switches) | cluster_sources(real)
     compile_all(sources, card.architecture)
 
 

@@ -7,7 +7,8 @@ from cupymix._arrays.operand import take
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._arrays.points import narrowest_real
 from cupymix._arrays.results import copy_as_kind
-from cupymix._pairs.tolerance import DEFAULT_RTOL, checked_metric, refuse_metric_as_y
+from cupymix._metrics import checked_metric, refuse_metric_as_y
+from cupymix._pairs.tolerance import DEFAULT_RTOL
 from cupymix.distances import cdist
 
 

@@ -8,12 +8,14 @@ import cupymix
 from tests.support import ROOT
 
 PACKAGE = Path(cupymix.__file__).parent
+FEATURES = {"cluster", "distances", "falkon", "indexing", "linalg", "neighbors", "octree", "paper"}
 LAYERS = [
     {"_version", "_files"},
     {"_cuda"},
     {"_arrays"},
-    {"_pairs"},
-    {"_groups"},
+    {"_metrics"},
+    {"_pairs", "_estimators"},
+    {"_groups", "_search", "_triangular"},
     {"distances", "indexing", "linalg", "neighbors", "paper"},
     {"_pairwise", "cluster", "falkon", "octree"},
     {"_io", "_build", "distributed", "torch"},
@@ -24,21 +26,30 @@ LAYERS = [
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 
-def imported_parts(path):
+def imports(path):
+    """For each name from cupymix, the parts of its path under the package."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"
             modules = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from ([*module.split("."), "__init__"][1] for module in modules if module.split(".")[0] == "cupymix")
+        yield from ([*module.split(".")[1:], "__init__"] for module in modules if module.split(".")[0] == "cupymix")
 
 
 def test_each_part_imports_only_from_the_layers_below_it():
     for path in PACKAGE.rglob("*.py"):
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for imported in imported_parts(path):
+        for imported, *_ in imports(path):
             assert imported == part or LEVEL[imported] < LEVEL[part], f"{path} imports {imported}"
+
+
+def test_no_feature_imports_a_private_module_of_another():
+    for feature in FEATURES:
+        for path in (PACKAGE / feature).rglob("*.py"):
+            for part, *names in imports(path):
+                is_private = part in FEATURES - {feature} and any(name.startswith("_") for name in names[:-1])
+                assert not is_private, f"{path} imports {part}.{names[0]}"
 
 
 def test_cuda_stays_in_its_own_files_and_one_module_knows_nvrtc():

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import cupymix
+from cupymix._metrics import METRICS
 from cupymix._pairs import blocks
-from cupymix._pairs.tolerance import METRICS
-from cupymix.neighbors import _queries
+from cupymix._search import whole
 from tests.support.engines import Engine
 from tests.support.kmeans_reference import BLOBS, INITS, assert_rounded_means, exact_labels
 from tests.support.reference import assert_within, reference_squares
@@ -95,14 +95,14 @@ def test_an_estimator_searches_points_that_it_could_not_prepare(cramped):
 
 
 def test_queries_are_halved_until_their_pairs_fit(cramped, monkeypatch):
-    within = _queries.Query.within
+    find = whole.Placed.find
 
-    def within_a_few(query, radius):
-        if query._count > 5:
+    def find_for_a_few(search, goal):
+        if isinstance(search, whole.Whole) and search.count > 5:
             raise MemoryError
-        return within(query, radius)
+        return find(search, goal)
 
-    monkeypatch.setattr(_queries.Query, "within", within_a_few)
+    monkeypatch.setattr(whole.Placed, "find", find_for_a_few)
     Case([cramped], X[:23], X).radius_of_share(0.2)
 
 
@@ -155,6 +155,7 @@ def test_every_tiles_repairs_are_counted(cramped):
 
 
 @pytest.mark.parametrize(("dtype", "weighted"), [("f4", False), ("f8", True)])
+@pytest.mark.exhaustive
 def test_each_step_has_exact_labels_and_rounded_means(cramped, dtype, weighted):
     x, weights = (1e4 + X).astype(dtype), rng(1).random(len(X)) if weighted else np.ones(len(X))
     centres = x[:9]
@@ -206,6 +207,7 @@ def assert_same_work(got, expected):
     np.testing.assert_allclose(got[1], expected[1], rtol=2e-5)
 
 
+@pytest.mark.exhaustive
 def test_the_host_works_in_a_part_of_a_mapped_files_size(mapped, monkeypatch):
     points = mapped(2**16)
     with cupymix.use_device("cpu"):

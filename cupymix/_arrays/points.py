@@ -114,3 +114,14 @@ def _describe(name: str, kind: str, value: Any, index: tuple[Any, ...]) -> Value
         row = position(index).replace(", column 0", "")
         return ValueError(f"{name} is all zeros in {row}, which has no cosine distance; drop the row")
     return ValueError(f"{name} has {'NaN' if value != value else 'infinity'} at {position(index)}; drop or fill it")
+
+
+def take_real(name: str, value: Any) -> Operand:
+    operand = take(name, value)
+    if not is_real(operand.array.dtype):
+        raise TypeError(f"{name} must hold real numbers, not {operand.array.dtype}; convert it first")
+    return operand
+
+
+def real_dtype(*operands: Operand) -> np.dtype[Any]:
+    return np.dtype(narrowest_real(*(operand.array.dtype for operand in operands)))

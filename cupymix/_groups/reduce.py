@@ -3,12 +3,11 @@
 from ctypes import Structure, c_int64, c_uint32
 
 from cupymix._cuda.arena import Layout
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._groups.sort import MEMBER_BYTES
-from cupymix._pairs.rounding import ceil_div
-from cupymix._pairs.structs import Pointer, fields
 
 _THREADS = 128
 

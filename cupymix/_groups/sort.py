@@ -3,11 +3,10 @@
 from ctypes import Structure, c_int32, c_uint32
 
 from cupymix._cuda.arena import Layout
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
-from cupymix._pairs.structs import Pointer, fields
 
 SORT_SOURCE = Source.of("groups/sort.cu")
 MEMBER_BYTES = 8

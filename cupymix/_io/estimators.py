@@ -10,12 +10,12 @@ from sklearn.preprocessing import FunctionTransformer
 
 from cupymix._arrays.placement import to_host
 from cupymix._io.features import Features
-from cupymix._pairs.tolerance import checked_metric
+from cupymix._metrics import checked_metric
+from cupymix._search import restored
 from cupymix.cluster import KMeans
 from cupymix.falkon import Falkon, LogisticFalkon
 from cupymix.falkon._kernels import Kernel
 from cupymix.neighbors import KNeighborsTransformer, NearestNeighbors
-from cupymix.neighbors._index import restored
 
 # What a fitted estimator holds.
 _SEARCH: dict[str, Any] = {"points": np.ndarray, "metric": str}

@@ -6,8 +6,8 @@ from typing import Any
 from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import device_dtype, to_device
 from cupymix._arrays.points import check_values
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.pipes import UPLOAD_SLOTS, Uploads
-from cupymix._pairs.rounding import ceil_div
 
 MOST_STAGED_BYTES = 2**27  # in a block. Larger ones would only take longer to start overlapping.
 

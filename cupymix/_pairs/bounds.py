@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from cupymix._pairs.rounding import ceil_div, round_up, sqrt_up
+from cupymix._cuda.arguments import ceil_div
+from cupymix._pairs.rounding import round_up, sqrt_up
 from cupymix._pairs.tolerance import UNIT_ROUNDOFF, Accuracy
 
 STEP = 16  # features in one fp16 MMA step

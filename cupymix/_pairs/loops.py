@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.structs import Divisor, Schedule
 
 TILE = 128

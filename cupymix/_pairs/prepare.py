@@ -3,6 +3,7 @@
 import dataclasses
 
 from cupymix._cuda.arena import Layout
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
@@ -10,7 +11,6 @@ from cupymix._cuda.sources import Source
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import OCTET, STEP, Weights, padded_features
 from cupymix._pairs.loops import TILE
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 
 _FEATURES_PER_CENTRE_BLOCK = 4

@@ -5,15 +5,15 @@ import functools
 from typing import Any
 
 from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.streams import HostFlag, read_back
 from cupymix._cuda.work import Work
 from cupymix._pairs import structs
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import RowReader, View
 from cupymix._pairs.tolerance import block_length
 
 
-class Refused(Exception):
+class InvalidValue(Exception):
     """A kernel met a value that is not finite or not exact, or a zero row. The caller finds which."""
 
 
@@ -33,12 +33,12 @@ class CheckedWork(Work):
     def check(self) -> None:
         """Waits for the kernels that inspect values, and for no others."""
         if self._flag.is_set():
-            raise Refused
+            raise InvalidValue
 
     def finish(self) -> None:
         """Checks for the last time."""
         if self._flag.wait(self.device):
-            raise Refused
+            raise InvalidValue
 
     def read_status(self) -> structs.Status:
         return read_back(structs.Status(), self.status, self.stream)

@@ -16,7 +16,3 @@ def round_down(value: Fraction) -> float:
 def sqrt_up(value: int) -> Fraction:
     """At least the square root, and within 2^-32 of it."""
     return Fraction(math.isqrt(value << 64) + 1, 1 << 32)
-
-
-def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupymix._cuda.arena import Layout
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._pairs import structs
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.tolerance import block_length
 
 C_TYPES = {"float32": "float", "float64": "double"}

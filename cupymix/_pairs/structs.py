@@ -2,16 +2,9 @@
 
 import dataclasses
 from ctypes import Structure, c_double, c_int32, c_int64, c_uint32, c_uint64
-from typing import Any
 
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._pairs.bounds import Weights
-from cupymix._pairs.rounding import ceil_div
-
-Pointer = c_uint64
-
-
-def fields(ctype: Any, names: str) -> list[tuple[str, Any]]:
-    return [(name, ctype) for name in names.split()]
 
 
 class Status(Structure):

@@ -4,10 +4,10 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._pairs import structs
 from cupymix._pairs.loops import TILE, Loop, TileOrder, plan_loop, plan_schedule
-from cupymix._pairs.rounding import ceil_div
 
 # Every setting in this file was measured on an H100.
 _KEPT_STEPS = 16  # the longest panel of X that stays in shared memory on Hopper

@@ -4,28 +4,14 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from cupymix._pairs.rounding import ceil_div
-
-METRICS = ("euclidean", "sqeuclidean", "cosine")
-_OTHER_NAMES = {"l2": "euclidean", "minkowski": "euclidean"}  # as in scikit-learn
+from cupymix._cuda.arguments import ceil_div
+from cupymix._metrics import METRICS
 
 UNIT_ROUNDOFF = {"float32": Fraction(1, 2**24), "float64": Fraction(1, 2**53)}
 DEFAULT_RTOL = {"float32": 1e-5, "float64": 1e-11}
 
 # See `square_root` in kernels/common/ptx.cuh.
 _ROOT_ERROR = {"float32": Fraction(1, 2**23), "float64": Fraction(1, 2**52)}
-
-
-def refuse_metric_as_y(Y: object) -> None:
-    if isinstance(Y, str) and (Y in METRICS or Y in _OTHER_NAMES):
-        raise TypeError(f"the second argument is Y, a matrix of points; pass metric={Y!r}")
-
-
-def checked_metric(metric: str) -> str:
-    """One of METRICS."""
-    if not isinstance(metric, str) or (name := _OTHER_NAMES.get(metric, metric)) not in METRICS:
-        raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
-    return name
 
 
 def block_length(features: int) -> int:
@@ -56,9 +42,9 @@ class Accuracy(NamedTuple):
     def _later_error(self, arithmetic: str) -> Fraction:
         """The factor by which the steps other than the squared distance can change a result."""
         factor = Fraction(1)
-        if self.metric == "euclidean":
+        if METRICS[self.metric].takes_root:
             factor *= 1 + _ROOT_ERROR[arithmetic]
-        if self.metric == "cosine":
+        if METRICS[self.metric].on_unit_rows:
             factor *= 1 + (chain_length(self.features) + 8) * UNIT_ROUNDOFF["float64"]
         if (arithmetic, self.result) == ("float64", "float32"):
             factor *= 1 + UNIT_ROUNDOFF["float32"]
@@ -67,14 +53,14 @@ class Accuracy(NamedTuple):
     def on_squares(self, arithmetic: str) -> Fraction:
         """tau: the relative error allowed in a squared distance that is held in `arithmetic`."""
         room = (1 + Fraction(self.rtol)) / self._later_error(arithmetic)
-        return min((room**2 if self.metric == "euclidean" else room) - 1, Fraction(1, 2))
+        return min((room**2 if METRICS[self.metric].takes_root else room) - 1, Fraction(1, 2))
 
     def allows_direct(self, arithmetic: str) -> bool:
         return direct_error(self.features, arithmetic) <= self.on_squares(arithmetic)
 
     def least_rtol(self) -> float:
         """A short number, slightly above the least that can be promised."""
-        error = direct_error(self.features, "float64") / (2 if self.metric == "euclidean" else 1)
+        error = direct_error(self.features, "float64") / (2 if METRICS[self.metric].takes_root else 1)
         least = max((1 + error) * self._later_error("float64") - 1, 4 * UNIT_ROUNDOFF[self.result])
         return float(f"{float(least) * 1.006:.2e}")
 

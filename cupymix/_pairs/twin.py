@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cupymix._metrics import METRICS
 from cupymix._pairs.bounds import Weights
 from cupymix._pairs.exact import add_exactly, multiply_exactly
 from cupymix._pairs.threads import for_each_block
@@ -53,10 +54,10 @@ def normalised(rows: NDArray[Any]) -> Floats:
 
 
 def from_squares(squares: Floats, metric: str, out: NDArray[Any], arithmetic: Any = np.float64) -> None:
-    if metric == "euclidean":
+    if METRICS[metric].takes_root:
         np.sqrt(squares, out=out, dtype=arithmetic, casting="same_kind")
     else:
-        np.multiply(squares, 0.5 if metric == "cosine" else 1.0, out=out, casting="same_kind")
+        np.multiply(squares, METRICS[metric].factor, out=out, casting="same_kind")
 
 
 def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
@@ -74,7 +75,7 @@ def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
 
     scaled = sums[:, 0] + error
     from_squares(scaled, metric, scaled)
-    distances = np.ldexp(scaled, exponents[:, 0] * (1 if metric == "euclidean" else 2))
+    distances = np.ldexp(scaled, exponents[:, 0] * (1 if METRICS[metric].takes_root else 2))
     return np.asarray(np.where(np.isfinite(largest), distances, largest))
 
 

@@ -9,23 +9,27 @@ import numpy as np
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import fits_float32
 from cupymix._cuda.arena import Memory
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._cuda.work import Step
 from cupymix._groups.sort import SORT_SOURCE
+from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
-from cupymix._pairs.structs import Pointer, Rows, fields
+from cupymix._pairs.structs import Rows
+from cupymix._search import Nearest
+from cupymix._search.batch import SearchShape
+from cupymix._search.gpu import GpuSearch
+from cupymix._search.plan import usable_plan
+from cupymix._search.points import device_array
+from cupymix._search.prepared import PreparedPoints, unit_rows
+from cupymix._search.routes import Scan
 from cupymix.cluster._means import EXACT_SOURCE, Averager, ordered_source
 from cupymix.cluster._points import Array, Averages, Points
 from cupymix.cluster._seeding import MOST_TRIALS
 from cupymix.cluster._twin import rounded_centres
-from cupymix.neighbors._cuda import Search, Side, usable_plan
-from cupymix.neighbors._index import compared_real, compared_rows, device_array
-from cupymix.neighbors._panels import Frame, Panels, unit_rows
-from cupymix.neighbors._plan import Plan, Problem
 
 _KEPT_STEPS = 4
 _TRYING_THREADS = 256  # as in kernels/cluster/seeding.cu
@@ -56,8 +60,8 @@ class DevicePoints(Points):
         import cupy
 
         self.xp, self.count, self.features, self.weights = cupy, len(rows), rows.features, weights
-        self._work, self._side, self._metric, self._dtype = work, Side(rows), metric, dtype
-        options = {"to_float32": dtype == np.float32, "needs_lengths": metric == "cosine"}
+        self._work, self._prepared, self._metric, self._dtype = work, PreparedPoints(rows), metric, dtype
+        options = {"to_float32": dtype == np.float32, "needs_lengths": METRICS[metric].on_unit_rows}
         self._averager = Averager(work, rows, weights, **options)
         self._steps: dict[Any, tuple[Step, Any, tuple[Array, ...]]] = {}
 
@@ -65,48 +69,44 @@ class DevicePoints(Points):
     def of(
         cls, work: CheckedWork, given: Operand, weights: Any, metric: str, dtype: np.dtype[Any], clusters: int
     ) -> "DevicePoints":
-        """Raises `Refused`, now or at a later step, for a bad value."""
+        """Raises `InvalidValue`, now or at a later step, for a bad value."""
         import cupy
 
-        real, (count, features) = compared_real(metric, dtype), given.array.shape
+        real, (count, features) = METRICS[metric].compute_dtype(dtype), given.array.shape
         compile_all(cluster_sources(real), work.card.architecture)
-        sweeps = usable_plan(Problem(count, clusters, features, real, 1), work.device).route != "scan"
-        rows = compared_rows(work, device_array(given), metric, real, inspect=not sweeps)
+        sweeps = usable_plan(SearchShape(count, clusters, features, real, Nearest(1)), work.device).uses_panels
+        rows = PreparedPoints.of(work, device_array(given), metric, real, inspect=not sweeps).rows
         points = cls(work, rows, None if weights is None else cupy.asarray(weights), metric, dtype)
         if sweeps:
-            points._round()
+            points._prepared.rounded(work, as_queries=True)
         return points
 
-    def _round(self) -> None:
-        side = self._side
-        side.panels = side.panels or Panels(self._work, side.rows, Frame(self._work, side.rows), of_queries=True)
-
     def take(self, rows: Array) -> Array:
-        taken = self.xp.ascontiguousarray(self._side.rows.array[rows])
+        taken = self.xp.ascontiguousarray(self._prepared.rows.array[rows])
         return taken if taken.dtype == self._dtype else taken.astype(self._dtype).astype(taken.dtype)
 
     def centres_from(self, given: Operand) -> Array:
         array = given.array
         if given.device is None or (self._dtype == np.float32 and not fits_float32(array.dtype)):
             array = self.xp.asarray(rounded_centres(given, self._dtype, self._metric))
-        return read_rows(self._work, array, self._side.rows.real, inspect=True, copy=True).array
+        return read_rows(self._work, array, self._prepared.rows.real, inspect=True, copy=True).array
 
     def values_of(self, centres: Array) -> Array:
         """Without their padding, in the result's dtype."""
         return read_rows(self._work, centres[:, : self.features], self._dtype.name).values
 
     def subset(self, rows: Array, weights: Array) -> "DevicePoints":
-        chosen = DeviceRows(self.xp.ascontiguousarray(self._side.rows.array[rows]), self.features)
+        chosen = DeviceRows(self.xp.ascontiguousarray(self._prepared.rows.array[rows]), self.features)
         return DevicePoints(self._work, chosen, weights, self._metric, self._dtype)
 
-    def _plan(self, centres: Array) -> Plan:
-        problem = Problem(self.count, len(centres), self.features, self._side.rows.real, 1)
-        return usable_plan(problem, self._work.device)
+    def _plan(self, centres: Array) -> Scan:
+        shape = SearchShape(self.count, len(centres), self.features, self._prepared.rows.real, Nearest(1))
+        return usable_plan(shape, self._work.device)
 
-    def _search(self, plan: Plan, centres: Array) -> Search:
-        rows, cosine = DeviceRows(centres, self.features), self._metric == "cosine"
-        side = Side(unit_rows(self._work, rows) if cosine else rows)
-        return Search(self._work, plan, self._side, side, "cosine" if cosine else "sqeuclidean")
+    def _search(self, plan: Scan, centres: Array) -> GpuSearch:
+        rows, metric = DeviceRows(centres, self.features), METRICS[self._metric]
+        prepared = PreparedPoints(unit_rows(self._work, rows) if metric.on_unit_rows else rows)
+        return GpuSearch(self._work, plan, self._prepared, prepared, metric.as_square)
 
     def _repeated(self, queue: Callable[..., Any], *arrays: Array) -> Any:
         """Lloyd goes back and forth between two sets of arrays, so each of its steps is planned only twice."""
@@ -120,17 +120,17 @@ class DevicePoints(Points):
                 self._steps[key] = step, queue(*arrays), arrays
         return self._steps[key][1]
 
-    def _queue_assignment(self, centres: Array, labels: Array) -> Search:
+    def _queue_assignment(self, centres: Array, labels: Array) -> GpuSearch:
         search = self._search(self._plan(centres), centres)
         search.fill_nearest(None, labels)
         return search  # which holds the centres' panels
 
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         plan, labels = self._plan(centres), self.xp.empty(self.count, np.int64) if spare is None else spare
-        if plan.route != "scan":
-            self._round()
+        if plan.uses_panels:
+            self._prepared.rounded(self._work, as_queries=True)
         # A step holds the scratch memory of all its batches.
-        if spare is None or plan.batch < self.count:
+        if spare is None or plan.batch_size < self.count:
             self._queue_assignment(centres, labels)
         else:
             self._repeated(self._queue_assignment, centres, labels)
@@ -157,7 +157,7 @@ class DevicePoints(Points):
             return self._averager.sums(labels, clusters)
 
     def plus_plus(self, first: int, uniforms: Any) -> Array:
-        xp, rows, (clusters, trials) = self.xp, self._side.rows, uniforms.shape
+        xp, rows, (clusters, trials) = self.xp, self._prepared.rows, uniforms.shape
         self._work.check()
         blocks = ceil_div(self.count, _TRYING_THREADS)
         draws, chosen = xp.asarray(uniforms), xp.empty(clusters, np.int64)

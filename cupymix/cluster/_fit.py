@@ -12,7 +12,9 @@ from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, on_device_or_host, to_host
 from cupymix._arrays.points import narrowest_real
 from cupymix._cuda import capacity
-from cupymix._pairs.resident import CheckedWork, Refused
+from cupymix._metrics import METRICS
+from cupymix._pairs.resident import CheckedWork, InvalidValue
+from cupymix._search.points import explain_refusal, located_errors, repays_copy, row_bytes
 from cupymix.cluster import _scaling
 from cupymix.cluster._cuda import DevicePoints
 from cupymix.cluster._lloyd import Clustering, SumOverflow, lloyd, mean_variance
@@ -20,13 +22,6 @@ from cupymix.cluster._points import Points
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.cluster._streamed import StreamedPoints
 from cupymix.cluster._twin import HostPoints
-from cupymix.neighbors._index import (
-    compared_real,
-    explain_refusal,
-    located_errors,
-    repays_copy,
-    row_bytes,
-)
 
 _USUAL_STEPS = 20
 
@@ -59,7 +54,7 @@ def wanted_device(operands: list[Operand], clusters: int) -> int | None:
 
 
 def fits(samples: Operand, metric: str, device: int | None) -> bool:
-    each = row_bytes(samples, metric, compared_real(metric, samples.array.dtype), device)
+    each = row_bytes(samples, metric, METRICS[metric].compute_dtype(samples.array.dtype), device)
     return samples.device is not None or len(samples.array) * each <= capacity.planned_bytes(device)
 
 
@@ -75,7 +70,10 @@ class Fit:
         """`weights` are None, or checked and on the host. `given` has each run's first centres, if they are known."""
         self._request, self._samples = request, samples
         self._weights, self._weight_unit = _scaling.Weights.of(weights)
-        self._dtype, self._may_scale = np.dtype(narrowest_real(samples.array.dtype)), request.metric != "cosine"
+        self._dtype, self._may_scale = (
+            np.dtype(narrowest_real(samples.array.dtype)),
+            not METRICS[request.metric].on_unit_rows,
+        )
         init = request.init
         self._given = given or ([] if isinstance(init, str) else [init() for _ in range(request.runs)])
 
@@ -144,7 +142,7 @@ class Fit:
                 points = DevicePoints.of(work, samples, self._weights, request.metric, self._dtype, request.clusters)
                 fitted = self._best_run(points)
                 work.finish()
-            except Refused:
+            except InvalidValue:
                 raise explain_refusal(inputs, request.metric) from None
             centres = self._result(points.values_of(fitted.centres), self._dtype)
             labels = self._result(fitted.labels, np.dtype(np.int32))

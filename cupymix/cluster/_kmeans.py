@@ -16,10 +16,7 @@ from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, device_of, on_device_or_host, to_host
 from cupymix._arrays.points import take_points
-from cupymix.cluster._fit import Fit, Fitted, Request
-from cupymix.cluster._seeding import SEEDINGS
-from cupymix.distances import cdist
-from cupymix.neighbors._estimator_input import (
+from cupymix._estimators import (
     check_some_weight,
     checked_count,
     checked_weights,
@@ -27,9 +24,12 @@ from cupymix.neighbors._estimator_input import (
     match_features,
     take_samples,
 )
-from cupymix.neighbors._index import Index
-from cupymix.neighbors._queries import check_k
-from cupymix.neighbors._streamed import StreamingQuery
+from cupymix._metrics import METRICS
+from cupymix._search import Index, Labels, Nearest, find
+from cupymix._search.goals import check_k
+from cupymix.cluster._fit import Fit, Fitted, Request
+from cupymix.cluster._seeding import SEEDINGS
+from cupymix.distances import cdist
 
 
 def _same_values(first: Operand, second: Operand) -> bool:
@@ -151,7 +151,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _index(self, samples: Operand) -> Index:
         """Prepared again only if the user has changed the centres."""
         centres, prepared = self._centres(samples.array.shape[1]), self.__dict__.setdefault("_prepared", [])
-        metric = "cosine" if self._fitted_metric() == "cosine" else "euclidean"
+        # A root keeps the distances of large float32 rows from overflowing.
+        metric = "euclidean" if (name := self._fitted_metric()) == "sqeuclidean" else name
         if not (prepared and prepared[0].metric == metric and _same_values(centres, prepared[0].points)):
             prepared[:] = [Index.fitted(centres, metric)]
         index: Index = prepared[0]
@@ -160,7 +161,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def predict(self, X: Any) -> Any:
         """Each row's nearest centre, exactly, with ties going to the lowest label."""
         samples = self._samples(X)
-        return StreamingQuery(self._index(samples), samples, samples).labels()
+        return find(Labels(), self._index(samples), samples, samples)[0]
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre, within `cdist`'s default tolerance."""
@@ -177,7 +178,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Minus the inertia of X about the centres. `y` is ignored."""
         samples = self._samples(X)
         weights = checked_weights(sample_weight, len(samples.array))
-        costs = StreamingQuery(self._index(samples), samples, None).nearest(1, flat=True)[0].astype(np.float64)
+        costs = find(Nearest(1, flat=True), index := self._index(samples), samples, None)[0].astype(np.float64)
         with np.errstate(all="ignore"):
-            costs **= 1 if self._fitted_metric() == "cosine" else 2
+            costs **= 1 + METRICS[index.metric].takes_root
             return -float(costs.sum() if weights is None else np.where(weights > 0, costs, 0) @ weights)

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import PinnedStruct
 from cupymix._cuda.work import Work
 from cupymix._groups.reduce import Reducer
 from cupymix._groups.sort import Sorter
 from cupymix._pairs.resident import DeviceRows
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
-from cupymix._pairs.structs import Pointer, Rows, fields
+from cupymix._pairs.structs import Rows
 from cupymix.cluster._points import Averages, Movement
 
 EXACT_SOURCE = Source.of("cluster/exact_sums.cu", REAL="float")

@@ -8,6 +8,7 @@ import numpy as np
 
 from cupymix._arrays.library import module_of
 from cupymix._arrays.operand import Operand
+from cupymix._metrics import METRICS
 
 Array = Any  # of the library `xp`
 
@@ -66,7 +67,7 @@ def means_from_sums(metric: str, sums: Array, weights: Array, centres: Array) ->
     xp = module_of(sums)
     with np.errstate(all="ignore"):
         means = (sums / weights[:, None]).astype(centres.dtype)
-        stays = (weights == 0) | ~(means != 0).any(axis=1) if metric == "cosine" else weights == 0
+        stays = (weights == 0) | ~(means != 0).any(axis=1) if METRICS[metric].on_unit_rows else weights == 0
         means = xp.where(stays[:, None], centres, means)
         shift = float(xp.square(means.astype(np.float64) - centres).sum())
     is_finite = math.isfinite(shift) or xp.isfinite(means).all()

@@ -10,14 +10,15 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import use_device
 from cupymix._arrays.points import narrowest_real
 from cupymix._cuda import capacity
+from cupymix._metrics import METRICS
 from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork
+from cupymix._search.host import compared_rows
+from cupymix._search.points import block_row_bytes
 from cupymix.cluster._part import Centres, Part, means
 from cupymix.cluster._points import Array, Averages, Points
 from cupymix.cluster._twin import greedy_rows, rounded_centres
 from cupymix.distances import cdist
-from cupymix.neighbors._index import block_row_bytes, compared_real
-from cupymix.neighbors._twin import compared_rows
 
 _SHARES = 2  # of the device's capacity: for a block, and for the centres and what a pool cannot reuse
 
@@ -31,7 +32,7 @@ class StreamedPoints(Points):
         self.count, self.features = rows.array.shape
         self.weights, self._rows, self._metric, self._clusters, self._work = weights, rows, metric, clusters, work
         self._device, self._dtype = work.device if work else None, np.dtype(narrowest_real(rows.array.dtype))
-        each = block_row_bytes(rows, metric, compared_real(metric, self._dtype), self._device)
+        each = block_row_bytes(rows, metric, METRICS[metric].compute_dtype(self._dtype), self._device)
         self._block_rows = blocks.rows_in_block(rows, capacity.planned_bytes(self._device) / _SHARES, each)
         self._summed: tuple[Array, Array] | None = None  # labels, and their clusters' sums
 
@@ -108,7 +109,7 @@ class StreamedPoints(Points):
     def _squares_to(self, rows: Array) -> Array:
         """For cosine, half of them, which changes no choice."""
         squares, trials = np.empty((len(rows), self.count)), self._rows.array[rows]
-        metric = "cosine" if self._metric == "cosine" else "sqeuclidean"
+        metric = METRICS[self._metric].as_square
 
         def measure(top: int, block: Operand) -> None:
             squares[:, top : top + len(block.array)] = as_numpy(cdist(trials, block.array, metric, dtype=np.float64))

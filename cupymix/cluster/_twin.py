@@ -10,11 +10,12 @@ from scipy.sparse import csc_matrix
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import check_values
+from cupymix._metrics import METRICS
 from cupymix._pairs.twin import find_centre
+from cupymix._search import host
+from cupymix._search.points import check_rows
+from cupymix._search.reference import metric_values, reference_squares
 from cupymix.cluster._points import Array, Averages, Points, means_from_sums
-from cupymix.neighbors import _twin
-from cupymix.neighbors._index import check_rows
-from cupymix.neighbors._reference import metric_values, reference_squares
 
 
 def rounded_centres(given: Operand, dtype: Any, metric: str) -> Array:
@@ -22,7 +23,7 @@ def rounded_centres(given: Operand, dtype: Any, metric: str) -> Array:
     given = to_host(given)
     with np.errstate(all="ignore"):
         rounded = given._replace(array=given.array.astype(dtype))
-    check_values(rounded, finite=True, nonzero_rows=metric == "cosine")
+    check_values(rounded, finite=True, nonzero_rows=METRICS[metric].on_unit_rows)
     return rounded.array
 
 
@@ -51,12 +52,12 @@ class HostPoints(Points):
         self.count, self.features = rows.shape
         self.weights, self._rows, self._metric, self._dtype = weights, rows, metric, dtype
         self._centre = find_centre(rows, rows)
-        self._queries = _twin.Queries.of(rows, rows, self._centre)
+        self._queries = host.Queries.of(rows, rows, self._centre)
 
     @classmethod
     def of(cls, samples: Operand, weights: Any, metric: str, dtype: np.dtype[Any]) -> "HostPoints":
         check_rows(samples, metric)
-        return cls(np.ascontiguousarray(_twin.compared_rows(samples.array, metric), np.float64), weights, metric, dtype)
+        return cls(np.ascontiguousarray(host.compared_rows(samples.array, metric), np.float64), weights, metric, dtype)
 
     def take(self, rows: Array) -> Array:
         return self._rows[rows].astype(self._dtype)
@@ -73,12 +74,12 @@ class HostPoints(Points):
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         if not np.isfinite(centres).all():  # which the movement reports
             return np.zeros(self.count, np.int64)
-        return _twin.Search(_twin.Index(centres, self._metric, self._centre), self._queries).closest()
+        return host.Search(host.Index(centres, self._metric, self._centre), self._queries).closest()
 
     def costs(self, labels: Array, centres: Array) -> Array:
-        compared = _twin.compared_rows(centres, self._metric)
+        compared = host.compared_rows(centres, self._metric)
         squares, bands = reference_squares(self._rows, compared, np.arange(self.count), labels)
-        return metric_values(squares, bands, "cosine" if self._metric == "cosine" else "sqeuclidean")
+        return metric_values(squares, bands, METRICS[self._metric].as_square)
 
     def sums(self, labels: Array, clusters: int) -> tuple[Array, Array]:
         """Each cluster's weighted sum, and its weight."""
@@ -92,7 +93,7 @@ class HostPoints(Points):
         return Averages(means, totals, lambda: movement)
 
     def _squares_to(self, rows: Array) -> Array:
-        return _twin.prepare(self._rows[rows], self._centre, is_y=True).operand @ self._queries.prepared.operand.T
+        return host.prepare(self._rows[rows], self._centre, is_y=True).operand @ self._queries.prepared.operand.T
 
     def plus_plus(self, first: int, uniforms: Array) -> Array:
         return greedy_rows(self._squares_to, self.weights, self.count, first, uniforms)

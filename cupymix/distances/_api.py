@@ -13,7 +13,8 @@ from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import check_widths, fits_float32, take_points
 from cupymix._arrays.results import Shape
-from cupymix._pairs.tolerance import checked_accuracy, checked_metric, refuse_metric_as_y
+from cupymix._metrics import checked_metric, refuse_metric_as_y
+from cupymix._pairs.tolerance import checked_accuracy
 from cupymix.distances._call import Call, Request
 from cupymix.distances._plan import Problem
 

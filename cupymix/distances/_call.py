@@ -10,6 +10,7 @@ from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of,
 from cupymix._arrays.points import check_values
 from cupymix._arrays.stacks import as_one_stack, is_evenly_stacked
 from cupymix._cuda import capacity
+from cupymix._metrics import METRICS
 from cupymix.distances import _cuda, _twin
 from cupymix.distances._plan import Problem
 from cupymix.distances._streamed import Tiled, point_bytes
@@ -56,7 +57,7 @@ class Call:
         return results.written(out) if out else results.hand_back(result, self._like), outcome
 
     def _check_values(self, *operands: Operand) -> None:
-        nonzero_rows = self._check_finite and self._problem.accuracy.metric == "cosine"
+        nonzero_rows = self._check_finite and METRICS[self._problem.accuracy.metric].on_unit_rows
         for operand in operands:
             check_values(operand, finite=self._check_finite, nonzero_rows=nonzero_rows)
 

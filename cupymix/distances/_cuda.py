@@ -8,17 +8,17 @@ from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
 
 from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.streams import HostFlag, read_back
+from cupymix._metrics import METRICS
 from cupymix._pairs import structs
 from cupymix._pairs.loops import TEAM_THREADS, TileOrder, plan_order, plan_schedule
 from cupymix._pairs.prepare import Preparer, panel_steps
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import RowReader, View
 from cupymix._pairs.self_test import rounds_as_modelled
-from cupymix._pairs.structs import Pointer, fields
 from cupymix._pairs.switches import Switches, current_switches
 from cupymix.distances._plan import PARTS, Plan, Problem, plan_direct, plan_distances, sources_for_any_rows
 
@@ -58,7 +58,7 @@ class Pipeline:
         accuracy, loop = problem.accuracy, plan.loop
         self.layout = layout = Layout()
         layout.reserve(_STATUS_BYTES)
-        normalise = accuracy.metric == "cosine"
+        normalise = METRICS[accuracy.metric].on_unit_rows
         self._reader = RowReader(inputs, plan.real, layout, device, normalise=normalise, inspect=loop is None)
         shape = problem.matrices, problem.rows, problem.columns
         self._aligned = out.has_rows_on(32) and problem.layout != "CONDENSED"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
+from cupymix._metrics import METRICS
 from cupymix._pairs.bounds import Bound, Weights, float64_bound, half_bound
 from cupymix._pairs.loops import Loop, plan_loop
 from cupymix._pairs.prepare import panel_steps, prepare_source
@@ -96,7 +97,7 @@ def _choose_route(problem: Problem, card: Card) -> str:
 
 def _direct_type(problem: Problem) -> str:
     accuracy = problem.accuracy
-    narrow = problem.exact_in_float32 and accuracy.result == "float32" and accuracy.metric != "cosine"
+    narrow = problem.exact_in_float32 and accuracy.result == "float32" and not METRICS[accuracy.metric].on_unit_rows
     return "float32" if narrow and accuracy.allows_direct("float32") else "float64"
 
 

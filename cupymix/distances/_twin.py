@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cupymix._metrics import METRICS
 from cupymix._pairs import twin
 from cupymix._pairs.bounds import Weights, float64_bound
 from cupymix._pairs.switches import current_switches
@@ -34,7 +35,7 @@ def compute(problem: Problem, inputs: list[Array], out: Array) -> int:
         weights = dataclasses.replace(weights, floor=math.inf)
     stack = out.shape[:-2]
     with np.errstate(all="ignore"):
-        if accuracy.metric == "cosine":
+        if METRICS[accuracy.metric].on_unit_rows:
             inputs = [twin.normalised(points) for points in inputs]
         x, y = (np.broadcast_to(points, stack + points.shape[-2:]) for points in (inputs[0], inputs[-1]))
         if problem.rows * problem.columns * accuracy.features <= _SMALL_MATRIX and switches.route is None:

@@ -5,10 +5,10 @@ from typing import Any
 
 from cupymix._arrays.library import module_of
 from cupymix._arrays.results import leading_operand
+from cupymix._search import Index
+from cupymix._search.merging import Candidates, merge
+from cupymix._search.whole import whole_search
 from cupymix.distributed._chunks import Place, explained_by
-from cupymix.neighbors._index import Index
-from cupymix.neighbors._merging import Candidates, merge
-from cupymix.neighbors._queries import Query
 
 
 class Searched:
@@ -28,12 +28,10 @@ class Searched:
 def _search_chunk(k: int, searched: Searched, place: Place, block: Any) -> Candidates:
     """Queries from the searched chunk itself are left out of their own lists. Lists may be shorter than k."""
     index, queries, is_own = searched.index, place.take(block), place == searched.place
-    others = None if is_own else queries
-    query = Query(index, others, leading_operand([queries, index.points]))
+    others, k = None if is_own else queries, min(k, searched.place.shape[0] - is_own)
+    search = whole_search(index, others, leading_operand([queries, index.points]), index.device_for(others, k))
     with explained_by(index.metric, (place, block), (searched.place, searched.block)):
-        # With nothing to find, values are still checked.
-        distances, indices = query.nearest(min(k, searched.place.shape[0] - is_own))
-    return Candidates.of(index, others, distances, indices, searched.place.first_row)
+        return search.candidates(k, searched.place.first_row)  # With nothing to find, values are still checked.
 
 
 def search(k: int, chunks: Iterable[Searched], place: Place, block: Any) -> Candidates:

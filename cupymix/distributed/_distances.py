@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from cupymix import distances
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.placement import use_device
-from cupymix._pairs.tolerance import refuse_metric_as_y
+from cupymix._metrics import refuse_metric_as_y
 from cupymix.distributed._chunks import Place, explained_by, meta_of, place_array, take_rows
 from cupymix.distributed._tasks import on_chosen_device
 

@@ -9,9 +9,9 @@ import dask
 import dask.array as da
 from sklearn.utils.validation import check_is_fitted
 
+from cupymix._estimators import match_features
 from cupymix.distributed._chunks import as_operand, explained_by, meta_of, place_array, take_rows
 from cupymix.distributed._tasks import on_chosen_device
-from cupymix.neighbors._estimator_input import match_features
 
 
 def as_kind(kind: type, estimator: Any, **changes: Any) -> Any:

@@ -9,12 +9,12 @@ import numpy as np
 
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.points import check_widths, narrowest_real
-from cupymix._pairs.tolerance import checked_metric
+from cupymix._metrics import checked_metric
+from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points
+from cupymix._search.points import check_searchable
 from cupymix.distributed import _candidates, _tasks
 from cupymix.distributed._chunks import Chunks, check_chunk, is_distributed, meta_of, take_rows
 from cupymix.neighbors import _merging
-from cupymix.neighbors._index import check_searchable
-from cupymix.neighbors._queries import check_include_self, check_k, check_nearest_has_points
 
 _MOST_COPIED_BYTES = 2**28  # of points that every worker is given, so that more numerous queries can stay
 _TRAVELLING_CHUNKS = 4  # of queries at a time. Without a limit, each worker would fetch them all.

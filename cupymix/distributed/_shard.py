@@ -10,11 +10,11 @@ import numpy as np
 from cupymix._arrays.library import as_numpy
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._pairs.resident import CheckedWork
+from cupymix._search.points import located_errors, row_bytes
 from cupymix.cluster._fit import fits, wanted_device
 from cupymix.cluster._part import Centres, Part
 from cupymix.cluster._points import Array
 from cupymix.distributed._chunks import Place
-from cupymix.neighbors._index import located_errors, row_bytes
 
 
 class Shard:

@@ -8,9 +8,9 @@ import numpy as np
 
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host
+from cupymix._estimators import check_some_weight, checked_weights
 from cupymix.distributed import _tasks
 from cupymix.distributed._chunks import Chunks, Place, is_distributed, place_array, with_known_sizes
-from cupymix.neighbors._estimator_input import check_some_weight, checked_weights
 
 
 def _on_host(block: Any) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from cupymix._metrics import METRICS
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
-from cupymix._pairs.tolerance import METRICS
 from cupymix.distances import cdist
 from cupymix.experiments.data import Points
 from cupymix.experiments.method import Bound, Method

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cupymix import neighbors
+from cupymix._metrics import METRICS
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
-from cupymix._pairs.tolerance import METRICS
 from cupymix.experiments import peers
 from cupymix.experiments.data import Points
 from cupymix.experiments.method import Bound, Method

@@ -10,14 +10,13 @@ from cupymix._arrays import results
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import device_of, on_device_or_host
-from cupymix._arrays.points import check_widths
+from cupymix._arrays.points import check_widths, real_dtype, take_real
 from cupymix._cuda.budget import Budget
 from cupymix.falkon._formulas import Formula
 from cupymix.falkon._matrix import fill_matrix
 from cupymix.falkon._products import Products, device_for_entries, open_products
 from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples, common_real
-from cupymix.linalg._input import real_dtype, take_real
 
 MakeFormula = Callable[[Samples], Formula]
 

@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
+from cupymix._estimators import check_some_weight, checked_count, checked_weights
 from cupymix.falkon._factors import Floats, checked_penalty
 from cupymix.falkon._formulas import Formula
 from cupymix.falkon._kernels import Kernel
@@ -22,7 +23,6 @@ from cupymix.falkon._other_names import naming_mistakes
 from cupymix.falkon._samples import Samples
 from cupymix.falkon._selection import MOST_TARGETS, Selection
 from cupymix.falkon._setting import Data, relative_weights
-from cupymix.neighbors._estimator_input import check_some_weight, checked_count, checked_weights
 
 _LEAST_VARIANCE = 1e-3  # A sample with no mistake does not show that the whole has none.
 

@@ -16,12 +16,12 @@ from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.results import empty_on_host
 from cupymix._cuda import capacity
 from cupymix._cuda.budget import Budget
+from cupymix._triangular import lower as triangles
+from cupymix._triangular.pivots import PivotError
+from cupymix._triangular.plan import least_bytes
 from cupymix.falkon._formulas import Dot, Formula
 from cupymix.falkon._matrix import fill_matrix, least_matrix_bytes
 from cupymix.falkon._samples import Samples
-from cupymix.linalg import _lower
-from cupymix.linalg._pivots import PivotError
-from cupymix.linalg._plan import least_bytes
 
 Floats = NDArray[np.float64]
 
@@ -106,7 +106,7 @@ class Factors:
 
     def _hold(self, rows: Any) -> None:
         self.buffer, self._diagonal = rows.T, rows.reshape(-1)[:: self.size + 1]
-        self._xp, self._engine = module_of(rows), _lower.engine_of(rows)
+        self._xp, self._engine = module_of(rows), triangles.engine_of(rows)
 
     def __getstate__(self) -> tuple[dict[str, Any], Any]:
         """A Dask worker may spill it to disk. Pickling would part the diagonal from the buffer that it views."""
@@ -126,7 +126,7 @@ class Factors:
         for attempt in range(self._tries):
             fill(attempt)
             try:
-                _lower.in_place("cholesky", self.buffer, self.budget, self.device)
+                triangles.in_place("cholesky", self.buffer, self.budget, self.device)
             except PivotError as error:
                 pivot = error.pivot
             else:
@@ -144,7 +144,7 @@ class Factors:
             self.diagonals.pop("A", None)
             self._engine.move(self.buffer, self.buffer.T, diagonal=False)
             self._engine.scale(self.buffer, np.sqrt(weights).astype(self.real)[:, None])
-            _lower.in_place("lauum", self.buffer, self.budget, self.device)
+            triangles.in_place("lauum", self.buffer, self.budget, self.device)
             # A only preconditions, so more on its diagonal changes the speed and not the solution.
             rounding = float(np.finfo(self.real).eps) * float(self._diagonal.max()) * 10**attempt if attempt else 0
             self._diagonal += penalty + rounding

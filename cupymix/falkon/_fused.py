@@ -5,14 +5,13 @@ from ctypes import Structure, c_double, c_float, c_int64, c_uint32
 from typing import Any
 
 from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.work import Work
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import STEP
 from cupymix._pairs.loops import TEAM_THREADS, TILE
 from cupymix._pairs.prepare import Preparer
 from cupymix._pairs.resident import DeviceRows
-from cupymix._pairs.rounding import ceil_div
-from cupymix._pairs.structs import Pointer, fields
 from cupymix._pairs.sweeps import teams_of
 from cupymix.falkon._plan import PROFILE_ERROR, TOLERANCE, Route, cut_directly, cut_sweeps
 

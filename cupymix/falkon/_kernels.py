@@ -8,10 +8,10 @@ from sklearn.base import BaseEstimator
 
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.placement import to_host
+from cupymix._arrays.points import take_real
 from cupymix.falkon import _calls
 from cupymix.falkon._formulas import PLAIN_SIGMAS, PROFILES, Dot, Formula, Frame, Radial
 from cupymix.falkon._samples import Samples
-from cupymix.linalg._input import take_real
 
 _ORIGIN_SAMPLES = 64
 

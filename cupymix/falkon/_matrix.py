@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.budget import Budget
 from cupymix._cuda.sources import Source
 from cupymix._pairs.bounds import STEP
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
-from cupymix._pairs.structs import Pointer, fields
 from cupymix.distances import cdist
 from cupymix.falkon._cuda import device_points, dot_matrix
 from cupymix.falkon._formulas import PROFILES, Dot, Formula

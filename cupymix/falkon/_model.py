@@ -20,7 +20,9 @@ from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.library import is_sparse
 from cupymix._arrays.operand import Kind, kind_of
 from cupymix._arrays.placement import on_device_or_host, to_host
+from cupymix._arrays.points import take_real
 from cupymix._cuda.budget import Budget
+from cupymix._estimators import checked_count, match_features, take_samples
 from cupymix.falkon import _selection
 from cupymix.falkon._cuda import least_product_bytes
 from cupymix.falkon._factors import Factors, Floats, check_size, checked_epsilon, checked_penalty, least_factor_bytes
@@ -33,8 +35,6 @@ from cupymix.falkon._samples import Samples, common_real
 from cupymix.falkon._selection import Sample, Selection
 from cupymix.falkon._setting import Data, Setting, column_scales
 from cupymix.falkon._system import System
-from cupymix.linalg._input import take_real
-from cupymix.neighbors._estimator_input import checked_count, match_features, take_samples
 
 _TOL = {"float32": 1e-4, "float64": 1e-7}
 _USUAL_STEPS = 10

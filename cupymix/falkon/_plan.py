@@ -6,13 +6,14 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._cuda.staging import SLOTS
 from cupymix._pairs.bounds import STEP, Weights, half_bound
 from cupymix._pairs.loops import TEAM_THREADS, TILE, Loop, plan_loop
 from cupymix._pairs.prepare import prepare_source
-from cupymix._pairs.rounding import ceil_div, round_up
+from cupymix._pairs.rounding import round_up
 from cupymix._pairs.rows import C_TYPES, convert_source
 from cupymix._pairs.self_test import probe_source, product_block
 from cupymix._pairs.sweeps import SweepPlan, plan_sweeps, sweep_loop

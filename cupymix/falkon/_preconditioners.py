@@ -11,14 +11,14 @@ from cupymix._arrays import results
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import on_device_or_host, to_host
+from cupymix._arrays.points import real_dtype, take_real
 from cupymix._cuda.budget import Budget
+from cupymix._estimators import checked_count
 from cupymix.falkon._factors import Factors, Floats, check_size, checked_epsilon, checked_penalty, on_host
 from cupymix.falkon._kernels import Kernel, checked_kernel
 from cupymix.falkon._losses import curvature
 from cupymix.falkon._products import device_for_rows
 from cupymix.falkon._samples import Samples, common_real
-from cupymix.linalg._input import real_dtype, take_real
-from cupymix.neighbors._estimator_input import checked_count
 
 
 def _one_for_each(name: str, value: Any, count: int) -> Floats:

@@ -7,13 +7,13 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from cupymix._arrays.points import check_values, take_points
+from cupymix._estimators import check_some_weight, checked_weights
 from cupymix.falkon import _selection
 from cupymix.falkon._factors import Floats
 from cupymix.falkon._model import Model
 from cupymix.falkon._ridge import Ridge
 from cupymix.falkon._samples import Samples
 from cupymix.falkon._setting import Data, column_scales, relative_weights
-from cupymix.neighbors._estimator_input import check_some_weight, checked_weights
 
 
 class Falkon(MultiOutputMixin, RegressorMixin, Model):  # type: ignore[misc]

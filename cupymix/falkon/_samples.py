@@ -10,10 +10,9 @@ from cupymix._arrays.host_data import position
 from cupymix._arrays.library import is_sparse
 from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import OnDevice, on_device_or_host
-from cupymix._arrays.points import check_values, is_real, may_be_inexact, take_points
+from cupymix._arrays.points import check_values, is_real, may_be_inexact, real_dtype, take_points
 from cupymix._cuda.budget import Budget
-from cupymix._pairs.resident import CheckedWork, Refused, inspect_rows
-from cupymix.linalg._input import real_dtype
+from cupymix._pairs.resident import CheckedWork, InvalidValue, inspect_rows
 
 _CONVERTED_AT_ONCE, _LEAST_ROWS = 2**24, 128  # the first in values
 
@@ -77,7 +76,7 @@ class Samples:
                 inspect_rows(work, array[top : top + step], self.real)
             try:
                 work.finish()
-            except Refused:
+            except InvalidValue:
                 return False
         return True
 

@@ -16,13 +16,13 @@ from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.placement import use_device
 from cupymix._cuda.budget import Budget
 from cupymix._pairs.threads import for_each_block
+from cupymix._triangular import lower as triangles
+from cupymix._triangular.pivots import PivotError
 from cupymix.distances import pdist
 from cupymix.falkon._factors import OVERFLOW, Floats, default_epsilon
 from cupymix.falkon._formulas import Formula, Radial
 from cupymix.falkon._matrix import fill_matrix
 from cupymix.falkon._samples import Samples
-from cupymix.linalg import _lower
-from cupymix.linalg._pivots import PivotError
 
 WIDTHS = (1, 0.5, 2, 0.25, 4)  # in medians
 MOST_CENTRES, MOST_TARGETS = 512, 32
@@ -127,10 +127,10 @@ class Selection(NamedTuple):
         shift = max(least, self.epsilon or 0) * len(among)
         while True:  # It ends, since a large enough diagonal makes any matrix positive definite.
             with contextlib.suppress(PivotError):
-                _lower.in_place(
+                triangles.in_place(
                     "cholesky", lower := among + shift * module_of(among).eye(len(among)), Budget(), self.device
                 )
-                _lower.engine_of(lower).solve(lower, across.T)
+                triangles.engine_of(lower).solve(lower, across.T)
                 return across
             shift *= 10
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cupymix._cuda.arena import Memory
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.streams import HostFlag
-from cupymix._pairs.rounding import ceil_div
 from cupymix.indexing import _geometry, _structs
 from cupymix.indexing._geometry import Axis, Geometry, merged
 from cupymix.indexing._passes import Bases, Passes, Request, scalar_words

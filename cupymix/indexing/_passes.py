@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupymix._cuda.arena import Layout
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._groups.reduce import Reducer
 from cupymix._groups.sort import Sorter
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.structs import Divisor
 from cupymix.indexing import _geometry, _plan, _structs
 from cupymix.indexing._geometry import Geometry, count

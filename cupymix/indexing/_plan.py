@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
 from cupymix.indexing._geometry import Axis, Geometry, count
 from cupymix.indexing._rules import is_half
 

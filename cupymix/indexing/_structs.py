@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from ctypes import Structure, c_int32, c_int64, c_uint32, c_uint64
 
-from cupymix._pairs.structs import Divisor, Pointer, fields
+from cupymix._cuda.arguments import Pointer, fields
+from cupymix._pairs.structs import Divisor
 from cupymix.indexing._geometry import Axis
 from cupymix.indexing._rules import MOST_AXES
 

@@ -9,10 +9,11 @@ from cupymix._arrays import results
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import device_of, on_device_or_host, to_device
+from cupymix._arrays.points import real_dtype, take_real
 from cupymix._cuda.budget import Budget
 from cupymix._cuda.staging import HostCopier, order_of
-from cupymix.linalg import _lower
-from cupymix.linalg._input import flag, lower_of, real_dtype, take_real, take_square
+from cupymix._triangular import lower as triangles
+from cupymix.linalg._input import flag, lower_of, take_square
 
 
 def potrf(
@@ -66,18 +67,18 @@ def _run(
     if device is not None:
         budget.check_holds("a", device)
     with on_device_or_host(device, [matrix]):
-        device = _lower.device_for(len(source), budget) if device is None else device
+        device = triangles.device_for(len(source), budget) if device is None else device
         if not overwrite and clean and len(source) and matrix.device is None and device is not None:
             # The workers write the one triangle, so nothing need be copied first.
             owner = _new_on_host(matrix, np.zeros)
-            _lower.from_host(operation, source, lower_of(owner, upper), budget, device)
+            triangles.from_host(operation, source, lower_of(owner, upper), budget, device)
             return results.hand_back(owner, matrix)
         # A failed factorisation has written too, so autograd is told first.
         owner, array = (results.written(matrix), matrix.array) if overwrite else _copy(matrix)
         lower = lower_of(array, upper)
-        _lower.in_place(operation, lower, budget, device, opposite=opposite)
+        triangles.in_place(operation, lower, budget, device, opposite=opposite)
         if clean:
-            _lower.engine_of(lower).clear(lower.T)
+            triangles.engine_of(lower).clear(lower.T)
     return a if overwrite else results.hand_back(owner, matrix)
 
 
@@ -128,5 +129,5 @@ def trsm(a: Any, b: Any, *, upper: bool = False, transpose: bool = False, alpha:
         if len(zeros := np.flatnonzero((lower.diagonal() if device is None else lower.diagonal().get()) == 0)):
             raise np.linalg.LinAlgError(f"a is singular: entry {zeros[0]} of its diagonal is zero")
         if solved.size:
-            _lower.engine_of(lower).solve(lower, solved if solved.ndim == 2 else solved[:, None], **options)
+            triangles.engine_of(lower).solve(lower, solved if solved.ndim == 2 else solved[:, None], **options)
     return results.hand_back(owner, like)

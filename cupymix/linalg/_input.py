@@ -4,20 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from cupymix._arrays.operand import Operand, take
-from cupymix._arrays.points import is_real, narrowest_real
+from cupymix._arrays.operand import Operand
+from cupymix._arrays.points import take_real
 from cupymix._arrays.results import check_writable
-
-
-def take_real(name: str, value: Any) -> Operand:
-    operand = take(name, value)
-    if not is_real(operand.array.dtype):
-        raise TypeError(f"{name} must hold real numbers, not {operand.array.dtype}; convert it first")
-    return operand
-
-
-def real_dtype(*operands: Operand) -> np.dtype[Any]:
-    return np.dtype(narrowest_real(*(operand.array.dtype for operand in operands)))
 
 
 def take_square(a: Any, *, written: bool, remedy: str = "pass a NumPy, CuPy or PyTorch array") -> Operand:

@@ -7,9 +7,10 @@ import numpy as np
 from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.library import module_of
 from cupymix._arrays.placement import device_of, on_device_or_host, to_device, to_host
+from cupymix._arrays.points import take_real
 from cupymix._arrays.results import written
-from cupymix.linalg._input import flag, lower_of, take_real, take_square
-from cupymix.linalg._lower import engine_of
+from cupymix._triangular.lower import engine_of
+from cupymix.linalg._input import flag, lower_of, take_square
 
 
 def copy_triang(a: Any, *, upper: bool) -> Any:

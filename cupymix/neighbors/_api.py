@@ -5,15 +5,14 @@ from typing import Any
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import take_matrices
 from cupymix._arrays.results import leading_operand
-from cupymix._pairs.tolerance import checked_metric
-from cupymix.neighbors._index import Index
-from cupymix.neighbors._queries import check_include_self, check_k, check_nearest_has_points, check_radius
-from cupymix.neighbors._streamed import StreamingQuery
+from cupymix._metrics import checked_metric
+from cupymix._search import Index, Nearest, Within, find
+from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points, check_radius
 
 
-def _query(inputs: list[Operand], metric: str) -> StreamingQuery:
+def _find(goal: Nearest | Within, inputs: list[Operand], metric: str) -> tuple[Any, ...]:
     index = Index(inputs[-1], checked_metric(metric))
-    return StreamingQuery(index, inputs[0] if len(inputs) == 2 else None, leading_operand(inputs))
+    return find(goal, index, inputs[0] if len(inputs) == 2 else None, leading_operand(inputs))
 
 
 def knn(X: Any, Y: Any = None, *, k: int, metric: str = "euclidean", include_self: bool = False) -> tuple[Any, ...]:
@@ -32,13 +31,13 @@ def knn(X: Any, Y: Any = None, *, k: int, metric: str = "euclidean", include_sel
     check_include_self(include_self, Y)
     inputs = take_matrices(X, Y)
     k = check_k(k, "k", len(inputs[-1].array) or None, skips_self=Y is None and not include_self)
-    return _query(inputs, metric).nearest(k, self_first=bool(include_self))
+    return _find(Nearest(k, self_first=bool(include_self)), inputs, metric)
 
 
 def nearest(X: Any, Y: Any, *, metric: str = "euclidean") -> tuple[Any, ...]:
     """The row of Y nearest to each row of X, exactly: distances and int64 indices, each of shape (n,)."""
     check_nearest_has_points(Y)
-    return _query(take_matrices(X, Y), metric).nearest(1, flat=True)
+    return _find(Nearest(1, flat=True), take_matrices(X, Y), metric)
 
 
 def radius_neighbors(X: Any, Y: Any = None, *, radius: float, metric: str = "euclidean") -> tuple[Any, ...]:
@@ -48,5 +47,4 @@ def radius_neighbors(X: Any, Y: Any = None, *, radius: float, metric: str = "euc
         Distances, indices and offsets, as in a CSR matrix: query i has the entries from offsets[i]
         up to offsets[i + 1], nearest first.
     """
-    radius = check_radius(radius)
-    return _query(take_matrices(X, Y), metric).within(radius)
+    return _find(Within(check_radius(radius)), take_matrices(X, Y), metric)

@@ -9,11 +9,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from cupymix._arrays.operand import Operand
-from cupymix.neighbors._estimator_input import effective_metric, match_features, take_samples
-from cupymix.neighbors._index import Index
-from cupymix.neighbors._queries import check_k, check_radius
-from cupymix.neighbors._reference import Array
-from cupymix.neighbors._streamed import StreamingQuery
+from cupymix._estimators import effective_metric, match_features, take_samples
+from cupymix._search import Index, Nearest, Within, find
+from cupymix._search.goals import check_k, check_radius
+from cupymix._search.reference import Array
 
 
 def _check_mode(mode: str) -> None:
@@ -45,17 +44,17 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_index")
 
-    def _query(self, X: Any, *, on_host: bool = False) -> StreamingQuery:
+    def _queries(self, X: Any) -> Operand | None:
         check_is_fitted(self)
-        queries: Operand | None = None
-        if X is not None:
-            queries = take_samples(self, X, least_rows=0)
-            match_features(self, queries, reset=False)
-        return StreamingQuery(self._index, queries, None if on_host else queries)
+        if X is None:
+            return None
+        match_features(self, queries := take_samples(self, X, least_rows=0), reset=False)
+        return queries
 
     def _nearest(self, X: Any, n_neighbors: int | None, *, on_host: bool = False) -> tuple[Any, ...]:
-        query, k = self._query(X, on_host=on_host), self.n_neighbors if n_neighbors is None else n_neighbors
-        return query.nearest(check_k(k, "n_neighbors", self.n_samples_fit_, skips_self=X is None))
+        queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
+        goal = Nearest(check_k(k, "n_neighbors", self.n_samples_fit_, skips_self=X is None))
+        return find(goal, self._index, queries, None if on_host else queries)
 
     def _graph(self, mode: str, distances: Array, indices: Array, offsets: Array) -> csr_matrix:
         values = distances if mode == "distance" else np.ones(len(indices))
@@ -96,7 +95,8 @@ class NearestNeighbors(_Neighbors):
         self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
 
     def _within(self, X: Any, radius: float | None, *, on_host: bool = False) -> tuple[Any, ...]:
-        return self._query(X, on_host=on_host).within(check_radius(self.radius if radius is None else radius))
+        queries, goal = self._queries(X), Within(check_radius(self.radius if radius is None else radius))
+        return find(goal, self._index, queries, None if on_host else queries)
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False

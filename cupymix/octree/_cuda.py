@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupymix._cuda.arena import Memory
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
 from cupymix.octree import _structs
 from cupymix.octree._cloud import Cloud, Nodes, check_points, node_counts

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from cupymix._cuda import autotune
 from cupymix._cuda.arena import Memory
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all
-from cupymix._pairs.rounding import ceil_div
 from cupymix.octree import _plan, _structs
 from cupymix.octree._plan import Problem
 from cupymix.octree._recipes import FORMAT_SOURCE, ConvolutionRecipe, GradientRecipe, Plan, packing, summing

@@ -4,9 +4,9 @@ import functools
 import math
 from typing import NamedTuple
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
 from cupymix.octree._cuda import GROUP_ROWS
 
 MOST_OFFSETS = 32  # of the implicit GEMM, which has a bit for each

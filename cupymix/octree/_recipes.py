@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.kernel import Kernel, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
 from cupymix.octree import _structs
 from cupymix.octree._plan import Problem, Tiles
 from cupymix.octree._structs import THREADS, Features, Members, Ordered, Strided, flat_launch

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._pairs.rounding import ceil_div
-from cupymix._pairs.structs import Pointer, fields
 
 THREADS = 256
 FORMATS = ("float16", "bfloat16", "float32", "float64")  # in the order of the kernel's enum

@@ -6,7 +6,7 @@ kernels/include/cupymix/src/chunks.cuh cuts alike, since cuBLAS's rounding can d
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cupymix._pairs.rounding import ceil_div
+from cupymix._cuda.arguments import ceil_div
 
 SIDE = 64
 MAX_FEATURES = 2**18  # so that one tile of quantised rows fits in an operand's share

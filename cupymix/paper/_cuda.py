@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from cupymix._cuda import cublas
 from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.streams import HostFlag, read_back
 from cupymix._pairs import structs
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import RowReader, View
-from cupymix._pairs.structs import Pointer, fields
 from cupymix.paper._chunks import SIDE, Chunks
 from cupymix.paper._method import Method
 from cupymix.paper._thresholds import thresholds_for

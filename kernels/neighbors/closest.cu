@@ -4,7 +4,7 @@
 // nearest is near the best in all three ways, and usually only one point is.
 #include "common/sweep.cuh"
 #include "neighbors/findings.cuh"
-#include "neighbors/reach.cuh"
+#include "neighbors/threshold.cuh"
 #include "neighbors/scores.cuh"
 
 DEVICE float least_over_quad(float value) {
@@ -66,8 +66,8 @@ struct RowMinima {
 // The lanes of a quad share four rows. Each works out the bounds of one of them.
 struct Closest {
   struct Arguments {
-    Errors errors;
-    Verdicts out;
+    ScoreErrorBounds errors;
+    SpanBests out;
   };
 
   const Arguments& arguments;
@@ -75,7 +75,7 @@ struct Closest {
   Sweep sweep;
   QueryTerms terms;
   Extent extent;
-  Reach reach = {};
+  PruneThreshold threshold = {};
   float bias = 0;  // added to every score, so that none is negative
   float windows[QUAD] = {};
   RowMinima rows[QUAD];
@@ -104,7 +104,7 @@ struct Closest {
     return own;
   }
 
-  DEVICE float window_above(float best) const { return reach.window_above(add_up(best, -bias)); }
+  DEVICE float window_above(float best) const { return threshold.window_above(add_up(best, -bias)); }
 
   DEVICE void consume(u32 tile, Scores& scores, const float* y_norms) {
     if (tile == 0) choose_bias();  // only now, so that the first products do not wait for the terms
@@ -120,16 +120,16 @@ struct Closest {
     // Windows shrink as the best score falls, so the first tile's will do for all.
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) rows[i].best = least[i], rows[i].tiles = 1;
-    Errors errors = arguments.errors;
+    ScoreErrorBounds errors = arguments.errors;
     errors.arithmetic_floor = __fmaf_ru(bias, 0x1p-22f, errors.arithmetic_floor);
-    reach = Reach(terms, extent, errors);
+    threshold = PruneThreshold(terms, extent, errors);
     const float window = window_above(own_best());
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) windows[i] = __shfl_sync(ALL_LANES, window, i, QUAD);
   }
 
   DEVICE void finish() {
-    const Verdicts& out = arguments.out;
+    const SpanBests& out = arguments.out;
     const float best = own_best(), limit = add_up(best, window_above(best));
     const u32 first = sweep.span * u32(out.queries) + query(0);
     Contenders found[QUAD];
@@ -144,11 +144,11 @@ struct Closest {
     for (int i = 0; i < QUAD; ++i) {
       const u32 bundle = (sweep.first_panel + 31 - __clz(found[i].tiles)) * QUAD + own_row();
       if ((counts >> 8 * i & 0xFF) != 1) out.contenders[(first + i) * QUAD + own_row()] = found[i];
-      else if (found[i].mask) out.verdicts[first + i].place = place_in_bundle(bundle, 31 - __clz(found[i].mask));
+      else if (found[i].mask) out.bests[first + i].place = place_in_bundle(bundle, 31 - __clz(found[i].mask));
     }
-    Verdict& verdict = out.verdicts[first + own_row()];
-    verdict.score = __fadd_rd(best, -bias), verdict.limit = add_up(limit, -bias);
-    if ((counts >> 8 * own_row() & 0xFF) != 1) verdict.place = Verdict::IN_DOUBT;
+    SpanBest& span_best = out.bests[first + own_row()];
+    span_best.score = __fadd_rd(best, -bias), span_best.limit = add_up(limit, -bias);
+    if ((counts >> 8 * own_row() & 0xFF) != 1) span_best.place = SpanBest::IN_DOUBT;
   }
 };
 

@@ -29,14 +29,14 @@ struct alignas(8) Contenders {
 };
 
 // What one span shows of a query's nearest point.
-struct Verdict {
+struct SpanBest {
   static constexpr u32 IN_DOUBT = ~0u;
   float score, limit;  // the span's least, and the limit that it sets
   u32 place;           // of the span's nearest point, if only one can be that
 };
 
-struct Verdicts {
-  Verdict* verdicts;       // [span][query]
+struct SpanBests {
+  SpanBest* bests;       // [span][query]
   Contenders* contenders;  // [span][query][lane of a quad], written only where in doubt
   i64 queries;             // in whole panels
 };

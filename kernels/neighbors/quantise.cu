@@ -1,7 +1,7 @@
 // Rounds `Rows<REAL>` to fp16 panels for the search, and measures what that loses. All rows share one
 // frame, a centre and a power of two, so a score costs one instruction.
 #include "common/panels.cuh"
-#include "neighbors/reach.cuh"
+#include "neighbors/threshold.cuh"
 #include "pairs/centre.cuh"
 
 using Real = REAL;
@@ -15,7 +15,7 @@ struct Framing {
 
 struct Quantising {
   Framing source;
-  Scatter order;  // of points; queries keep theirs
+  StridePermutation order;  // of points; queries keep theirs
   char* panels;
   QueryTerms* terms;  // for queries, else null
   float* norms;       // for points

@@ -134,7 +134,7 @@ struct Search {
 };
 
 // Queries that the scores could not decide, for the scan.
-struct Leftovers {
+struct FallbackQueries {
   struct Query {
     double square;  // No neighbour's reference is above this.
     i64 index;

@@ -2,16 +2,16 @@
 // their reference distances. A warp owns a query.
 #include "neighbors/findings.cuh"
 #include "neighbors/goals.cuh"
-#include "neighbors/reach.cuh"
+#include "neighbors/threshold.cuh"
 
 constexpr int WARPS = 4;
 
 struct Refinement {
   Search search;
-  Errors errors;
+  ScoreErrorBounds errors;
   Shortlists lists;
-  Leftovers leftovers;
-  Scatter order;
+  FallbackQueries fallback;
+  StridePermutation order;
   const float* minima;  // of the sample
   int minima_per_query;
   int rank;  // of the score that sets a limit: k, and one more for the query itself; 0 for a radius
@@ -50,10 +50,11 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP) void set_limits(const __gr
   const u32 query = query_of_warp();
   float limit = infinity<float>();
   if (query < job.search.pairs.x.count) {
-    const Reach reach(job.errors.queries[query], *job.errors.extent, job.errors);
+    const PruneThreshold threshold(job.errors.queries[query], *job.errors.extent, job.errors);
     const float* minima = job.minima + i64(query) * job.minima_per_query;
-    limit = job.rank ? reach.of_score(score_at_rank([&](int i) { return minima[i]; }, job.minima_per_query, job.rank))
-                     : reach.of_distance(__double2float_ru(__dsqrt_ru(goal.first_bound()) * *job.errors.scale));
+    const auto minimum = [&](int i) { return minima[i]; };
+    limit = job.rank ? threshold.of_score(score_at_rank(minimum, job.minima_per_query, job.rank))
+                     : threshold.of_distance(__double2float_ru(__dsqrt_ru(goal.first_bound()) * *job.errors.scale));
   }
   if (lane_index()) return;
   job.lists.limits[query] = is_usable(limit) ? limit : -infinity<float>();
@@ -76,11 +77,11 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 6) void refine(const __gri
   if (job.rank) {
     // Each bundle's least score is that of a point of its own.
     const float score = score_at_rank([&](int i) { return hits[i].score; }, listed, job.rank);
-    limit = fminf(limit, Reach(terms, *job.errors.extent, job.errors).of_score(score));
+    limit = fminf(limit, PruneThreshold(terms, *job.errors.extent, job.errors).of_score(score));
   }
   if (!has_limit || length > listed) {
     if (lane_index() == 0)
-      job.leftovers.add(query, has_limit ? job.errors.square_within(limit, terms) : infinity<double>());
+      job.fallback.add(query, has_limit ? job.errors.square_within(limit, terms) : infinity<double>());
     return;
   }
 

@@ -6,7 +6,7 @@
 #include "common/ptx.cuh"
 #include "common/team.cuh"
 #include "neighbors/goals.cuh"
-#include "neighbors/reach.cuh"
+#include "neighbors/threshold.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 constexpr int WARP_QUERIES = 8, QUERIES = WARPS * WARP_QUERIES, LANE_POINTS = TILE / WARP;
@@ -17,13 +17,13 @@ static_assert(VECTORS * STAGE_TILES == 8, "a thread stages eight vectors");
 
 struct Scan {
   Search search;
-  Leftovers leftovers;
-  Scatter tile_order;  // Points are often sorted, and coming steadily closer they would all be candidates.
+  FallbackQueries fallback;
+  StridePermutation tile_order;  // Points are often sorted, and coming steadily closer they would all be candidates.
   double growth;       // at least the factor by which rounding can raise a sum
   i64 most_shares;     // in all
 
-  DEVICE u32 queries() const { return leftovers.queries ? *leftovers.count : search.pairs.x.count; }
-  DEVICE u32 query(u32 position) const { return leftovers.queries ? leftovers.queries[position].index : position; }
+  DEVICE u32 queries() const { return fallback.queries ? *fallback.count : search.pairs.x.count; }
+  DEVICE u32 query(u32 position) const { return fallback.queries ? fallback.queries[position].index : position; }
 
   // Few queries share out the points, so that they still fill the card.
   DEVICE u32 shares() const {
@@ -102,7 +102,7 @@ struct Scanner {
       if (q < live) goal.open(list(slot));
       if (lane_index()) continue;
       shared.queries[slot] = query, shared.margins[slot] = margin, shared.queues[slot].length = 0;
-      const double square = job.leftovers.queries ? job.leftovers.queries[position].square : infinity<double>();
+      const double square = job.fallback.queries ? job.fallback.queries[position].square : infinity<double>();
       shared.limits[slot] = q < live ? limit_of(fmin(square, goal.first_bound()), slot) : -1;
     }
   }
@@ -242,7 +242,7 @@ struct Scanner {
     const u32 tiles = job.tile_order.count, begin = u64(share) * tiles / shares, end = u64(share + 1) * tiles / shares;
     open();
     const int rank = goal.most_kept() + (job.search.own_point >= 0);
-    if (rank <= WARP && !job.leftovers.queries)
+    if (rank <= WARP && !job.fallback.queries)
       limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_PARTS, u32(STAGE_TILES))), rank);
     for_each_tile(begin, end, [&](const Sums& sums, u32 tile) { take_candidates(sums, tile); });
 #pragma unroll 1

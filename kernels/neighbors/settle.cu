@@ -1,22 +1,22 @@
-// Turns the verdicts of `closest` into indices. A warp goes through some queries, and gathers those in doubt
+// Turns the spans' best scores into indices. A warp goes through some queries, and gathers those in doubt
 // until each lane has one. Then it tries the direct formula on their contenders, and each lane takes the
 // reference only for what still looks tied.
 #include "common/direct.cuh"
 #include "common/panels.cuh"
 #include "common/spans.cuh"
 #include "neighbors/findings.cuh"
-#include "neighbors/reach.cuh"
+#include "neighbors/threshold.cuh"
 #include "neighbors/reference.cuh"
 
 constexpr int WARPS = 4;
-constexpr int MOST_CONTENDERS = 256;  // in a contest. A query with more goes to the scan.
+constexpr int MOST_CONTENDERS = 256;  // compared at once. A query with more goes to the scan.
 
 struct Settlement {
   Search search;
-  Errors errors;
-  Verdicts found;
-  Leftovers leftovers;
-  Scatter order;
+  ScoreErrorBounds errors;
+  SpanBests found;
+  FallbackQueries fallback;
+  StridePermutation order;
   i64* indices;
   // A direct sum above least * tie_ratio + tie_floor is of a farther point than the least is.
   double tie_ratio, tie_floor;
@@ -26,13 +26,13 @@ struct Settlement {
   DEVICE i64 index(u32 span, u32 query) const { return span * found.queries + query; }
 
   DEVICE float limit(u32 query) const {
-    float least = found.verdicts[query].limit;
-    for (u32 span = 1; span < spans.count; ++span) least = fminf(least, found.verdicts[index(span, query)].limit);
+    float least = found.bests[query].limit;
+    for (u32 span = 1; span < spans.count; ++span) least = fminf(least, found.bests[index(span, query)].limit);
     return least;
   }
 };
 
-struct Contest {
+struct TieCandidates {
   Real squares[MOST_CONTENDERS];
   u32 queries[MOST_CONTENDERS], points[MOST_CONTENDERS];
 };
@@ -42,10 +42,10 @@ template <class Sure, class InDoubt>
 DEVICE void for_each_contender(const Settlement& job, u32 query, float limit, Sure sure, InDoubt in_doubt) {
 #pragma unroll 1
   for (u32 span = 0; span < job.spans.count; ++span) {
-    const Verdict verdict = job.found.verdicts[job.index(span, query)];
-    if (verdict.score > limit) continue;
-    if (verdict.place != Verdict::IN_DOUBT) {
-      sure(verdict.place);
+    const SpanBest span_best = job.found.bests[job.index(span, query)];
+    if (span_best.score > limit) continue;
+    if (span_best.place != SpanBest::IN_DOUBT) {
+      sure(span_best.place);
       continue;
     }
     const auto quad = reinterpret_cast<const Pack<Contenders, QUAD>*>(job.found.contenders)[job.index(span, query)];
@@ -57,55 +57,55 @@ DEVICE void for_each_contender(const Settlement& job, u32 query, float limit, Su
 // The place of the query's nearest point, if there is only one contender.
 DEVICE u32 sure_place(const Settlement& job, u32 query) {
   const float limit = job.limit(query);
-  u32 place = Verdict::IN_DOUBT, spans = 0;
+  u32 place = SpanBest::IN_DOUBT, spans = 0;
   for (u32 span = 0; span < job.spans.count; ++span) {
-    const Verdict verdict = job.found.verdicts[job.index(span, query)];
-    if (verdict.score <= limit) place = verdict.place, ++spans;
+    const SpanBest span_best = job.found.bests[job.index(span, query)];
+    if (span_best.score <= limit) place = span_best.place, ++spans;
   }
-  return spans == 1 && is_usable(limit) ? place : Verdict::IN_DOUBT;
+  return spans == 1 && is_usable(limit) ? place : SpanBest::IN_DOUBT;
 }
 
-DEVICE void sum_directly(Contest& contest, int count, const RowPairs<Real>& pairs) {
+DEVICE void sum_directly(TieCandidates& ties, int count, const RowPairs<Real>& pairs) {
   for (int first = 0; first < count; first += WARP / LANES_PER_PAIR) {
     const int entry = first + lane_index() / LANES_PER_PAIR, read = min(entry, count - 1);
     Real sum[1];
-    sum_listed_pairs(sum, {pairs.x.row(0, contest.queries[read])}, {pairs.y.row(0, contest.points[read])}, pairs);
-    if (entry == read && lane_index() % LANES_PER_PAIR == 0) contest.squares[entry] = sum[0];
+    sum_listed_pairs(sum, {pairs.x.row(0, ties.queries[read])}, {pairs.y.row(0, ties.points[read])}, pairs);
+    if (entry == read && lane_index() % LANES_PER_PAIR == 0) ties.squares[entry] = sum[0];
   }
 }
 
-DEVICE u32 winner(const Settlement& job, u32 query, const Contest& contest, int begin, int end) {
+DEVICE u32 winner(const Settlement& job, u32 query, const TieCandidates& ties, int begin, int end) {
   int leader = begin, close = 0;
   for (int entry = begin; entry < end; ++entry)
-    if (contest.squares[entry] < contest.squares[leader]) leader = entry;
-  const Real tie = fused(contest.squares[leader], Real(job.tie_ratio), Real(job.tie_floor));
-  for (int entry = begin; entry < end; ++entry) close += contest.squares[entry] <= tie;
-  if (close == 1) return contest.points[leader];
+    if (ties.squares[entry] < ties.squares[leader]) leader = entry;
+  const Real tie = fused(ties.squares[leader], Real(job.tie_ratio), Real(job.tie_floor));
+  for (int entry = begin; entry < end; ++entry) close += ties.squares[entry] <= tie;
+  if (close == 1) return ties.points[leader];
 
   Neighbour best = Neighbour::none();
   for (int entry = begin; close; --close, ++entry) {
-    while (!(contest.squares[entry] <= tie)) ++entry;  // so that lanes take their references together
-    const Neighbour contender = job.search.reference(query, contest.points[entry]);
+    while (!(ties.squares[entry] <= tie)) ++entry;  // so that lanes take their references together
+    const Neighbour contender = job.search.reference(query, ties.points[entry]);
     if (contender < best) best = contender;
   }
   return best.point;
 }
 
 // Whole warps call this, with a query in each lane that `has_query`.
-DEVICE void decide(const Settlement& job, Contest& contest, u32 query, bool has_query) {
+DEVICE void decide(const Settlement& job, TieCandidates& ties, u32 query, bool has_query) {
   const float limit = has_query ? job.limit(query) : infinity<float>();
   int count = 0;
   if (is_usable(limit))
     for_each_contender(job, query, limit, [&](u32) { ++count; }, [&](u32, Contenders some) { count += some.size(); });
   if (count > MOST_CONTENDERS) count = 0;
-  if (has_query && !count) job.leftovers.add(query, job.errors.square_within(limit, job.errors.queries[query]));
+  if (has_query && !count) job.fallback.add(query, job.errors.square_within(limit, job.errors.queries[query]));
 
   while (__any_sync(ALL_LANES, count)) {
     const int end = running_sum_over_lanes(count), begin = end - count;
     const bool enters = count && end <= MOST_CONTENDERS;
     int entry = begin;
     // Contenders may include places that hold no point. Any real point can stand in for those.
-    const auto add = [&](u32 place) { contest.points[entry] = job.order.at(place), contest.queries[entry++] = query; };
+    const auto add = [&](u32 place) { ties.points[entry] = job.order.at(place), ties.queries[entry++] = query; };
     const auto add_all = [&](u32 first_bundle, Contenders some) {
       for (u32 tiles = some.mask ? some.tiles : 0; tiles; tiles &= tiles - 1)
         for (u32 mask = some.mask; mask; mask &= mask - 1)
@@ -113,15 +113,15 @@ DEVICE void decide(const Settlement& job, Contest& contest, u32 query, bool has_
     };
     if (enters) for_each_contender(job, query, limit, add, add_all);
     __syncwarp();
-    sum_directly(contest, __reduce_max_sync(ALL_LANES, enters ? end : 0), job.search.pairs);
+    sum_directly(ties, __reduce_max_sync(ALL_LANES, enters ? end : 0), job.search.pairs);
     __syncwarp();
-    if (enters) job.indices[query] = winner(job, query, contest, begin, end), count = 0;
+    if (enters) job.indices[query] = winner(job, query, ties, begin, end), count = 0;
     __syncwarp();
   }
 }
 
 extern "C" __global__ __launch_bounds__(WARPS * WARP, 8) void settle(const __grid_constant__ Settlement job) {
-  __shared__ Contest contests[WARPS];
+  __shared__ TieCandidates warps_ties[WARPS];
   __shared__ u32 queues[WARPS][2 * WARP];
   if (job.search.status->refused) return;
   const int lane = lane_index(), warp = threadIdx.x / WARP;
@@ -131,14 +131,14 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 8) void settle(const __gri
   for (u32 first = begin; first < end || waiting > 0;) {
     for (; first < end && waiting < WARP; first += WARP) {
       const u32 query = min(first + lane, end - 1), place = sure_place(job, query);
-      const bool in_doubt = first + lane < end && place == Verdict::IN_DOUBT;
-      if (place != Verdict::IN_DOUBT) job.indices[query] = job.order.at(place);
+      const bool in_doubt = first + lane < end && place == SpanBest::IN_DOUBT;
+      if (place != SpanBest::IN_DOUBT) job.indices[query] = job.order.at(place);
       const u32 lanes = __ballot_sync(ALL_LANES, in_doubt);
       if (in_doubt) queues[warp][waiting + lanes_before(lanes)] = query;
       waiting += __popc(lanes);
     }
     __syncwarp();
-    decide(job, contests[warp], lane < waiting ? queues[warp][waiting - 1 - lane] : 0, lane < waiting);
+    decide(job, warps_ties[warp], lane < waiting ? queues[warp][waiting - 1 - lane] : 0, lane < waiting);
     __syncwarp();
     waiting = max(waiting - WARP, 0);
   }

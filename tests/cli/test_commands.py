@@ -370,6 +370,7 @@ def test_the_score_is_on_rows_that_the_fit_has_not_seen(run):
     assert "rows set aside" in run("falkon items.csv blank.csv --target price").err
 
 
+@pytest.mark.exhaustive
 def test_the_defaults_price_diamonds_from_150_rows(run, data_folder):
     diamonds, scores = pd.read_csv(data_folder / "diamonds_200.csv"), []
     for seed in range(50):

@@ -30,6 +30,7 @@ def fit(engine, x, *arguments, sample_weight=None, **options):
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS.split(",") if kind != "duplicates"])
 @pytest.mark.parametrize(("dtype", "features", "weighted"), [("f4", 7, True), ("f4", 132, False), ("f8", 19, False)])
+@pytest.mark.exhaustive
 def test_each_step_has_exact_labels_and_rounded_means(every_searcher, kind, dtype, features, weighted):
     x = drawn_points(kind, 2500, features, rng(0)).astype(dtype)
     weights = rng(1).random(len(x)) if weighted else np.ones(len(x))
@@ -57,6 +58,7 @@ def test_clusters_of_every_size_have_their_means(planned, dtype):
 
 @pytest.mark.parametrize("spread", [0, 20, 43, 44, 60])
 @pytest.mark.parametrize("clusters", [7, 1100])
+@pytest.mark.exhaustive
 def test_a_long_fit_is_its_steps_one_by_one(planned, spread, clusters):
     """Sizes up to 2^44 apart have exact running sums on the GPU, which must not remember rows that have left."""
     sizes = rng(0).uniform(1, 2, (5000, 6)) * 2.0 ** -rng(1).integers(0, spread + 1, (5000, 6))

@@ -12,10 +12,17 @@ from cupymix._cuda import compiler
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source, kernel_root
 from cupymix._groups import reduce, sort
+from cupymix._metrics import METRICS
 from cupymix._pairs import structs
 from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.switches import Switches
-from cupymix._pairs.tolerance import METRICS, Accuracy
+from cupymix._pairs.tolerance import Accuracy
+from cupymix._search import Nearest, Within, merging
+from cupymix._search import structs as search_structs
+from cupymix._search.batch import SearchShape
+from cupymix._search.plan import all_sources
+from cupymix._search.prepared import rows_source
+from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _means
 from cupymix.cluster._cuda import Seeding, cluster_sources
 from cupymix.distances import _cuda as distance_structs
@@ -25,10 +32,6 @@ from cupymix.falkon import _plan as falkon_plans
 from cupymix.falkon._formulas import PROFILES
 from cupymix.indexing import _plan as indexing_plans
 from cupymix.indexing import _structs as indexing_structs
-from cupymix.linalg import _cuda as linalg_structs
-from cupymix.neighbors import _merging
-from cupymix.neighbors import _plan as search_plans
-from cupymix.neighbors import _structs as search_structs
 from cupymix.octree import _cuda as octree_builder
 from cupymix.octree import _plan as octree_plans
 from cupymix.octree import _recipes
@@ -61,10 +64,10 @@ def paper_methods():
 
 def search_sources(card, widths, loop=None):
     found = set()
-    for real, features, k in itertools.product(("float32", "float64"), widths, (0, 1)):
-        plan = search_plans.plan_search(search_plans.Problem(1, 1, features, real, k), card, Switches(loop=loop))
-        found |= plan.all_sources() | cluster_sources(real) | {search_plans.rows_source("normalise", real)}
-        found |= {_merging.references_source(real), _merging.MERGE_SOURCE}
+    for real, features, goal in itertools.product(("float32", "float64"), widths, (Within(), Nearest(1))):
+        found |= all_sources(SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
+        found |= cluster_sources(real) | {rows_source("normalise", real)}
+        found |= {merging.references_source(real), merging.MERGE_SOURCE}
     return found
 
 
@@ -141,7 +144,15 @@ def label(value):
     return value
 
 
-@pytest.mark.parametrize(("source", "architecture"), builds(), ids=label)
+def marked_builds():
+    """One build of each file for Hopper is a quick test."""
+    quick = {source.path: (source, architecture) for source, architecture in builds() if architecture == "sm_90a"}
+    return [
+        pytest.param(*build, marks=[pytest.mark.exhaustive] * (quick[build[0].path] != build)) for build in builds()
+    ]
+
+
+@pytest.mark.parametrize(("source", "architecture"), marked_builds(), ids=label)
 def test_compiles_without_spills(source, architecture):
     log = compiler.compile_source(source, architecture, report=True).log
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
@@ -174,10 +185,10 @@ SIZES = {
     "neighbors/refine.cu": {
         "Neighbour": search_structs.NEIGHBOUR_BYTES,
         "Hit": search_structs.HIT_BYTES,
-        "Leftovers::Query": search_structs.LEFTOVER_BYTES,
+        "FallbackQueries::Query": search_structs.FALLBACK_BYTES,
         "QueryTerms": search_structs.QUERY_TERMS_BYTES,
         "Extent": search_structs.EXTENT_BYTES,
-        "Verdict": search_structs.VERDICT_BYTES,
+        "SpanBest": search_structs.SPAN_BEST_BYTES,
         "Contenders[QUAD]": search_structs.CONTENDERS_BYTES,
     },
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
@@ -201,21 +212,24 @@ SHARED_DECLARATIONS = {
     "indexing/direct.cu": (named(indexing_structs, "Walk Slabs"), []),
     "indexing/ordered.cu": (named(indexing_structs, "Ordering"), []),
     "neighbors/normalise.cu": (named(search_structs, "Normalising"), []),
-    "neighbors/quantise.cu": (named(search_structs, "Scatter Framing Quantising"), []),
+    "neighbors/quantise.cu": (named(search_structs, "StridePermutation Framing Quantising"), []),
     "neighbors/filter.cu": (
         {"SampleMinima::Arguments": search_structs.SampleArguments, **named(structs, "Spans Sweeps")},
         [],
     ),
     "neighbors/closest.cu": ({"Closest::Arguments": search_structs.ClosestArguments}, []),
     "neighbors/refine.cu": (
-        named(search_structs, "Errors Results Search Leftovers KeepNearest KeepWithin Shortlists Refinement Verdicts"),
+        named(
+            search_structs,
+            "ScoreErrorBounds Results Search FallbackQueries KeepNearest KeepWithin Shortlists Refinement SpanBests",
+        ),
         [metric.upper() for metric in METRICS],
     ),
     "neighbors/settle.cu": (named(search_structs, "Settlement"), []),
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
-    "neighbors/references.cu": (named(_merging, "Referencing"), []),
-    "neighbors/merge.cu": (named(_merging, "Lists Merging"), []),
+    "neighbors/references.cu": (named(merging, "Referencing"), []),
+    "neighbors/merge.cu": (named(merging, "Lists Merging"), []),
     "groups/sort.cu": (named(sort, "SortPass"), []),
     "cluster/ordered_sums.cu": (
         {"Movement": _means.MovementReport, "Level": reduce.Level, **named(_means, "Averaging Summing")},
@@ -260,6 +274,7 @@ SHARED_DECLARATIONS = {
 
 
 @pytest.mark.parametrize("path", SHARED_DECLARATIONS)
+@pytest.mark.exhaustive
 def test_python_and_cuda_agree_on_structs_and_enums(path, monkeypatch):
     declared, enum = SHARED_DECLARATIONS[path]
     checks = [line for name, struct in declared.items() for line in mirrors(struct, name)]

@@ -14,7 +14,7 @@ import cupymix
 from cupymix import falkon, indexing, linalg, octree
 from cupymix._cuda import arena, holds
 from cupymix._pairs.self_test import rounds_as_modelled
-from cupymix.neighbors._cuda import _usable_plan
+from cupymix._search.plan import _usable_plan
 from tests.support.public_calls import (
     ARRAYS,
     CALLS,

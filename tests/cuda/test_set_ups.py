@@ -21,13 +21,13 @@ from cupymix._cuda import arena, cache, capacity, compiler, driver, holds
 from cupymix._cuda.budget import Budget
 from cupymix._cuda.card import Card
 from cupymix._pairs.switches import switched
+from cupymix._triangular import gpu as linalg_cuda
 from cupymix.cli import _info, main
 from cupymix.experiments import peers
 from cupymix.experiments.entry import Skipped
 from cupymix.falkon import FalkonPreconditioner, GaussianKernel
 from cupymix.falkon import _cuda as falkon_cuda
 from cupymix.falkon._samples import Samples
-from cupymix.linalg import _cuda as linalg_cuda
 from cupymix.octree import NeighborTable
 from cupymix.octree._kept import Kept
 from cupymix.octree._repeats import Repeat, repeat_of

@@ -36,6 +36,7 @@ def real_data(request, data_folder):
     return queries, points, distances(queries, points, "euclidean")
 
 
+@pytest.mark.exhaustive
 def test_real_data(real_data, every_engine, record_property):
     """One test a data set, since its reference takes longer than all the engines do."""
     queries, points, exact = real_data

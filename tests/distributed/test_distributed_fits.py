@@ -53,6 +53,7 @@ def test_a_term_that_is_not_finite_is_never_dropped_from_a_sum():
 
 
 @pytest.mark.parametrize(("dtype", "weighted"), [("f4", False), ("f8", True)])
+@pytest.mark.exhaustive
 def test_each_step_has_exact_labels_and_rounded_means(site, dtype, weighted):
     x = (1e5 + BLOBS).astype(dtype)
     centres, rows, weights = x[:8], site.array(x, [CHUNKS, 3]), site.array(WEIGHTS, 111) if weighted else None
@@ -160,6 +161,7 @@ def ridge(kind=distributed.Falkon, **options):
 
 
 @pytest.mark.parametrize(("dtype", "epsilon", "error"), [("f8", 1e-13, 1e-6), ("f4", 1e-5, 1e-2)])
+@pytest.mark.exhaustive
 def test_falkon_matches_a_dense_solve(site, dtype, epsilon, error):
     x = X.astype(dtype)
     model = ridge().fit(site.array(x, [CHUNKS, 3]), site.array(Y, [77, 1]), site.array(WEIGHTS, 500))

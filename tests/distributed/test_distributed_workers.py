@@ -63,6 +63,7 @@ def test_a_lloyd_step_moves_no_more_for_more_points_or_chunks(site):
         assert bytes_of_a_step(rows) == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.exhaustive
 def test_chunks_stay_on_a_busy_worker_while_another_is_idle(site):
     rows = site.dealt(X, 4000, workers=1)
     for work in [
@@ -114,6 +115,7 @@ def own_site(request):
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["first", "second"])
+@pytest.mark.exhaustive
 def test_a_worker_killed_during_kmeans_changes_nothing(own_site, which, monkeypatch):
     def fit(rows):
         model = distributed.KMeans(20, max_iter=6, tol=0, random_state=0).fit(rows)
@@ -134,6 +136,7 @@ def test_a_worker_killed_during_kmeans_changes_nothing(own_site, which, monkeypa
     assert len(before - set(own_site.client.nthreads())) == 1
 
 
+@pytest.mark.exhaustive
 def test_killing_the_preconditioners_worker_changes_nothing(own_site):
     def fit(callback):
         model = distributed.Falkon(n_components=60, max_iter=6, tol=0, random_state=0, callback=callback)
@@ -144,6 +147,7 @@ def test_killing_the_preconditioners_worker_changes_nothing(own_site):
     assert len(before - set(own_site.client.nthreads())) == 1
 
 
+@pytest.mark.exhaustive
 def test_threads_of_one_worker_share_its_shards_and_the_model_outlives_them(tmp_path):
     x = X[:3000]
     with dask_clusters.started(workers=1, threads=4) as site, site.client.as_current():

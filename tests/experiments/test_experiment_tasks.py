@@ -101,6 +101,7 @@ def test_kmeans_reports_wrong_labels_and_inertia(device, tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.exhaustive
 def test_dask_methods_give_the_answers_of_one_machine(device, tmp_path):
     pytest.importorskip("dask_cuda" if device == "cuda" else "distributed")
     data, cluster = "{name: gaussian, rows: 600, features: 8, k: 5", "workers: 2, chunks: 3"

@@ -49,16 +49,19 @@ def assert_near_the_best_penalty(splits):
 
 
 @pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.exhaustive
 def test_diabetes_is_fitted_as_well_as_by_the_best_penalty(copies):
     splits = (train_test_split(*load_diabetes(return_X_y=True), random_state=seed) for seed in range(10))
     assert_near_the_best_penalty((x.repeat(copies, 0), new, y.repeat(copies), truth) for x, new, y, truth in splits)
 
 
+@pytest.mark.exhaustive
 def test_a_noiseless_function_is_too():
     assert_near_the_best_penalty(train_test_split(X[:500], Y[:500], random_state=seed) for seed in range(10))
 
 
 @pytest.mark.parametrize("rows", [200, 500, *(pytest.param(rows, marks=pytest.mark.gpu) for rows in (5000, 53940))])
+@pytest.mark.exhaustive
 def test_diamonds_are_too(data_folder, rows):
     with np.load(data_folder / "diamonds.npz") as data:
         x, y = data["X"], data["y"]
@@ -75,6 +78,7 @@ def test_two_classes_are_fitted_as_well_as_by_logistic_regression():
     assert ours <= 1.05 * theirs
 
 
+@pytest.mark.exhaustive
 def test_unscaled_digits_are_told_apart():
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     assert cross_val_score(LogisticFalkon(random_state=0), *load_digits(return_X_y=True), cv=folds).mean() >= 0.98

@@ -237,6 +237,7 @@ for path in map(Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.exhaustive
 def test_small_files_that_expand_without_end_are_refused_under_caps_on_memory_and_time(tmp_path):
     np.save(large := io.BytesIO(), np.zeros(10**7, "f4"))
     models = {

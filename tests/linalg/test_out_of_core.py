@@ -10,17 +10,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cupymix.linalg import _plan, _twin
-from cupymix.linalg._out_of_core import Job, Worker
-from cupymix.linalg._pivots import PivotError
+from cupymix._triangular import cpu
+from cupymix._triangular import plan as plans
+from cupymix._triangular.out_of_core import Job, Worker
+from cupymix._triangular.pivots import PivotError
 from tests.support.matrices import assert_close, positive_definite, triangle, with_rubbish
 
 SIZE = 101
-CUT = _plan.Cut(8, (0, 16, 24, 48, 56, 64, 88, SIZE))
+CUT = plans.Cut(8, (0, 16, 24, 48, 56, 64, 88, SIZE))
 
 
 class HostWorker:
-    strip, clear, move = CUT.strip, staticmethod(_twin.clear), staticmethod(_twin.move)
+    strip, clear, move = CUT.strip, staticmethod(cpu.clear), staticmethod(cpu.move)
 
     def __init__(self, delay=0.0, fails_after=None):
         self.delay, self.fails_after, self.fetches, self.closed = delay, fails_after, 0, False
@@ -43,14 +44,14 @@ class HostWorker:
 
     def solve(self, lower, b):
         if b.size:
-            _twin.solve(lower, b)
+            cpu.solve(lower, b)
 
     def widest_cholesky(self, lower):
         return 7
 
     def cholesky(self, lower, first_pivot):
         try:
-            _twin.cholesky(lower)
+            cpu.cholesky(lower)
         except PivotError as error:
             raise PivotError(first_pivot + error.pivot) from None
 
@@ -123,12 +124,12 @@ def test_pivots_are_counted_in_the_whole_matrix(pivot):
 
 @given(st.integers(1, 200_000), st.sampled_from([4, 8]), st.floats(1, 1e5), st.integers(1, 4))
 def test_a_cut_covers_the_matrix_and_fits_its_budget(size, itemsize, multiple, workers):
-    usable = int(multiple * _plan.least_bytes(size, itemsize, on_host=True))
-    cut = _plan.plan_cut(size, itemsize, usable, workers)
+    usable = int(multiple * plans.least_bytes(size, itemsize, on_host=True))
+    cut = plans.plan_cut(size, itemsize, usable, workers)
     assert (cut.edges[0], cut.edges[-1]) == (0, size)
     assert all(first < end and first % cut.strip == 0 for first, end in itertools.pairwise(cut.edges))
     assert (cut.panel_values + 4 * size * cut.strip + cut.strip**2) * itemsize < usable
 
-    usable = int(multiple * _plan.least_bytes(size, itemsize, on_host=False))
-    strip = _plan.strip_in_core(size, itemsize, usable)
+    usable = int(multiple * plans.least_bytes(size, itemsize, on_host=False))
+    strip = plans.strip_in_core(size, itemsize, usable)
     assert 0 < strip * (size + strip) * itemsize < usable

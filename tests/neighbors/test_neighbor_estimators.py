@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cupymix
 from cupymix import KNeighborsTransformer, NearestNeighbors
-from cupymix.neighbors import _twin
+from cupymix._search import host
 
 X, LABELS = datasets.make_blobs(150, 4, random_state=0)
 QUERIES = X[:40] + 0.1
@@ -85,7 +85,7 @@ def test_an_index_searches_on_the_gpu_and_keeps_no_wide_copy(reloaded, pool_limi
     with pool_limit(2**32) as pool:
         fitted = NearestNeighbors().fit(points)
         fitted = pickle.loads(pickle.dumps(fitted)) if reloaded else fitted
-        monkeypatch.delattr(_twin, "Search")
+        monkeypatch.delattr(host, "Search")
         assert fitted.kneighbors(points[7:9].astype(float))[1][:, 0].tolist() == [7, 8]
         assert points.nbytes < pool.used_bytes() < 1.7 * points.nbytes
         assert fitted.kneighbors(points[7:9])[1][:, 0].tolist() == [7, 8]

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cupymix
-from cupymix._pairs.tolerance import METRICS
-from cupymix.neighbors import _cuda, _plan, _twin
+from cupymix._metrics import METRICS
+from cupymix._search import host
+from cupymix._search.routes import scan, sort
 from tests.support.problems import DATA_SETS, problems
 from tests.support.reference import (
     HAS_WIDE_FLOATS,
@@ -27,11 +28,11 @@ f4, rng = np.float32, np.random.default_rng
 @pytest.fixture(params=["one_batch", "many_batches"])
 def engines(request, every_searcher, monkeypatch):
     if request.param == "many_batches":
-        monkeypatch.setattr(_twin, "_BLOCK_POINTS", 36)
-        monkeypatch.setattr(_twin, "_BUNDLE", 3)
-        monkeypatch.setattr(_twin, "_BLOCK_ENTRIES", 2000)
-        monkeypatch.setattr(_plan, "_SCRATCH_BYTES", 2**12)
-        monkeypatch.setattr(_cuda, "_SORTED_PAIRS", 2**13)
+        monkeypatch.setattr(host, "_BLOCK_POINTS", 36)
+        monkeypatch.setattr(host, "_BUNDLE", 3)
+        monkeypatch.setattr(host, "_BLOCK_ENTRIES", 2000)
+        monkeypatch.setattr(scan, "_SCRATCH_BYTES", 2**12)
+        monkeypatch.setattr(sort, "_SORTED_PAIRS", 2**13)
     forget_plans()
     yield every_searcher
     forget_plans()
@@ -88,6 +89,7 @@ def test_any_strides(every_searcher):
 
 
 @pytest.mark.parametrize("name", DATA_SETS.split())
+@pytest.mark.exhaustive
 def test_real_data(name, data_folder, every_searcher):
     points = np.load(data_folder / f"{name}.npz")["X"]
     queries = points[rng(0).choice(len(points), 512, replace=False)] if len(points) > 5000 else points
@@ -155,7 +157,7 @@ def test_nearest_has_no_axis_for_k(searcher):
 def test_any_k_up_to_the_number_of_points(engines):
     assert (Case(engines, f4([[0]]), np.arange(4000, dtype=f4)[:, None]).knn(3000) == np.arange(3000)).all()
     points = rng(0).integers(0, 50, (4300, 2)).astype(f4)
-    Case(engines, points[:3], points).knn(_plan.MOST_LISTED, _plan.MOST_LISTED + 1, len(points))
+    Case(engines, points[:3], points).knn(sort.MOST_LISTED, sort.MOST_LISTED + 1, len(points))
 
 
 def test_a_row_is_left_out_by_index_or_put_first(searcher):
@@ -172,6 +174,7 @@ def test_a_row_is_left_out_by_index_or_put_first(searcher):
     "scale", [1e-320, 1e-162, 1e-145, 1e153, 1e200, 3e307, f4(1e-43), f4(1e-22), f4(1e19), f4(5e37)]
 )
 @pytest.mark.parametrize("every", [1, 3], ids=["all", "most"])
+@pytest.mark.exhaustive
 def test_the_ends_of_the_range(every_searcher, scale, every):
     x = rng(0).standard_normal((400, 5)).astype(type(scale))
     extreme = x * np.where((np.arange(400) % every == 0) & (every > 1), type(scale)(1), scale)[:, None]

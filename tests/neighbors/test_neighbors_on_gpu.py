@@ -5,7 +5,7 @@ import pytest
 
 import cupymix
 from cupymix._pairs.resident import CheckedWork
-from cupymix.neighbors import _cuda, _panels
+from cupymix._search import plan, prepared
 from tests.support.engines import SWEEPS, Engine
 from tests.support.searches import Case, drawn_points, forget_plans
 
@@ -96,7 +96,7 @@ def test_more_rows_than_a_grid_has_in_two_dimensions(cupy):
 
 
 def test_a_card_that_fails_the_self_test_scans(sweeper, scanned, monkeypatch):
-    monkeypatch.setattr(_cuda, "rounds_as_modelled", lambda *_: False)
+    monkeypatch.setattr(plan, "rounds_as_modelled", lambda *_: False)
     forget_plans()
     points = rng(0).standard_normal((900, 20), f4)
     try:
@@ -113,13 +113,13 @@ def test_a_radius_result_too_large_is_refused(cupy):
 
 
 def test_a_fit_rounds_its_points_once(cupy, monkeypatch):
-    rounded, init = [], _panels.Panels.__init__
+    rounded, init = [], prepared.Panels.__init__
 
     def count_and_init(self, work, rows, *arguments, **options):
         rounded.append(len(rows))
         init(self, work, rows, *arguments, **options)
 
-    monkeypatch.setattr(_panels.Panels, "__init__", count_and_init)
+    monkeypatch.setattr(prepared.Panels, "__init__", count_and_init)
     points = cupy.asarray(rng(0).standard_normal((3000, 30), f4))
     fitted = cupymix.NearestNeighbors().fit(points)
     fitted.kneighbors(points[:500]), fitted.radius_neighbors(points[:600])

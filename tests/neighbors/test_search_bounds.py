@@ -7,9 +7,13 @@ import pytest
 
 from cupymix._cuda.card import Card
 from cupymix._pairs.switches import Switches
+from cupymix._search import Nearest, Within, structs
+from cupymix._search.batch import SearchShape
+from cupymix._search.bounds import MOST_SCORED_FEATURES, score_errors
+from cupymix._search.plan import plan_search
+from cupymix._search.routes.closest import Closest
+from cupymix._search.routes.filter import Filter
 from cupymix.cluster._means import limb_units
-from cupymix.neighbors import _plan, _structs
-from cupymix.neighbors._bounds import MOST_SCORED_FEATURES, score_errors
 from tests.support import adversaries
 from tests.support.emulator import AMPERE, HOPPER
 from tests.support.reference import reference_squares
@@ -87,7 +91,7 @@ def test_the_arithmetic_error_is_small_enough_for_the_kernels_looseness():
 
 @pytest.mark.parametrize("count", [1, 2, 3, 128, 1000, 2**20, 2**31 - 2**16])
 def test_the_scattered_order_visits_each_point_once(count):
-    order = _structs.Scatter.of(count)
+    order = structs.StridePermutation.of(count)
     places = np.unique(np.r_[0, count - 1, rng(0).integers(count, size=5000)]).astype(np.uint64)
     remainders = (places * order.stride - (places * order.fraction >> 32) * count).astype(np.uint32)
     assert (np.minimum(remainders, remainders - np.uint32(count)) == places * order.stride % count).all()
@@ -96,28 +100,29 @@ def test_the_scattered_order_visits_each_point_once(count):
 
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: card.name)
 def test_plans_cover_the_points_in_bounded_memory(card):
-    counts = (1, 127, 700, 8193, 2**17, 10**7)
-    for n, m, features, k in itertools.product(counts, counts, (2, 128, 3000), (0, 1, 10, 4096)):
-        plan = _plan.plan_search(_plan.Problem(n, m, features, "float32", min(k, m)), card, Switches("sweep"))
-        queries, problem = min(n, plan.batch), plan.problem
-        assert plan.batch % 256 == 0
-        assert queries * plan.capacity * _structs.HIT_BYTES < 2**30
-        assert plan.list_count(queries) * problem.k * _structs.NEIGHBOUR_BYTES < 2**29
-        if plan.route == "scan":
-            assert problem.k > 1
+    counts, goals = (1, 127, 700, 8193, 2**17, 10**7), (0, 1, 10, 4096)
+    for n, m, features, k in itertools.product(counts, counts, (2, 128, 3000), goals):
+        shape = SearchShape(n, m, features, "float32", Nearest(k := min(k, m)) if k else Within())
+        plan = plan_search(shape, card, Switches("sweep"))
+        queries = min(n, plan.batch_size)
+        assert plan.batch_size % 256 == 0
+        assert plan.list_count(queries) * k * structs.NEIGHBOUR_BYTES < 2**29
+        if not plan.uses_panels:
+            assert k > 1
             continue
-        spans = plan.sweeps(queries).spans
-        assert (spans.count * spans.panels + spans.longer, spans.panels > 0) == (problem.panels, True)
-        if plan.route == "closest":
+        spans = (plan.cut(queries) if type(plan) is Closest else plan.sweeps(queries, shape.panels)).spans
+        assert (spans.count * spans.panels + spans.longer, spans.panels > 0) == (shape.panels, True)
+        if type(plan) is Closest:
             assert spans.panels + (spans.longer > 0) <= 32
-            assert spans.count * queries * (_structs.VERDICT_BYTES + _structs.CONTENDERS_BYTES) < 2**30
-        elif problem.k:
-            assert 4 * plan.sample_sweeps(queries).spans.count >= 2 * problem.k
+            assert spans.count * queries * (structs.SPAN_BEST_BYTES + structs.CONTENDERS_BYTES) < 2**30
+        else:
+            assert queries * plan.capacity * structs.HIT_BYTES < 2**30
+            assert not k or 4 * plan.sample_cut(queries).spans.count >= 2 * k
 
 
 def test_few_queries_fill_the_card():
-    plan = _plan.plan_search(_plan.Problem(40, 2**20, 128, "float32", 10), CARDS[0], Switches())
-    assert (plan.route, plan.sweeps(40).blocks) == ("filter", pytest.approx(132, abs=2))
+    plan = plan_search(SearchShape(40, 2**20, 128, "float32", Nearest(10)), CARDS[0], Switches())
+    assert (type(plan), plan.sweeps(40, plan.shape.panels).blocks) == (Filter, pytest.approx(132, abs=2))
 
 
 @pytest.mark.parametrize(

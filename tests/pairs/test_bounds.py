@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cupymix._metrics import METRICS
 from cupymix._pairs import self_test
 from cupymix._pairs.bounds import float64_bound, half_bound, scaled_length
 from cupymix._pairs.rounding import round_down, round_up, sqrt_up
-from cupymix._pairs.tolerance import METRICS, Accuracy, checked_accuracy
+from cupymix._pairs.tolerance import Accuracy, checked_accuracy
 from tests.support import adversaries, emulator
 from tests.support.reference import distances
 

@@ -27,6 +27,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("unit", ["index_list", "controlled", "direct"])
+@pytest.mark.exhaustive
 def test_each_path_compiles_cleanly_on_its_own(unit, tmp_path):
     options = "-std=c++17", "-arch=sm_80", "-Werror=all-warnings", f"-I{INCLUDE}", f"-I{INCLUDE.parent}"
     run("nvcc", "-c", *options, INCLUDE / "cupymix" / "src" / f"{unit}.cu", "-o", tmp_path / "unit.o")

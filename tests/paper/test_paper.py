@@ -106,6 +106,7 @@ def test_the_mask_paths_promises(call, options, data, record_property):
 
 
 @every(MASK_OPTIONS)
+@pytest.mark.exhaustive
 def test_the_mask_paths_promises_on_real_data(call, options, data_folder):
     for name in ("sift_photos", "minilm_sentences", "autzen_lidar", "shuttle"):
         points = np.load(data_folder / f"{name}.npz")["X"][1040:1080].astype(f4)

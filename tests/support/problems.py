@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from cupymix._pairs.tolerance import METRICS
+from cupymix._metrics import METRICS
 from tests.support import adversaries
 
 DATA_SETS = (

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import cupymix
-from cupymix.neighbors import _cuda, _plan
+from cupymix._search import plan
 from tests.support.reference import (
     distances,
     reference_order,
@@ -54,8 +54,7 @@ class Case:
 
 
 def forget_plans():
-    _plan.plan_search.cache_clear()
-    _cuda._usable_plan.cache_clear()
+    plan._usable_plan.cache_clear()
 
 
 def drawn_points(kind, count, features, random):

@@ -11,7 +11,7 @@ from cupymix._arrays.host_data import checked_integer
 from cupymix._arrays.operand import Kind, Operand, kind_of, take
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import take_points
-from cupymix._pairs.tolerance import METRICS, checked_metric
+from cupymix._metrics import METRICS, checked_metric
 
 
 def effective_metric(metric: str, p: float = 2) -> str:

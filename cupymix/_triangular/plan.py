@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.staging import SLOTS
-from cupymix._pairs.rounding import ceil_div
 
 _WIDEST_STRIP = 512  # Measured on an H100: narrower products are slower, and wider ones waste work at the diagonal.
 _NARROWEST_STRIP = 8

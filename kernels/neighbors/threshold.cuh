@@ -21,7 +21,7 @@ struct Extent {
 };
 
 // Points lie in their panels in a scattered order, so that the first panels are a fair sample.
-struct Scatter {
+struct StridePermutation {
   u32 stride, count;  // coprime
   u32 fraction;       // stride / count, in units of 2^-32
 
@@ -33,7 +33,7 @@ struct Scatter {
 };
 
 // All that limits depend on.
-struct Errors {
+struct ScoreErrorBounds {
   const QueryTerms* queries;
   const Extent* extent;
   const double* scale;  // from the data's units to the frame's
@@ -47,12 +47,12 @@ struct Errors {
 };
 
 // One query's limits: scores that no point exceeds unless it is farther than a given point or distance.
-struct Reach {
+struct PruneThreshold {
   float to_square, margin, growth, to_score;
 
-  Reach() = default;
+  PruneThreshold() = default;
 
-  DEVICE Reach(QueryTerms query, Extent extent, const Errors& errors) {
+  DEVICE PruneThreshold(QueryTerms query, Extent extent, const ScoreErrorBounds& errors) {
     constexpr float LOOSE = 1 + 0x1p-5f;  // covers the rounding of norms and roots, and terms of second order
     const float x_length = LOOSE * square_root(query.norm), longest = LOOSE * square_root(extent.norm);
     const float ratio = LOOSE * extent.residual_ratio;

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._cuda.staging import order_of
-from cupymix.linalg._pivots import check_pivots
+from cupymix._triangular.pivots import check_pivots
 
 Array = NDArray[Any]
 

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from cupymix._cuda import cublas
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
 from cupymix._cuda.staging import order_of, shaped_like
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.rows import C_TYPES
-from cupymix._pairs.structs import Pointer, fields
-from cupymix.linalg._pivots import check_pivots
+from cupymix._triangular.pivots import check_pivots
 
 _SIDE, _THREADS = 64, 256
 _LEAST_CHOLESKY = 32

@@ -3,17 +3,18 @@
 import math
 from ctypes import Structure, c_double, c_float, c_int32, c_int64, c_uint32
 
-from cupymix._pairs.structs import Pointer, Reporter, RowPairs, Rows, Spans, fields
+from cupymix._cuda.arguments import Pointer, fields
+from cupymix._pairs.structs import Reporter, RowPairs, Rows, Spans
 
-NEIGHBOUR_BYTES, HIT_BYTES, LEFTOVER_BYTES, QUERY_TERMS_BYTES, EXTENT_BYTES = 16, 12, 16, 8, 8
-VERDICT_BYTES, CONTENDERS_BYTES = 12, 32  # for a query and a span
+NEIGHBOUR_BYTES, HIT_BYTES, FALLBACK_BYTES, QUERY_TERMS_BYTES, EXTENT_BYTES = 16, 12, 16, 8, 8
+SPAN_BEST_BYTES, CONTENDERS_BYTES = 12, 32  # for a query and a span
 
 
-class Scatter(Structure):
+class StridePermutation(Structure):
     _fields_ = fields(c_uint32, "stride count fraction")
 
     @classmethod
-    def of(cls, count: int) -> "Scatter":
+    def of(cls, count: int) -> "StridePermutation":
         """Multiples of the golden ratio are spread evenly, however few of them are taken."""
         stride = int(count * 0.6180339887)
         while math.gcd(stride, count) != 1:
@@ -37,7 +38,7 @@ class Framing(Structure):
 class Quantising(Structure):
     _fields_ = (
         fields(Framing, "source")
-        + fields(Scatter, "order")
+        + fields(StridePermutation, "order")
         + fields(Pointer, "panels terms norms extent")
         + fields(Reporter, "reporter")
         + fields(c_int32, "octets")
@@ -45,7 +46,7 @@ class Quantising(Structure):
     )
 
 
-class Errors(Structure):
+class ScoreErrorBounds(Structure):
     _fields_ = fields(Pointer, "queries extent scale") + fields(c_float, "arithmetic arithmetic_floor residual_floor")
 
 
@@ -59,7 +60,7 @@ class Search(Structure):
     )
 
 
-class Leftovers(Structure):
+class FallbackQueries(Structure):
     _fields_ = fields(Pointer, "queries count")
 
 
@@ -82,30 +83,30 @@ class Shortlists(Structure):
 class Refinement(Structure):
     _fields_ = (
         fields(Search, "search")
-        + fields(Errors, "errors")
+        + fields(ScoreErrorBounds, "errors")
         + fields(Shortlists, "lists")
-        + fields(Leftovers, "leftovers")
-        + fields(Scatter, "order")
+        + fields(FallbackQueries, "fallback")
+        + fields(StridePermutation, "order")
         + fields(Pointer, "minima")
         + fields(c_int32, "minima_per_query rank")
     )
 
 
-class Verdicts(Structure):
-    _fields_ = fields(Pointer, "verdicts contenders") + fields(c_int64, "queries")
+class SpanBests(Structure):
+    _fields_ = fields(Pointer, "bests contenders") + fields(c_int64, "queries")
 
 
 class ClosestArguments(Structure):
-    _fields_ = fields(Errors, "errors") + fields(Verdicts, "out")
+    _fields_ = fields(ScoreErrorBounds, "errors") + fields(SpanBests, "out")
 
 
 class Settlement(Structure):
     _fields_ = (
         fields(Search, "search")
-        + fields(Errors, "errors")
-        + fields(Verdicts, "found")
-        + fields(Leftovers, "leftovers")
-        + fields(Scatter, "order")
+        + fields(ScoreErrorBounds, "errors")
+        + fields(SpanBests, "found")
+        + fields(FallbackQueries, "fallback")
+        + fields(StridePermutation, "order")
         + fields(Pointer, "indices")
         + fields(c_double, "tie_ratio tie_floor")
         + fields(Spans, "spans")
@@ -116,8 +117,8 @@ class Settlement(Structure):
 class Scan(Structure):
     _fields_ = (
         fields(Search, "search")
-        + fields(Leftovers, "leftovers")
-        + fields(Scatter, "tile_order")
+        + fields(FallbackQueries, "fallback")
+        + fields(StridePermutation, "tile_order")
         + fields(c_double, "growth")
         + fields(c_int64, "most_shares")
     )

@@ -12,14 +12,14 @@ from cupymix._cuda.arena import current_pool
 from cupymix._cuda.budget import Budget
 from cupymix._cuda.staging import Stager, shaped_like
 from cupymix._cuda.streams import using_stream
-from cupymix.linalg import _cuda, _out_of_core, _panels, _plan, _twin
+from cupymix._triangular import cpu, gpu, out_of_core, panels, plan
 
 _LEAST_SIZE_FOR_GPU = 4096
 
 
 def engine_of(a: Any) -> Any:
     """The module whose functions work on this array."""
-    return _twin if isinstance(a, np.ndarray) else _cuda
+    return cpu if isinstance(a, np.ndarray) else gpu
 
 
 def first_worker(budget: Budget, *, repays_copy: bool) -> int | None:
@@ -38,34 +38,34 @@ def in_place(operation: str, a: Any, budget: Budget, device: int | None, *, oppo
     if not len(a):
         return
     if device is None:
-        getattr(_twin, operation)(a, **options)
+        getattr(cpu, operation)(a, **options)
     elif isinstance(a, np.ndarray):
         from_host(operation, a, a.T if opposite else a, budget, device)
     else:
         usable = budget.require(
-            device, _plan.least_bytes(len(a), a.itemsize, on_host=False), f"a matrix of {len(a)} rows"
+            device, plan.least_bytes(len(a), a.itemsize, on_host=False), f"a matrix of {len(a)} rows"
         )
-        tiles = _cuda.DeviceTiles(len(a), _plan.strip_in_core(len(a), a.itemsize, usable), a.dtype)
-        with _cuda.in_library_form(a, written=True) as lower:
+        tiles = gpu.DeviceTiles(len(a), plan.strip_in_core(len(a), a.itemsize, usable), a.dtype)
+        with gpu.in_library_form(a, written=True) as lower:
             if operation == "cholesky":
-                _panels.factor(tiles, lower, 0)
+                panels.factor(tiles, lower, 0)
             else:
-                _panels.multiply_own_rows(tiles, lower, **options)
+                panels.multiply_own_rows(tiles, lower, **options)
 
 
 def from_host(operation: str, source: Any, result: Any, budget: Budget, device: int) -> None:
     """Writes only the lower triangle of `result`. One worker does it all if it can hold the whole matrix."""
     size, itemsize, devices = len(result), result.itemsize, budget.workers(device)
-    least = _plan.least_bytes(size, itemsize, on_host=True)
+    least = plan.least_bytes(size, itemsize, on_host=True)
     room = {each: budget.usable(each, least) for each in devices}
-    if room[devices[0]] >= least and len((whole := _plan.plan_cut(size, itemsize, room[devices[0]], 1)).edges) == 2:
+    if room[devices[0]] >= least and len((whole := plan.plan_cut(size, itemsize, room[devices[0]], 1)).edges) == 2:
         cut, devices = whole, devices[:1]
     elif (usable := min(room[each] // devices.count(each) for each in devices)) >= least:
-        cut = _plan.plan_cut(size, itemsize, usable, len(devices))
+        cut = plan.plan_cut(size, itemsize, usable, len(devices))
     else:
         raise budget.too_small(least * max(map(devices.count, devices)), f"a matrix of {size} rows")
     workers = [functools.partial(_worker, each, cut, result.dtype, rank > 0) for rank, each in enumerate(devices)]
-    _out_of_core.Job(source, result, cut).run(operation, workers)
+    out_of_core.Job(source, result, cut).run(operation, workers)
 
 
 @contextlib.contextmanager
@@ -81,7 +81,7 @@ def _own_stream() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _worker(device: int, cut: _plan.Cut, dtype: np.dtype[Any], own_stream: bool) -> Iterator[_out_of_core.Worker]:
+def _worker(device: int, cut: plan.Cut, dtype: np.dtype[Any], own_stream: bool) -> Iterator[out_of_core.Worker]:
     import cupy
 
     size = cut.edges[-1]
@@ -91,5 +91,5 @@ def _worker(device: int, cut: _plan.Cut, dtype: np.dtype[Any], own_stream: bool)
         Stager(size * cut.strip, dtype) as stager,
     ):
         memory = cupy.empty(cut.panel_values, dtype)
-        tiles = _cuda.DeviceTiles(size, cut.strip, dtype)
-        yield _out_of_core.Worker(tiles, stager, lambda like: shaped_like(like, memory))
+        tiles = gpu.DeviceTiles(size, cut.strip, dtype)
+        yield out_of_core.Worker(tiles, stager, lambda like: shaped_like(like, memory))

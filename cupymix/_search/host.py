@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cupymix._arrays.results import require_host_memory
+from cupymix._cuda.arguments import ceil_div
+from cupymix._metrics import METRICS
 from cupymix._pairs import twin
 from cupymix._pairs.bounds import reference_gap_weights
-from cupymix._pairs.rounding import ceil_div
 from cupymix._pairs.threads import for_each_block, thread_count
-from cupymix.neighbors._bounds import square_of_radius
-from cupymix.neighbors._reference import Array, metric_values, reference_squares, reported_distances, unit_rows
+from cupymix._search.reference import Array, metric_values, reference_squares, reported_distances, unit_rows
 
 _BLOCK_POINTS = 8192
 _BLOCK_ENTRIES = 2**21
@@ -49,7 +49,7 @@ def _up(values: Array) -> Array:
 
 def compared_rows(given: Array, metric: str) -> Array:
     """The rows that the reference subtracts."""
-    return unit_rows(given) if metric == "cosine" else given
+    return unit_rows(given) if METRICS[metric].on_unit_rows else given
 
 
 def prepare(rows: Array, centre: Array, *, is_y: bool) -> twin.Prepared:
@@ -98,11 +98,11 @@ class _Block:
     def candidates(self, limits: Array) -> _Found:
         """Every pair whose reference may be at or under its query's limit. The list is never cut short."""
         # Rounding to nearest keeps the order of a difference and any float64 that it is at or under.
-        reach = _up(limits + self._query_shares)
-        hits = np.flatnonzero(self._minima - self._bundle_shares <= reach[:, None])
+        thresholds = _up(limits + self._query_shares)
+        hits = np.flatnonzero(self._minima - self._bundle_shares <= thresholds[:, None])
         queries, bundles = np.divmod(hits, len(self._bundle_shares))
         lower_ends = self._estimates[queries, :, bundles] - self._shares.T[bundles]
-        hits, members = np.nonzero(lower_ends <= reach[queries, None])
+        hits, members = np.nonzero(lower_ends <= thresholds[queries, None])
         points = self._first_point + members * len(self._bundle_shares) + bundles[hits]
         least = -_up(self._query_shares[queries[hits]] + _up(-lower_ends[hits, members]))
         return _Found(queries[hits], points, least, np.zeros(len(points), np.int8))
@@ -182,8 +182,8 @@ class Search:
         def fill(rows: slice) -> None:
             block = self._block(rows, columns, _BUNDLE if columns.stop >= 8 * _BUNDLE else 1)
             found = block.candidates(block.limit_of(block.upper_ends().min(axis=1)))
-            contested = np.bincount(found.queries)[found.queries] > 1
-            for decided in found, self._referenced(found.where(contested), rows).nearest(1):
+            in_doubt = np.bincount(found.queries)[found.queries] > 1
+            for decided in found, self._referenced(found.where(in_doubt), rows).nearest(1):
                 nearest[rows][decided.queries] = decided.points
 
         for_each_block(fill, all_rows)
@@ -191,7 +191,7 @@ class Search:
 
     def within(self, radius: float, dtype: np.dtype[np.floating]) -> tuple[Array, Array, Array]:
         metric, (all_rows, blocks) = self._index.metric, self._cut(least_points=1)
-        limit = np.asarray(square_of_radius(radius, metric))
+        limit = np.asarray(METRICS[metric].square_of_radius(radius))
         distances, indices, counts = [np.empty(0, dtype)], [np.empty(0, np.int64)], [np.zeros(1, np.int64)]
         total = 0
         for rows in all_rows:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cupymix._metrics import METRICS
 from cupymix._pairs import twin
 
 Array = NDArray[Any]
@@ -56,7 +57,9 @@ def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Ar
 def metric_values(squares: Array, bands: Array, metric: str) -> Array:
     values = np.empty_like(squares)
     twin.from_squares(squares, metric, values)
-    return np.asarray(np.ldexp(values, bands.astype(np.int32) * _BAND_EXPONENT * (1 if metric == "euclidean" else 2)))
+    return np.asarray(
+        np.ldexp(values, bands.astype(np.int32) * _BAND_EXPONENT * (1 if METRICS[metric].takes_root else 2))
+    )
 
 
 def reported_distances(values: Array, x: Array, y: Array, i: Array, j: Array, metric: str, dtype: Any) -> Array:
@@ -66,7 +69,7 @@ def reported_distances(values: Array, x: Array, y: Array, i: Array, j: Array, me
     """
     for some in _in_batches(len(i), x.shape[1]) if x.shape[1] > _MOST_FEATURES else ():
         a, b = x[i[some]], y[j[some]]
-        if metric == "cosine":
+        if METRICS[metric].on_unit_rows:
             a, b = twin.normalised(a), twin.normalised(b)
         accurate = twin.direct_distances(a, b, metric)
         values[some] = np.where(abs(values[some] - accurate) <= _MOST_ERROR * accurate, values[some], accurate)

@@ -9,20 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupymix._arrays.library import as_numpy, module_of
-from cupymix._arrays.operand import Operand
-from cupymix._arrays.placement import OnDevice
+from cupymix._arrays.library import module_of
+from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._pairs.resident import CheckedWork
-from cupymix._pairs.rounding import ceil_div
-from cupymix._pairs.structs import Pointer, fields
-from cupymix.neighbors import _twin
-from cupymix.neighbors._index import Index, compared_real, compared_rows, device_array
-from cupymix.neighbors._plan import rows_source
-from cupymix.neighbors._reference import reference_squares
-from cupymix.neighbors._structs import Search
+from cupymix._pairs.resident import CheckedWork, DeviceRows
+from cupymix._search.prepared import rows_source
+from cupymix._search.structs import Search
 
 MERGE_SOURCE = Source.of("neighbors/merge.cu")
 
@@ -36,13 +30,6 @@ class Candidates(NamedTuple):
     indices: Any  # among all the points
     squares: Any
     bands: Any
-
-    @classmethod
-    def of(cls, index: Index, queries: Operand | None, distances: Any, indices: Any, first_point: int) -> "Candidates":
-        """From a search that has just been made in the index. No queries means its own points."""
-        xp, k = module_of(indices), indices.shape[1]
-        squares, bands = references(index, queries, xp.arange(indices.size) // max(k, 1), indices.ravel(), k)
-        return cls(distances, indices + first_point, squares.reshape(indices.shape), bands.reshape(indices.shape))
 
 
 class Lists(Structure):
@@ -88,29 +75,14 @@ def references_source(real: str) -> Source:
     return rows_source("references", real)
 
 
-def references(index: Index, queries: Operand | None, rows: Any, points: Any, k: int = 1) -> tuple[Any, ...]:
-    """The squares and bands of pairs of a query's row and a point, computed where a search for k has found them."""
-    if not len(points):
-        return module_of(points).empty(0), module_of(points).empty(0, np.int8)
-    if (device := index.device_for(queries, k)) is None:
-        compared = index.on_host().rows
-        with np.errstate(all="ignore"):
-            own = compared if queries is None else _twin.compared_rows(queries.array, index.metric)
-            return reference_squares(own, compared, rows, points)
-    with OnDevice(device, [queries or index.points, index.points]) as stream:
-        found = _on_gpu(CheckedWork(device, stream), index, queries, rows, points)
-        return tuple(map(as_numpy, found)) if isinstance(points, np.ndarray) else found
-
-
-def _on_gpu(work: CheckedWork, index: Index, queries: Operand | None, rows: Any, points: Any) -> tuple[Any, ...]:
+def references_on_gpu(
+    work: CheckedWork, own: DeviceRows, others: DeviceRows, rows: Any, points: Any
+) -> tuple[Any, ...]:
+    """The squares and bands of the pairs (own[rows], others[points])."""
     import cupy
 
-    real = compared_real(index.metric, (queries or index.points).array.dtype, index.points.array.dtype)
-    own = compared = index.on_gpu(work, real, inspect=False).rows
-    if queries is not None:
-        own = compared_rows(work, device_array(queries), index.metric, real, inspect=False)
     arrays = cupy.asarray(rows), cupy.asarray(points), cupy.empty(len(points)), cupy.empty(len(points), np.int8)
-    job = Referencing(Search(own.against(compared)), *(array.data.ptr for array in arrays), len(points))
-    work.launch(references_source(real), "write_references", ceil_div(len(points), _THREADS), _THREADS, job)
+    job = Referencing(Search(own.against(others)), *(array.data.ptr for array in arrays), len(points))
+    work.launch(references_source(own.real), "write_references", ceil_div(len(points), _THREADS), _THREADS, job)
     work.finish()
     return arrays[2:]

@@ -9,14 +9,14 @@ from cupymix._pairs.bounds import padded_features, tensor_core_error
 from cupymix._pairs.rounding import round_up, sqrt_up
 from cupymix._pairs.tolerance import UNIT_ROUNDOFF, direct_error
 
-# Up to here `arithmetic` is under 1/256, which the looseness of `Reach` allows for.
+# Up to here `arithmetic` is under 1/256, which the looseness of `PruneThreshold` allows for.
 MOST_SCORED_FEATURES = 2**15
 
 _U32, _U64 = UNIT_ROUNDOFF["float32"], UNIT_ROUNDOFF["float64"]
 
 
 class ScoreErrors(NamedTuple):
-    """See `Errors` in kernels/neighbors/reach.cuh."""
+    """See `ScoreErrorBounds` in kernels/neighbors/threshold.cuh."""
 
     arithmetic: float
     arithmetic_floor: float
@@ -50,9 +50,3 @@ def tie_margins(features: int, real: str) -> tuple[float, float]:
     """A direct sum above least * ratio + floor has the greater reference. The floor covers underflow."""
     error = direct_error(features, real) + (features + 4) * _U64 + 2 * UNIT_ROUNDOFF[real]
     return round_up((1 + error) / (1 - error)), 2.0**-110 if real == "float32" else 2.0**-1000
-
-
-def square_of_radius(radius: float, metric: str) -> float:
-    """At least the reference square of any point within the radius."""
-    square = {"euclidean": radius * radius, "sqeuclidean": radius, "cosine": 2 * radius}[metric]
-    return square * (1 + 2.0**-50) + 2.0**-1073

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from cupymix.linalg import _panels
-from cupymix.linalg._plan import Cut
+from cupymix._triangular import panels as algorithms
+from cupymix._triangular.plan import Cut
 
 Array = NDArray[Any]
 
@@ -23,7 +23,7 @@ class Transport(Protocol):
 
 
 class Worker(NamedTuple):
-    tiles: _panels.Tiles
+    tiles: algorithms.Tiles
     transport: Transport
     panel_like: Callable[[Array], Any]  # memory for one panel at a time
 
@@ -74,18 +74,18 @@ class Job:
             self._progress.wait([earlier], self._edges[earlier + 1])
             for columns in self._strips(*self._edges[earlier : earlier + 2]):
                 with worker.transport.fetched(self._result[first:, columns]) as strip:
-                    _panels.subtract_strip(worker.tiles, panel, strip)
-        _panels.factor(worker.tiles, panel, first)
+                    algorithms.subtract_strip(worker.tiles, panel, strip)
+        algorithms.factor(worker.tiles, panel, first)
         self._store(worker, number, panel)
         self._progress.reach(number, self._edges[number + 1])
 
     def lauum(self, worker: Worker, number: int) -> None:
         (first, end), panel = self._edges[number : number + 2], self._load(worker, number)
-        _panels.multiply_own_rows(worker.tiles, panel)
+        algorithms.multiply_own_rows(worker.tiles, panel)
         for columns in self._strips(end, self._edges[-1]):
             with worker.transport.fetched(self._source[columns.start :, columns]) as strip:
                 self._progress.reach(number, columns.stop)
-                _panels.multiply_later_rows(worker.tiles, panel[columns.start - first :], strip)
+                algorithms.multiply_later_rows(worker.tiles, panel[columns.start - first :], strip)
         self._progress.wait(range(number), end)  # Earlier panels need these columns of the source.
         self._store(worker, number, panel)
 

@@ -1,0 +1,44 @@
+"""The metrics. Each is a function of the squared Euclidean distance, between the rows as given or at unit length."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupymix._arrays.points import narrowest_real
+
+
+class Metric(NamedTuple):
+    on_unit_rows: bool  # Rows are first divided by their lengths, so a zero row is an error.
+    takes_root: bool  # The metric is the root of the square; or else the square times `factor`.
+    factor: float
+    as_square: str  # the metric with the same order and no root, which k-means sums
+
+    def compute_dtype(self, *dtypes: np.dtype[Any]) -> str:
+        """The dtype in which rows of these dtypes are subtracted. Unit rows would be rounded in float32."""
+        return "float64" if self.on_unit_rows else narrowest_real(*dtypes)
+
+    def square_of_radius(self, radius: float) -> float:
+        """An upper bound on the reference square of any point within the radius."""
+        square = radius * radius if self.takes_root else radius / self.factor
+        return square * (1 + 2.0**-50) + 2.0**-1073
+
+
+# In the order of `enum Metric` in the kernels. Estimators and files hold a metric by its name.
+METRICS = {
+    "euclidean": Metric(on_unit_rows=False, takes_root=True, factor=1, as_square="sqeuclidean"),
+    "sqeuclidean": Metric(on_unit_rows=False, takes_root=False, factor=1, as_square="sqeuclidean"),
+    "cosine": Metric(on_unit_rows=True, takes_root=False, factor=0.5, as_square="cosine"),
+}
+_OTHER_NAMES = {"l2": "euclidean", "minkowski": "euclidean"}  # as in scikit-learn
+
+
+def refuse_metric_as_y(Y: object) -> None:
+    if isinstance(Y, str) and (Y in METRICS or Y in _OTHER_NAMES):
+        raise TypeError(f"the second argument is Y, a matrix of points; pass metric={Y!r}")
+
+
+def checked_metric(metric: str) -> str:
+    """The metric's name in METRICS."""
+    if not isinstance(metric, str) or (name := _OTHER_NAMES.get(metric, metric)) not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+    return name

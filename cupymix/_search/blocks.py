@@ -1,0 +1,177 @@
+"""Searches whose host arrays do not fit on the device: each block of queries meets each block of points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cupymix._arrays import results
+from cupymix._arrays.library import as_numpy, module_of
+from cupymix._arrays.operand import Operand
+from cupymix._arrays.placement import OnDevice, on_device_or_host
+from cupymix._cuda import capacity
+from cupymix._pairs import blocks
+from cupymix._search.batch import SearchShape
+from cupymix._search.goals import Goal, Nearest, Within
+from cupymix._search.merging import Candidates, merge
+from cupymix._search.plan import usable_plan
+from cupymix._search.points import Index, block_row_bytes, located_errors, row_bytes
+from cupymix._search.whole import INDEX, Placed, whole_search
+
+_POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The rest is for what a pool cannot reuse.
+_NEIGHBOUR_BYTES = 200  # for each that a query keeps: old, new, joined and sorted
+_PAIR_BYTES = 96  # on the host, for a pair within a radius, while its block's pairs are sorted and joined
+
+Pairs = tuple[Any, ...]  # each one's query, point, distance, and reference square and band
+
+
+def _without_own(distances: Any, indices: Any, first_query: int) -> tuple[Any, Any]:
+    """Drops each query from its own list; or the list's last, if earlier duplicates have crowded the query out."""
+    kept = indices != np.arange(first_query, first_query + len(indices))[:, None]
+    kept[:, -1] &= ~kept.all(axis=1)
+    return distances[kept].reshape(len(kept), -1), indices[kept].reshape(len(kept), -1)
+
+
+class _TooManyPairs(MemoryError):
+    """For the host, which smaller blocks would not mend."""
+
+
+def _require_room(earlier_pairs: int, its_pairs: int, dtype: np.dtype[Any]) -> None:
+    """On the host: for all the pairs twice over, as when they are joined; and to sort those of one block."""
+    words = "the pairs within this radius", "lower the radius"
+    try:
+        results.require_host_memory(2 * (earlier_pairs + its_pairs) * (8 + dtype.itemsize), *words)
+    except MemoryError as error:
+        raise _TooManyPairs(*error.args) from None
+    results.require_host_memory(its_pairs * _PAIR_BYTES, *words)
+
+
+def _in_halves_if_need_be(use: Callable[[int, Operand], None], first: int, queries: Operand) -> None:
+    """Pairs within a radius, or a ranking of all the points, take memory that shapes alone do not tell."""
+    try:
+        return use(first, queries)
+    except MemoryError as error:
+        if len(queries.array) == 1 or isinstance(error, _TooManyPairs):
+            raise
+    # Outside the handler, whose traceback holds the memory of the first try.
+    half = len(queries.array) // 2
+    for top, some in (first, queries.array[:half]), (first + half, queries.array[half:]):
+        _in_halves_if_need_be(use, top, blocks.as_block(queries.name, some, queries.device))
+
+
+class InBlocks(Placed):
+    """Its results are the same as if all had fitted."""
+
+    def __init__(self, index: Index, queries: Operand | None, like: Operand | None, device: int | None) -> None:
+        super().__init__(index, queries, like, device)
+        self._skips_self, self._capacity = queries is None, capacity.planned_bytes(device)
+        points, room = index.points, _POINTS_SHARE * self._capacity
+        self._form = index.metric, self.compute_dtype, device
+        self._points_stay = index.is_on(device) or len(points.array) * row_bytes(points, *self._form) <= room
+        self._point_rows = blocks.rows_in_block(points, room, block_row_bytes(points, *self._form))
+
+    def find(self, goal: Goal) -> tuple[Any, ...]:
+        on_host = super().find(goal)
+        if (like := self.like) is None or like.device is None:
+            return self._handed_back(on_host)
+        with OnDevice(like.device, [like]):
+            return tuple(results.copy_as_kind(array, like) for array in on_host)
+
+    def _query_rows(self, goal: Nearest | Within) -> int:
+        """The queries in a block, which takes one pass over the points."""
+        queries, room = self.inputs[0], _QUERIES_SHARE * self._capacity
+        each = block_row_bytes(queries, *self._form) + _NEIGHBOUR_BYTES * goal.k
+        if self.device is None:
+            return blocks.rows_in_block(queries, room, each)
+        points, features = self.index.points.array.shape
+        points = points if self._points_stay else self._point_rows
+        goal = Nearest(min(goal.k, points)) if isinstance(goal, Nearest) else Within()
+        plan = usable_plan(SearchShape(self.count or 1, points, features, self.compute_dtype, goal), self.device)
+        # Only one batch of a block has lists at a time.
+        return max(
+            blocks.rows_in_block(queries, room, each + plan.query_bytes),
+            blocks.rows_in_block(queries, room - plan.batch_size * plan.query_bytes, each),
+        )
+
+    def _visit_queries(self, goal: Nearest | Within, use: Callable[[int, Operand], None]) -> None:
+        with on_device_or_host(self.device, self.inputs), located_errors(self.inputs, self.index.metric):
+            rows = self._query_rows(goal)
+            if not self.count:
+                self.index.check()
+            blocks.visit_blocks(
+                self.inputs[0], rows, self.device, lambda top, some: _in_halves_if_need_be(use, top, some)
+            )
+
+    def _visit_points(self, use: Callable[[int, Index], None]) -> None:
+        if self._points_stay:
+            return use(0, self.index)
+        points, metric = self.index.points, self.index.metric
+        blocks.visit_blocks(points, self._point_rows, self.device, lambda top, some: use(top, Index(some, metric)))
+        return None
+
+    def _nearest_to(self, queries: Operand, k: int) -> tuple[Any, Any]:
+        if self._points_stay:
+            distances, indices = whole_search(self.index, queries, queries, self.device).find(Nearest(k))
+            return as_numpy(distances), as_numpy(indices)
+        best: list[Candidates] = []
+
+        def search(first_point: int, index: Index) -> None:
+            found = whole_search(index, queries, queries, self.device).candidates(
+                min(k, len(index.points.array)), first_point
+            )
+            best[:] = [merge(k, [*best, found])]
+
+        self._visit_points(search)
+        return as_numpy(best[0].distances), as_numpy(best[0].indices)
+
+    def _nearest(self, goal: Nearest) -> tuple[Any, ...]:
+        k, others = goal.k, goal.k - goal.self_first
+        found = [results.empty_on_host((self.count, k), dtype) for dtype in (self.dtype, INDEX)]
+        if goal.self_first:
+            found[0][:, 0], found[1][:, 0] = 0, np.arange(self.count)
+
+        def fill(first: int, queries: Operand) -> None:
+            lists = self._nearest_to(queries, others + self._skips_self)
+            for whole, part in zip(found, _without_own(*lists, first) if self._skips_self else lists, strict=True):
+                whole[first : first + len(part), k - others :] = part
+
+        if others:
+            self._visit_queries(goal, fill)
+        else:
+            self.index.check()
+        return tuple(array[:, 0] if goal.flat else array for array in found)
+
+    def _labels(self) -> tuple[Any, ...]:
+        return (self._nearest(Nearest(1, flat=True))[1].astype(np.int32),)
+
+    def _pairs_in(self, index: Index, first_point: int, queries: Operand, goal: Within) -> Pairs:
+        search = whole_search(index, queries, queries, self.device)
+        distances, points, offsets = search.find(goal)
+        xp = module_of(points)
+        rows = xp.searchsorted(offsets, xp.arange(len(points)), side="right") - 1
+        # The pairs of a lone block are in order already.
+        keys = [np.zeros(len(points), np.int8)] * 2 if self._points_stay else search.references(rows, points)
+        return tuple(map(as_numpy, (rows, points + first_point, distances, *keys)))
+
+    def _within(self, goal: Within) -> tuple[Any, ...]:
+        distances, indices, counts = [np.empty(0, self.dtype)], [np.empty(0, np.int64)], [np.zeros(1, np.int64)]
+
+        def fill(first: int, queries: Operand) -> None:
+            parts: list[Pairs] = []
+            earlier = sum(map(len, indices))
+
+            def search(first_point: int, index: Index) -> None:
+                parts.append(self._pairs_in(index, first_point, queries, goal))
+                _require_room(earlier, sum(len(part[0]) for part in parts), self.dtype)
+
+            self._visit_points(search)
+            rows, points, its_distances, squares, bands = map(np.concatenate, zip(*parts, strict=True))
+            order = np.lexsort((squares, bands, rows))  # It is stable, so ties stay in the order of the points.
+            if self._skips_self:
+                order = order[(rows + first != points)[order]]
+            found = its_distances[order], points[order], np.bincount(rows[order], minlength=len(queries.array))
+            for pieces, piece in zip((distances, indices, counts), found, strict=True):
+                pieces.append(piece)
+
+        self._visit_queries(goal, fill)
+        return np.concatenate(distances), np.concatenate(indices), np.concatenate(counts).cumsum()

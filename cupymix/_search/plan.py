@@ -1,0 +1,42 @@
+"""Chooses the route of a search on a GPU."""
+
+import functools
+
+from cupymix._cuda.card import Card, card_of
+from cupymix._cuda.kernel import compile_all
+from cupymix._cuda.sources import Source
+from cupymix._pairs.loops import plan_loop
+from cupymix._pairs.rows import convert_source
+from cupymix._pairs.self_test import probe_source, rounds_as_modelled
+from cupymix._pairs.sweeps import sweep_loop
+from cupymix._pairs.switches import Switches, current_switches
+from cupymix._search.batch import SearchShape
+from cupymix._search.prepared import rows_source
+from cupymix._search.routes import ROUTES, Scan
+
+
+def plan_search(shape: SearchShape, card: Card, switches: Switches) -> Scan:
+    """The first route that suits the shape. It needs no GPU."""
+    route = next(route for route in ROUTES if route.suits(shape, switches.route))
+    return route(shape, card, sweep_loop(card, shape.steps, switches.loop))
+
+
+def all_sources(shape: SearchShape, card: Card, switches: Switches) -> set[Source]:
+    """The kernels of every route, so that other numbers of rows compile nothing."""
+    loop, dtype = sweep_loop(card, shape.steps, switches.loop), shape.compute_dtype
+    shared = {convert_source(dtype), rows_source("quantise", dtype), probe_source(plan_loop(card, 1, 1, switches.loop))}
+    return shared.union(*(route.sources(shape, loop) for route in ROUTES))
+
+
+@functools.lru_cache(maxsize=1024)
+def _usable_plan(shape: SearchShape, device: int, switches: Switches) -> Scan:
+    plan = plan_search(shape, card := card_of(device), switches)
+    compile_all(all_sources(plan.shape, card, switches), card.architecture)
+    if plan.uses_panels and not rounds_as_modelled(plan_loop(card, 1, 1, switches.loop), device):
+        return plan_search(shape, card, switches._replace(route="scan"))
+    return plan
+
+
+def usable_plan(shape: SearchShape, device: int) -> Scan:
+    """The plan, compiled, and without the tensor cores if they fail their test."""
+    return _usable_plan(shape, device, current_switches())

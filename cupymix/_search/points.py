@@ -1,0 +1,213 @@
+"""The points that are searched, prepared at most once for the host and once for a GPU."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cupymix._arrays.operand import Kind, Operand
+from cupymix._arrays.placement import OnDevice, device_dtype, device_for_host_data, device_of, to_device, to_host
+from cupymix._arrays.points import check_values, may_be_inexact, narrowest_real
+from cupymix._cuda import capacity
+from cupymix._cuda.staging import order_of
+from cupymix._metrics import METRICS
+from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
+from cupymix._search import host
+from cupymix._search.batch import SearchShape
+from cupymix._search.goals import Nearest
+from cupymix._search.plan import usable_plan
+from cupymix._search.prepared import PreparedPoints
+
+MOST_POINTS = 2**31 - 2**16  # on either prepared, since kernels count them in 32 bits
+
+_LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
+
+_USUAL_QUERIES, _USUAL_K = 2**12, 2  # that a fit prepares for
+
+
+def check_rows(operand: Operand, metric: str) -> None:
+    check_values(operand, finite=True, nonzero_rows=METRICS[metric].on_unit_rows)
+
+
+def check_searchable(name: str, count: int) -> None:
+    if not count:
+        raise ValueError(f"{name} has no rows, so there is nothing to search")
+
+
+def explain_refusal(operands: list[Operand], metric: str) -> ValueError:
+    """Raises the error that names the value, unless that has changed since a kernel refused it."""
+    for operand in operands:
+        check_rows(operand, metric)
+    return ValueError("X or Y held a value that is not finite, and changed while it was being read")
+
+
+@contextlib.contextmanager
+def located_errors(operands: list[Operand], metric: str) -> Iterator[None]:
+    """If the work on a block refuses a value, finds it again to say where it is in the whole array."""
+    try:
+        yield
+    except (InvalidValue, ValueError) as error:
+        try:
+            unlocated = explain_refusal(operands, metric)
+        except ValueError as located:
+            raise located from None
+        if isinstance(error, InvalidValue):
+            raise unlocated from None
+        raise
+
+
+def row_bytes(operand: Operand, metric: str, compute_dtype: str, device: int | None) -> int:
+    """An upper bound on a row's bytes: its copies, its rounded or centred form, and what a search or fit keeps."""
+    features, given = operand.array.shape[1], device_dtype(operand.array.dtype).itemsize
+    if device is None:
+        return int(24 * features + 64)
+    return int(features * (given + np.dtype(compute_dtype).itemsize * (1 + (METRICS[metric].on_unit_rows)) + 2) + 160)
+
+
+def block_row_bytes(operand: Operand, metric: str, compute_dtype: str, device: int | None) -> int:
+    """The same for a block, beside its staging. A GPU reads rows that arrive in its own form where they land."""
+    whole, array = row_bytes(operand, metric, compute_dtype, device), operand.array
+    if device is None:
+        return whole
+    staged = device_dtype(array.dtype)
+    size: int = array.shape[1] * staged.itemsize
+    in_form = staged == compute_dtype and size % 16 == 0 and order_of(array) == "C"
+    return whole - size * (1 + in_form)
+
+
+def device_array(operand: Operand) -> Any:
+    if len(operand.array) > MOST_POINTS:
+        raise ValueError(f"{operand.name} has {len(operand.array)} rows, and a GPU takes {MOST_POINTS}; pass blocks")
+    if operand.device is None and may_be_inexact(operand.array.dtype):
+        check_values(operand, finite=False, nonzero_rows=False)
+    return to_device(operand)
+
+
+def repays_copy(queries: int, points: int, features: int) -> bool:
+    """Whether the CPU would take longer than moving the rows, and starting CuPy."""
+    return queries >= 16 and queries * points * (features + 64) >= 2**30
+
+
+class Index:
+    """The points that are searched. They stay in the caller's array, unless `fitted` has copied them."""
+
+    def __init__(self, points: Operand, metric: str) -> None:
+        check_searchable(points.name, len(points.array))
+        self.points, self.metric = points, metric
+        self._on_host: host.Index | None = None
+        self._on_gpu: dict[tuple[int, str], PreparedPoints] = {}
+        self._is_fitted = self._awaits_preparing = False
+
+    @classmethod
+    def fitted(cls, points: Operand, metric: str) -> "Index":
+        """Checks, copies and prepares the points, where queries as many as they are would be searched."""
+        index = cls(points, metric)
+        if points.device is None:
+            check_rows(points, metric)
+            index.points = Operand("the fitted X", None, Kind.NUMPY, points.array.copy(), None)
+        index._prepare()
+        index._is_fitted = True
+        return index
+
+    def prepare_if_restored(self) -> None:
+        """Does what `fitted` did before the index was saved. It waits until now, so that loading needs no GPU."""
+        if self._awaits_preparing:
+            self._prepare()
+            self._awaits_preparing = False
+
+    def _prepare(self) -> None:
+        if not self.fits(None, 1, device := self.wanted_device(None)):
+            return  # Each search prepares the points, in blocks.
+        if device is None:
+            self.on_host()
+            return
+        with OnDevice(device, [points := self.points]) as stream:
+            try:
+                self._prepare_on_gpu(CheckedWork(device, stream))
+            except InvalidValue:
+                raise explain_refusal([points], self.metric) from None
+            stream.synchronize()  # Later searches may be on other streams.
+
+    def _prepare_on_gpu(self, work: CheckedWork) -> None:
+        points = self.points
+        if points.device is not None:
+            own = read_rows(work, device_array(points), narrowest_real(points.array.dtype), copy=True)
+            self.points = Operand("the fitted X", None, Kind.CUPY, own.values, points.device)
+        compute_dtype = METRICS[self.metric].compute_dtype(points.array.dtype)
+        count, features = points.array.shape
+        sweeps = usable_plan(
+            SearchShape(_USUAL_QUERIES, count, features, compute_dtype, Nearest(_USUAL_K)), work.device
+        ).uses_panels
+        prepared = self.on_gpu(work, compute_dtype, inspect=not sweeps)
+        if sweeps:
+            prepared.rounded(work)
+        work.finish()
+        self.keep(work, compute_dtype, prepared)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the points alone, so it loads on a machine without a GPU."""
+        return restored, (to_host(self.points).array, self.metric)
+
+    def wanted_device(self, queries: Operand | None) -> int | None:
+        """Where a search would be fastest, whether or not it fits."""
+        if (device := device_of([self.points] if queries is None else [queries, self.points])) is not None:
+            return device
+        (points, features), count = self.points.array.shape, len((queries or self.points).array)
+        repays = repays_copy(count, points, features) or (bool(self._on_gpu) and not self._on_host)
+        return device_for_host_data(repays_copy=repays)
+
+    def fits(self, queries: Operand | None, k: int, device: int | None) -> bool:
+        """Whether the device has room to search its own arrays and the whole of the host's."""
+        sides = [self.points] if queries is None else [queries, self.points]
+        if not (on_host := [side for side in sides if side.device is None]):
+            return True
+        compute_dtype = METRICS[self.metric].compute_dtype(*(side.array.dtype for side in sides))
+        needed = sum(len(side.array) * row_bytes(side, self.metric, compute_dtype, device) for side in on_host)
+        if device is not None:
+            needed += 16 * len(sides[0].array) * k + min(_LIST_BYTES * len(sides[0].array), _ALL_LISTS_BYTES)
+        return needed <= capacity.planned_bytes(device)
+
+    def device_for(self, queries: Operand | None, k: int = 1) -> int | None:
+        """For a search of the whole arrays. Host arrays that do not fit on the GPU stay where they are."""
+        device = self.wanted_device(queries)
+        is_bound = self.points.device is not None or (queries is not None and queries.device is not None)
+        return device if device is None or is_bound or self.fits(queries, k, device) else None
+
+    def is_on(self, device: int | None) -> bool:
+        """Whether the device holds the points already."""
+        if device is None:
+            return self._on_host is not None
+        return self.points.device == device or any(its_device == device for its_device, _ in self._on_gpu)
+
+    def check(self) -> None:
+        check_rows(self.points, self.metric)
+
+    def on_host(self) -> host.Index:
+        if self._on_host is None:
+            self.check()
+            with np.errstate(all="ignore"):
+                self._on_host = host.Index(self.points.array, self.metric)
+        return self._on_host
+
+    def on_gpu(self, work: CheckedWork, compute_dtype: str, *, inspect: bool) -> PreparedPoints:
+        """Returns the points on the work's GPU. Panels that a search adds reach other searches only by `keep`."""
+        if kept := self._on_gpu.get((work.device, compute_dtype)):
+            return PreparedPoints(kept.rows, kept.panels)
+        narrow = self._on_gpu.get((work.device, "float32"))
+        array = narrow.rows.values if narrow else device_array(self.points)
+        return PreparedPoints.of(work, array, self.metric, compute_dtype, inspect=inspect)
+
+    def keep(self, work: CheckedWork, compute_dtype: str, prepared: PreparedPoints) -> None:
+        """Keeps checked points for later searches. A fitted index keeps no copy that only wider queries need."""
+        if self._is_fitted:
+            work.stream.synchronize()  # The points may next be used, or freed, on another stream.
+        if not self._is_fitted or compute_dtype == METRICS[self.metric].compute_dtype(self.points.array.dtype):
+            self._on_gpu[work.device, compute_dtype] = prepared
+
+
+def restored(points: Any, metric: str) -> Index:
+    """The fitted index of saved points. Pickles name this function."""
+    index = Index(Operand("the fitted X", None, Kind.NUMPY, points, None), metric)
+    index._is_fitted = index._awaits_preparing = True
+    return index

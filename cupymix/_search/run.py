@@ -1,0 +1,19 @@
+"""Places a search once, and runs it there: on the host, on a GPU, or in blocks."""
+
+from typing import Any
+
+from cupymix._arrays.operand import Operand
+from cupymix._search.blocks import InBlocks
+from cupymix._search.goals import Goal
+from cupymix._search.points import Index
+from cupymix._search.whole import whole_search
+
+
+def find(goal: Goal, index: Index, queries: Operand | None, like: Operand | None) -> tuple[Any, ...]:
+    """Returns what the goal asks for, as arrays of the kind of `like`, or NumPy's if that is None.
+
+    No queries means the index's own points, each left out of its own list.
+    """
+    index.prepare_if_restored()
+    device = index.wanted_device(queries)
+    return (whole_search if index.fits(queries, goal.k, device) else InBlocks)(index, queries, like, device).find(goal)
