@@ -10,11 +10,11 @@ import numpy as np
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.points import check_widths, narrowest_real
 from cupymix._metrics import checked_metric
+from cupymix._search import merging
 from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points
 from cupymix._search.points import check_searchable
 from cupymix.distributed import _candidates, _tasks
 from cupymix.distributed._chunks import Chunks, check_chunk, is_distributed, meta_of, take_rows
-from cupymix.neighbors import _merging
 
 _MOST_COPIED_BYTES = 2**28  # of points that every worker is given, so that more numerous queries can stay
 _TRAVELLING_CHUNKS = 4  # of queries at a time. Without a limit, each worker would fetch them all.
@@ -68,7 +68,7 @@ def _search(
     queries: Chunks, points: Chunks, k: int, metric: str, self_first: bool, queries_stay: bool
 ) -> list[_tasks.Handle]:
     """For each chunk of queries, a tuple that starts with its distances and indices."""
-    merge, finish = partial(_merging.merge, k), partial(_candidates.finish, k, self_first)
+    merge, finish = partial(merging.merge, k), partial(_candidates.finish, k, self_first)
     if len(queries.blocks) == 1:  # Nothing prepared need be kept, and every level of tasks adds a delay.
         search, shards = partial(_candidates.search_once, k, metric), [points.places, points.blocks]
     else:

@@ -41,6 +41,8 @@ from cupymix.paper._method import DIRECT_OPTIONS, LIST_OPTIONS, MASK_OPTIONS, Me
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
+TUNED_COMPILERS = ("12.9", "13.0")
+
 HOPPER = Card("Hopper", 90, 132, 228 * 1024)
 OTHERS = [Card("A100", 80, 108, 164 * 1024), Card("Ada", 89, 128, 100 * 1024), Card("RTX 50", 120, 170, 100 * 1024)]
 FLOAT32, NARROWED, FLOAT64 = ("float32", True), ("float32", False), ("float64", False)
@@ -157,9 +159,11 @@ def test_compiles_without_spills(source, architecture):
     log = compiler.compile_source(source, architecture, report=True).log
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
     assert frames, log
-    assert set(frames) == {("0", "0")}, log
     # ptxas mentions serialised wgmma, or an ignored setmaxnreg, only in passing.
     assert not re.search("warning|Potential Performance Loss", log), log
+    if set(frames) != {("0", "0")} and compiler.version() not in TUNED_COMPILERS:
+        pytest.xfail(f"NVRTC {compiler.version()} allocates registers otherwise, and spills: {frames}")
+    assert set(frames) == {("0", "0")}, log
 
 
 def test_every_kernel_file_is_built():

@@ -136,7 +136,7 @@ def test_the_keys_of_a_case_depend_on_the_task(task, data, message, tmp_path, ca
 
 def test_too_large_a_k_is_a_skipped_row(tmp_path):
     methods = "{name: knn}, {name: sklearn.NearestNeighbors}, {name: torch.topk}"
-    rows = results(experiment(tmp_path, "neighbors", "cpu", "{name: iris, k: 999}", methods), "k=999")["rows"]
+    rows = results(experiment(tmp_path, "neighbors", "cpu", "{name: iris, k: 999}", methods), "k is more than")["rows"]
     assert all(row["skipped"] for row in rows)
 
 

@@ -58,7 +58,7 @@ def test_sizes_that_need_many_tiles(every_searcher, kind, seed):
     )
     points = drawn_points(kind, random.integers(3000, 6000), features, random).astype(dtype)
     is_query = random.random(len(points)) < 0.06
-    case = Case(every_searcher, points[is_query], points[~is_query], str(random.choice(METRICS)))
+    case = Case(every_searcher, points[is_query], points[~is_query], str(random.choice([*METRICS])))
     case.knn(1, 2, 10, 33, 100)
     case.radius_of_share(0.002)
 

@@ -22,7 +22,7 @@ MODELS = pytest.mark.parametrize("model", [emulator.AMPERE, emulator.HOPPER], id
 
 accuracies = st.builds(
     Accuracy,
-    st.sampled_from(METRICS),
+    st.sampled_from([*METRICS]),
     st.floats(-6.6, 0.5).map(lambda exponent: 10**exponent),
     st.sampled_from(["float32", "float64"]),
     st.integers(1, 300) | st.integers(1, 2**17),
