@@ -183,7 +183,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
         weights = np.ones(len(rows)) if data.weights is None else np.asarray(data.weights[rows])
         sample = Sample.of(data.x.host_rows(rows, "float64"), data.targets_at(rows), weights / weights.mean())
         device, formulas = self._device_for_choice(data.x, centres), [kernel._formula(centres) for kernel in kernels]
-        settings = count, real, checked_epsilon(self.pc_epsilon), bool(self.fit_intercept), device
+        relief = _selection.penalty_relief(count, len(rows), centres.count)
+        settings = count, real, checked_epsilon(self.pc_epsilon), bool(self.fit_intercept), device, relief
         with on_device_or_host(device, [data.x.operand]):
             best, penalty = self._choose(Selection(sample, some_centres, *settings), formulas, penalty)
         return kernels[best], penalty

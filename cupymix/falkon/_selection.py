@@ -44,6 +44,14 @@ def sample_rows(features: int) -> int:
     return max(MOST_CENTRES, min(_MOST_ROWS, _MOST_VALUES // features))
 
 
+def penalty_relief(rows: int, sampled: int, centres: int) -> float:
+    """A factor on the sample's penalty, which takes for noise all that its few rows cannot fit.
+
+    More rows can fit some of that. Too small a penalty costs at most centres / rows of the noise's variance.
+    """
+    return min(1, max(sampled, centres) / rows)
+
+
 def gpu_bytes(features: int) -> int:
     """More than a choice takes on a GPU."""
     return 2**28 + 64 * sample_rows(features) * features
@@ -109,6 +117,7 @@ class Selection(NamedTuple):
     epsilon: float | None
     has_intercept: bool
     device: int | None = None  # which must be the current one
+    relief: float = 1  # see `penalty_relief`
 
     def _matrix(self, formula: Formula, rows: Floats | None) -> Any:
         """The kernel between the rows, or else the centres, and the centres."""
@@ -174,7 +183,7 @@ class Selection(NamedTuple):
             penalties, errors = self.errors(formulas[number], penalty)
             means = errors.sum(axis=0)
             best = int(np.argmax(means <= _TIE * means.min()))
-            choices[number] = Choice(number, float(penalties[best]), errors[:, best])
+            choices[number] = Choice(number, float(max(self.relief * penalties[best], penalties[-1])), errors[:, best])
 
         if self.device is None:
             for_each_block(try_kernel, range(len(formulas)))

@@ -287,7 +287,9 @@ def small_card():
 
     arena.release_caches()
     ballast = cupy.cuda.Memory(cupy.cuda.Device().mem_info[0] - 2**30)
+    gc.freeze()  # CuPy collects garbage whenever its pool finds no memory, which is slow with the tests loaded.
     yield
+    gc.unfreeze()
     del ballast
 
 

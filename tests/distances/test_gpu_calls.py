@@ -124,6 +124,7 @@ def test_scratch_grows_with_the_rows_and_not_with_their_product(cupy):
 
 def test_no_room_for_scratch_is_a_clear_error(cupy):
     x, out, pool = cupy.asarray(points(2000, 128)), cupy.empty((2000, 2000), "f4"), cupy.cuda.MemoryPool()
+    cupymix.cdist(x, out=out)  # A first call also tests the card, which takes memory of its own.
     pool.set_limit(size=2**16)
     with cupy.cuda.using_allocator(pool.malloc), pytest.raises(MemoryError, match="prepared points"):
         cupymix.cdist(x, out=out)

@@ -69,6 +69,15 @@ def test_diamonds_are_too(data_folder, rows):
     assert_near_the_best_penalty(train_test_split(x[some], y[some], random_state=0) for some in drawn)
 
 
+@pytest.mark.exhaustive
+def test_many_rows_fit_what_a_sample_takes_for_noise():
+    x = rng(0).standard_normal((45000, 20))
+    y = x[:, 0] * x[:, 1] * x[:, 2] + x[:, 3] + 0.3 * rng(1).standard_normal(len(x))
+    train, new, target, truth = train_test_split(x, y, test_size=5000, random_state=0)
+    score = Falkon(centers=train[:1000]).fit(train, target).score(new, truth)
+    assert score >= max(scores_by_penalty(train, new, target, truth)) - 0.04
+
+
 def test_two_classes_are_fitted_as_well_as_by_logistic_regression():
     x, y = load_diabetes(return_X_y=True)
     ours, theirs = (
