@@ -1,6 +1,7 @@
 """From a text file to a grid of cells. Beautiful Soup's UnicodeDammit decodes it, and Arrow parses it."""
 
 import collections
+import logging
 import re
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from pyarrow import compute, csv
 
 from cupymix._io.columns import Options
 from cupymix._io.grid import Grid, is_number
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # Our own error says what it would print.
 
 _ROW_BYTES = 2**24  # Arrow's blocks must hold a whole row.
 
@@ -90,7 +93,7 @@ def read_grid(file: str, content: bytes, options: Options) -> Grid:
         encoding in (*encodings, decoded.detector.sniffed_encoding) and not decoded.contains_replacement_characters
     )
     if not is_known or b"\0" in text:
-        raise ValueError(f"{file} has NULs or is not text in {' or '.join(encodings)}; set --encoding, as to utf-16-le")
+        raise ValueError(f"{file} has NULs or is not text in {' or '.join(encodings)}; --encoding names another")
     if text.isspace():
         raise ValueError(f"{file} has no rows")
     # Of the comments that start a file, only the last can be the header.

@@ -398,6 +398,9 @@ def test_standard_streams(run):
     assert shell("cdist t.csv --id n -o /dev/stdout")[:2] == (0, wanted)
     assert shell("cdist t.csv >&-") == (2, "", ["cupymix: standard output is closed; set --output"])
     assert shell("cdist t.csv > /dev/full") == (2, "", ["cupymix: standard output: No space left on device"])
+    with open("binary.csv", "wb") as file:
+        file.write(b"\x81\x00\xff\x8d" * 9)
+    assert len(shell("cdist binary.csv 2>&1")[1].splitlines()) == 1
     assert "would write over" in shell("cdist - -o t.csv < t.csv")[2][0]
 
 
