@@ -2,6 +2,7 @@
 
 import math
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,14 @@ def empty_on_host(shape: Shape, dtype: np.dtype[Any]) -> Any:
         return np.empty(shape, dtype)
     except MemoryError:
         raise _too_large(shape, dtype, "this machine") from None
+
+
+def empty_or_mapped(shape: Shape, dtype: Any) -> np.ndarray[Any, Any]:
+    """A new host array; in a temporary file if it is too large for memory, as a copy of a mapped file may be."""
+    if math.prod(shape) * np.dtype(dtype).itemsize <= capacity.planned_bytes(None) / 2:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
 
 
 def empty_on_device(shape: Shape, dtype: np.dtype[Any], like: Operand) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""The rule for which columns are features, and how a second file's columns are matched with them."""
+"""The rule for which columns are features, and finding columns by name."""
 
 import collections
 import difflib
@@ -89,11 +89,13 @@ def _role(column: Column, takes_categories: bool) -> str:
 
 
 def is_category(column: Column) -> bool:
+    """Whether it is text with few distinct values, and more than one."""
     is_text = column.kind != "number" and getattr(column.cells, "type", None) == "string"
     return is_text and has_few_values(count := len(column.text().unique()), len(column.cells)) and count > 1
 
 
 def check_not_in_doubt(column: Column, role: str | None = None) -> None:
+    """Raises, with the options that settle it, if the column may or may not be a feature."""
     if (role := role or _role(column, takes_categories=False)).endswith("?"):
         remedy = "remove them" if column.kind != "number" else f"set --include {column.name!r} to use it"
         raise ValueError(
@@ -133,6 +135,7 @@ def chosen_columns(table: Table, choice: Choice, *, takes_categories: bool = Fal
 
 
 def columns_note(table: Table, columns: list[Column], remark: str = "") -> str:
+    """The line that tells the user which columns are used."""
     is_all = not table.has_names and len(columns) > 1 and columns == table.columns[: len(columns)]
     used = f"columns 1 to {len(columns)}" if is_all else listed([column.name for column in columns], 40)
     return f"{table.file}: using {used}{remark}"

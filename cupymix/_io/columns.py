@@ -30,6 +30,8 @@ class Options(NamedTuple):
 
 @dataclass(eq=False)
 class Column:
+    """One column of a table, which knows its file and lines for errors."""
+
     file: str
     name: str
     cells: Any  # in Arrow. A NumPy array holds numbers already, and may have several for each row.
@@ -99,6 +101,8 @@ class Column:
 
 
 class Table(NamedTuple):
+    """All the columns of a file, before any is chosen as a feature."""
+
     file: str
     columns: Sequence[Column]
     has_names: bool  # Otherwise they are called 1, 2 and so on.

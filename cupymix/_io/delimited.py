@@ -85,6 +85,7 @@ def _has_line_breaks(column: Any) -> bool:
 
 
 def read_grid(file: str, content: bytes, options: Options) -> Grid:
+    """Decodes and parses a text file, and finds the line on which each row starts."""
     encodings = [options.encoding] if options.encoding else ["utf-8", "cp1252"]  # after that of a byte-order mark
     decoded = UnicodeDammit(content or b" ", user_encodings=encodings)
     encoding = decoded.original_encoding or ""

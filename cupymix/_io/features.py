@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import tempfile
 import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from cupymix._arrays.frames import column_labels
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import check_values, narrowest_real, take_points
-from cupymix._cuda import capacity
+from cupymix._arrays.results import empty_or_mapped
 from cupymix._io.choice import Names, loosely
 from cupymix._io.columns import Column, Table, listed
 from cupymix._io.tables import from_arrow
@@ -28,14 +27,6 @@ _BLOCK_VALUES = 2**17  # which stay in cache
 def _blocks(rows: int, features: int) -> Iterator[slice]:
     step = max(256, _BLOCK_VALUES // features)
     return (slice(top, top + step) for top in range(0, rows, step))
-
-
-def _empty(shape: tuple[int, int], dtype: Any) -> Array:
-    """In a temporary file if it is too large for memory, as a copy of a mapped file may be."""
-    if shape[0] * shape[1] * np.dtype(dtype).itemsize <= capacity.planned_bytes(None) / 2:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
 
 
 def mean_and_deviation(points: Array) -> tuple[Array, Array]:
@@ -127,6 +118,7 @@ class Features:
         return found
 
     def unscaled(self, table: Table, columns: Sequence[Column]) -> Array:
+        """The points that these columns make, checked, before any scaling."""
         if table.matrix is not None and all(column.name.isdecimal() for column in columns):
             places, matrix = [int(column.name) - 1 for column in columns], table.matrix
             points = matrix if places == list(range(matrix.shape[1])) else matrix[:, places]
@@ -138,7 +130,7 @@ class Features:
             for column, levels in zip(columns, categories, strict=True)
         ]
         width = sum(part.size // table.rows for part in parts)
-        points = _empty((table.rows, width), narrowest_real(*{part.dtype for part in parts}))
+        points = empty_or_mapped((table.rows, width), narrowest_real(*{part.dtype for part in parts}))
         for rows in _blocks(*points.shape):
             points[rows] = np.vstack([part[rows].T for part in parts]).T
         return points
@@ -151,7 +143,7 @@ class Features:
     def scaled(self, points: Array) -> Array:
         if self.mean is None or self.scale is None:
             return points
-        result = _empty((len(points), points.shape[1]), narrowest_real(points.dtype))
+        result = empty_or_mapped((len(points), points.shape[1]), narrowest_real(points.dtype))
         with np.errstate(over="ignore"):
             for rows in _blocks(*points.shape):
                 result[rows] = (points[rows] - self.mean) / self.scale

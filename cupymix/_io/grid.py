@@ -123,6 +123,7 @@ def _account_for_lines(grid: Grid, first_line: int, rows: Any) -> None:
 
 
 def table_of(grid: Grid, options: Options) -> Table:
+    """The grid's rows of data, as columns with names and kinds."""
     rows = _filled_rows(grid)
     some = rows[: max(10, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(grid.columns)))]
     starts = [column[: some[-1] + 1].to_pylist() for column in grid.columns]

@@ -18,6 +18,8 @@ _DOMINANT_SHARE, _SAMPLE_VALUES = 0.99, 2**21
 
 
 class Input(NamedTuple):
+    """A table, with the part that each of its columns plays in the command."""
+
     table: Table
     columns: list[Column]  # the features
     target: Column | None

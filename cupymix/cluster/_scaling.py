@@ -5,7 +5,6 @@ squares. Scaling rounds nothing, so the fit is the one that an unbounded range w
 """
 
 import math
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 from cupymix._arrays.library import as_numpy
 from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import on_device_or_host
-from cupymix._cuda import capacity
+from cupymix._arrays.results import empty_or_mapped
 
 # By the size of the dtype. A GPU seeds float32 rows in float32.
 _SAFE_EXPONENTS = {4: (-35, 50), 8: (-400, 400)}  # of the points' spread
@@ -67,11 +66,7 @@ def scaled(values: Any, exponent: int, dtype: np.dtype[Any]) -> Any:
 
 def scaled_copy(points: Operand, exponent: int, dtype: np.dtype[Any]) -> Operand:
     """On the host; in a temporary file if the points are too many for its memory."""
-    if points.array.size * dtype.itemsize <= capacity.planned_bytes(None) / 2:
-        copy = np.empty(points.array.shape, dtype)
-    else:
-        with tempfile.TemporaryFile() as file:
-            copy = np.memmap(file, dtype, "w+", shape=points.array.shape)
+    copy = empty_or_mapped(points.array.shape, dtype)
     for rows, block in _blocks(points):
         copy[rows] = scaled(block, exponent, dtype)
     return take(points.name, copy)
