@@ -17,13 +17,13 @@ class Metric(NamedTuple):
         """The dtype in which rows of these dtypes are subtracted. Unit rows would be rounded in float32."""
         return "float64" if self.on_unit_rows else narrowest_real(*dtypes)
 
-    def square_of_radius(self, radius: float) -> float:
+    def square_of_radius(self, radius: Any) -> Any:
         """An upper bound on the reference square of any point within the radius."""
         square = radius * radius if self.takes_root else radius / self.factor
         return square * (1 + 2.0**-50) + 2.0**-1073
 
 
-# In the order of `enum Metric` in the kernels. Estimators and files hold a metric by its name.
+# Estimators and files hold a metric by its name.
 METRICS = {
     "euclidean": Metric(on_unit_rows=False, takes_root=True, factor=1, as_square="sqeuclidean"),
     "sqeuclidean": Metric(on_unit_rows=False, takes_root=False, factor=1, as_square="sqeuclidean"),

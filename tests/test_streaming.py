@@ -9,7 +9,7 @@ import pytest
 import cupymix
 from cupymix._metrics import METRICS
 from cupymix._pairs import blocks
-from cupymix._search import whole
+from cupymix._search import blocks as search_blocks
 from tests.support.engines import Engine
 from tests.support.kmeans_reference import BLOBS, INITS, assert_rounded_means, exact_labels
 from tests.support.reference import assert_within, reference_squares
@@ -95,14 +95,14 @@ def test_an_estimator_searches_points_that_it_could_not_prepare(cramped):
 
 
 def test_queries_are_halved_until_their_pairs_fit(cramped, monkeypatch):
-    find = whole.Placed.find
+    whole_search = search_blocks.whole_search
 
-    def find_for_a_few(search, goal):
-        if isinstance(search, whole.Whole) and search.count > 5:
+    def search_for_a_few(index, queries, *others):
+        if len(queries.array) > 5:
             raise MemoryError
-        return find(search, goal)
+        return whole_search(index, queries, *others)
 
-    monkeypatch.setattr(whole.Placed, "find", find_for_a_few)
+    monkeypatch.setattr(search_blocks, "whole_search", search_for_a_few)
     Case([cramped], X[:23], X).radius_of_share(0.2)
 
 

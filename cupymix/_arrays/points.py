@@ -40,10 +40,10 @@ def check_widths(x_features: int, y_features: int) -> None:
         raise ValueError(f"X has {x_features} features but Y has {y_features}; give both the same columns")
 
 
-def take_matrices(X: Any, Y: Any) -> list[Operand]:
+def take_matrices(X: Any, Y: Any, *, stacks: bool = False) -> list[Operand]:
     """X and Y, or X alone if Y is None."""
-    inputs = [take_points("X", X, stacks=False)] + ([] if Y is None else [take_points("Y", Y, stacks=False)])
-    check_widths(inputs[0].array.shape[1], inputs[-1].array.shape[1])
+    inputs = [take_points("X", X, stacks=stacks)] + ([] if Y is None else [take_points("Y", Y, stacks=stacks)])
+    check_widths(inputs[0].array.shape[-1], inputs[-1].array.shape[-1])
     check_paired_frames(X, Y)
     return inputs
 

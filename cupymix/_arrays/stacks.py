@@ -1,7 +1,19 @@
-"""Stacks of matrices on the GPU, reduced to the one leading axis that kernels take."""
+"""Stacks of matrices: how they broadcast, and how they are reduced to the one leading axis that kernels take."""
 
 import itertools
 from typing import Any
+
+import numpy as np
+
+
+def broadcast_stacks(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
+    """The leading axes of a result, from the shapes of X and Y."""
+    try:
+        return np.broadcast_shapes(x[:-2], y[:-2])
+    except ValueError:
+        raise ValueError(
+            f"X is a stack of shape {x[:-2]} and Y of shape {y[:-2]}; make each axis equal, or 1 in one of them"
+        ) from None
 
 
 def is_evenly_stacked(array: Any) -> bool:

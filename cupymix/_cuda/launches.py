@@ -13,6 +13,8 @@ import numpy as np
 
 from cupymix._cuda.kernel import Kernel
 
+_ALIGNED = 256
+
 
 class Launch(NamedTuple):
     kernel: Kernel
@@ -59,21 +61,24 @@ class LaunchSequence:
     def __init__(self, describe: Callable[[Sequence[int]], list[Launch]], bases: int) -> None:
         self._launches = launches = describe([0] * bases)
         self._arguments, offsets = _Arguments(launches), _words(launches)
-        # With base i set to i + 1, a word grows by the number of the base that it holds, if any.
-        growth = _words(describe(range(1, bases + 1))) - offsets
+        # With base i set to i + 1 aligned units, a word grows by the number of the base that it holds, if any.
+        growth = (_words(describe(range(_ALIGNED, _ALIGNED * (bases + 1), _ALIGNED))) - offsets) // _ALIGNED
         self._blanks = [(int(word), int(growth[word]) - 1, int(offsets[word])) for word in growth.nonzero()[0]]
 
     def queue(
         self,
         bases: Sequence[int],
-        before_last: Callable[[], None] | None = None,
+        before: tuple[int, Callable[[], None]] | None = None,
         grids: Sequence[tuple[int, ...] | None] | None = None,
     ) -> None:
-        """`grids` has one for each launch, or None where the described one holds."""
+        """`before` names a launch, from the end, and a function to call before it.
+
+        `grids` has one for each launch, or None where the described one holds.
+        """
         words, arguments = self._arguments.words, self._arguments.of_launches
         for word, base, offset in self._blanks:
             words[word] = bases[base] + offset
         for number, (kernel, grid, threads, _) in enumerate(self._launches):
-            if before_last and number == len(arguments) - 1:
-                before_last()
+            if before and number == len(arguments) + before[0]:
+                before[1]()
             kernel.queue((grids and grids[number]) or grid, threads, arguments[number])

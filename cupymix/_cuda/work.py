@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from ctypes import Structure
 from typing import Any
@@ -64,16 +65,24 @@ class Work:
     def clear(self, address: int, size: int) -> None:
         self.do(functools.partial(self._memset, address, 0, size, self.stream.ptr))
 
+    def memory(self, size: int, *, zeroed: bool = False) -> Memory:
+        """Memory that lasts as long as the caller holds it."""
+        memory = Memory(size)
+        if zeroed:
+            self.clear(memory.address, size)
+        return memory
+
+    def empty(self, shape: tuple[int, int], dtype: str) -> Any:
+        return sys.modules["cupy"].empty(shape, dtype)
+
     def scratch(self, size: int, *, zeroed: bool = False) -> int:
         """Memory that lasts as long as the current step."""
         assert self._step
-        self._step.scratch.append(memory := Memory(size))
-        if zeroed:
-            self.clear(memory.address, size)
+        self._step.scratch.append(memory := self.memory(size, zeroed=zeroed))
         return memory.address
 
     def zeroed(self, size: int) -> Memory:
-        """Memory that lasts as long as the caller holds it. Repeating a step does not clear it again."""
+        """Memory that is cleared once, and not again when a step is repeated."""
         memory = Memory(size)
         self._memset(memory.address, 0, size, self.stream.ptr)
         return memory

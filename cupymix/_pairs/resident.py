@@ -18,26 +18,30 @@ class InvalidValue(Exception):
 
 
 class CheckedWork(Work):
-    """Work whose kernels stand down by themselves once one of them has refused a value."""
+    """Work whose kernels stand down by themselves once one of them has refused a value.
 
-    def __init__(self, device: int, stream: Any) -> None:
+    Without `checks`, none refuses, and the host never waits.
+    """
+
+    def __init__(self, device: int, stream: Any, *, checks: bool = True) -> None:
         super().__init__(device, stream)
         self._status = self.zeroed(ctypes.sizeof(structs.Status))
-        self._flag = HostFlag.cleared(device)
+        self._flag = HostFlag.cleared(device) if checks else None
         self.status = self._status.address
-        self.reporter = structs.Reporter(self.status, self._flag.address)
+        self.reporter = structs.Reporter(self.status, self._flag.address if self._flag else 0)
 
     def inspection_is_queued(self) -> None:
-        self.do(self._flag.writers_are_queued)
+        if self._flag:
+            self.do(self._flag.writers_are_queued)
 
     def check(self) -> None:
         """Waits for the kernels that inspect values, and for no others."""
-        if self._flag.is_set():
+        if self._flag and self._flag.is_set():
             raise InvalidValue
 
     def finish(self) -> None:
         """Checks for the last time."""
-        if self._flag.wait(self.device):
+        if self._flag and self._flag.wait(self.device):
             raise InvalidValue
 
     def read_status(self) -> structs.Status:
@@ -54,11 +58,9 @@ class DeviceRows:
         self.struct = structs.Rows(array.data.ptr, 0, array.strides[0] // array.itemsize, len(array))
 
     @classmethod
-    def empty(cls, count: int, features: int, real: str) -> "DeviceRows":
-        import cupy
-
+    def empty(cls, work: Work, count: int, features: int, real: str) -> "DeviceRows":
         width = 4 if real == "float32" else 2
-        return cls(cupy.empty((count, width * ceil_div(features, width)), real), features)
+        return cls(work.empty((count, width * ceil_div(features, width)), real), features)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -96,9 +98,8 @@ def read_rows(work: CheckedWork, array: Any, real: str, *, inspect: bool = False
     view = View.of(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0 and not copy)
     reader, copies = _reader(view, real, work.device, inspect)
     count, features = array.shape
-    rows = DeviceRows.empty(count, features, real) if copies else DeviceRows(array, features)
-    for launch in reader.launches([array.data.ptr], rows.struct.data, work.reporter):
-        launch.queue()
+    rows = DeviceRows.empty(work, count, features, real) if copies else DeviceRows(array, features)
+    work.queue(reader.launches([array.data.ptr], rows.struct.data, work.reporter))
     if inspect:
         work.inspection_is_queued()
     return rows

@@ -1,7 +1,7 @@
 """The engine's kernel arguments. Each mirrors the C++ struct of its name; a test compares the layouts."""
 
 import dataclasses
-from ctypes import Structure, c_double, c_int32, c_int64, c_uint32, c_uint64
+from ctypes import Structure, c_double, c_float, c_int32, c_int64, c_uint32, c_uint64
 
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._pairs.bounds import Weights
@@ -58,6 +58,9 @@ class Sweeps(Structure):
         + fields(Schedule, "order")
         + fields(Spans, "spans")
         + fields(c_int32, "steps")
+        + fields(Pointer, "ranges")
+        + fields(c_float, "share")
+        + fields(c_uint32, "least_panels")
     )
 
 

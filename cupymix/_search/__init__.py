@@ -3,5 +3,6 @@
 from cupymix._search.goals import Labels, Nearest, Within
 from cupymix._search.points import Index, restored
 from cupymix._search.run import find
+from cupymix._search.scope import Clouds, Scope
 
-__all__ = ["Index", "Labels", "Nearest", "Within", "find", "restored"]
+__all__ = ["Clouds", "Index", "Labels", "Nearest", "Scope", "Within", "find", "restored"]

@@ -1,5 +1,7 @@
 """What a route is given: the shape of the search, for its plan, and then one batch of queries at a time."""
 
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,16 +11,20 @@ from cupymix._pairs.prepare import panel_steps
 from cupymix._pairs.resident import CheckedWork
 from cupymix._search import structs
 from cupymix._search.goals import Nearest, Within
-from cupymix._search.prepared import Panels
+
+SLOT_RUN = 2 * TILE  # A group's queries are padded to two panels, which a block on Hopper takes at a time.
 
 
 class SearchShape(NamedTuple):
-    queries: int
+    queries: int  # in all the clouds
     points: int
     features: int
     compute_dtype: str
     goal: Nearest | Within
     skips_self: bool = False  # The queries are the points, and each is left out of its own list.
+    clouds: int = 1
+    is_ragged: bool = False  # The clouds' sizes are known only on the GPU.
+    is_plain: bool = True  # The values are checked, and there is no radius.
 
     @property
     def rank(self) -> int:
@@ -31,16 +37,41 @@ class SearchShape(NamedTuple):
         return panel_steps(self.features, 1)
 
     @property
+    def largest(self) -> tuple[int, int]:
+        """The most queries and points that a cloud can have."""
+        clouds = 1 if self.is_ragged else self.clouds
+        return self.queries // clouds, self.points // clouds
+
+    @property
     def panels(self) -> int:
-        return ceil_div(self.points, TILE)
+        """Of an average cloud's points."""
+        return ceil_div(self.points, self.clouds * TILE)
+
+
+class GroupLayout(NamedTuple):
+    """A batch's groups, and upper bounds on their frames, their slots for queries and their panels of points."""
+
+    groups: structs.Groups
+    frames: int
+    slots: int
+    panels: int
+    has_table: bool = False
+
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def lone(queries: int, points: int) -> "GroupLayout":
+        panels, order = ceil_div(points, TILE), structs.StridePermutation.of
+        group = structs.Group(is_swept=1, queries=queries, points=points, order=order(points), tile_order=order(panels))
+        return GroupLayout(structs.Groups(lone=group, count=1), 1, SLOT_RUN * ceil_div(queries, SLOT_RUN), panels)
 
 
 class Rounded(NamedTuple):
     """Both sides in fp16."""
 
-    queries: Panels
-    first_query: int  # of the batch, among those
-    points: Panels
+    x_panels: int
+    ranges: int
+    points: structs.Quantising
+    errors: structs.ScoreErrorBounds
 
 
 @dataclass
@@ -49,16 +80,31 @@ class Batch:
 
     work: CheckedWork
     rows: slice  # among all the queries
-    metric: str
     search: structs.Search
+    layout: GroupLayout
     rounded: Rounded | None  # if the route uses panels
+    plan_scan: (
+        Callable[[int], object] | None
+    )  # of a table of groups, given the address of their pending queries' counts
     refinement: structs.Refinement | None = None  # the filter's lists of hits, which a second pass uses again
 
     def __len__(self) -> int:
         return int(self.rows.stop - self.rows.start)
 
 
-def results_from(first_row: int, distances: Any, indices: Any) -> structs.Results:
-    """Where kernels write. The arrays' rows have one length in memory, and `distances` may be None."""
-    addresses = (0 if each is None else each.data.ptr + first_row * each.strides[0] for each in (distances, indices))
-    return structs.Results(*addresses, indices.strides[0] // 8, distances is not None and distances.itemsize == 8)
+class Outputs(NamedTuple):
+    """Where kernels write: contiguous distances, which may be None, indices, and perhaps squares and bands."""
+
+    arrays: Sequence[Any]
+    row_length: int = 1
+    first_column: int = 0
+    cloud_points: int = 0  # within which indices count, or 0
+
+    def from_row(self, row: int) -> structs.Results:
+        first, distances = row * self.row_length + self.first_column, self.arrays[0]
+        return structs.Results(
+            *(0 if array is None else array.data.ptr + first * array.itemsize for array in self.arrays),
+            row_stride=self.row_length,
+            in_float64=distances is not None and distances.itemsize == 8,
+            cloud_points=self.cloud_points,
+        )

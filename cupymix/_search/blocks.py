@@ -8,15 +8,17 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.placement import OnDevice, on_device_or_host
+from cupymix._arrays.placement import on_device_or_host
 from cupymix._cuda import capacity
 from cupymix._pairs import blocks
 from cupymix._search.batch import SearchShape
-from cupymix._search.goals import Goal, Nearest, Within
+from cupymix._search.goals import Nearest, Within
 from cupymix._search.merging import Candidates, merge
+from cupymix._search.on_gpu import whole_search
+from cupymix._search.placed import Placed
 from cupymix._search.plan import usable_plan
 from cupymix._search.points import Index, block_row_bytes, located_errors, row_bytes
-from cupymix._search.whole import INDEX, Placed, whole_search
+from cupymix._search.scope import Scope
 
 _POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The rest is for what a pool cannot reuse.
 _NEIGHBOUR_BYTES = 200  # for each that a query keeps: old, new, joined and sorted
@@ -26,7 +28,7 @@ Pairs = tuple[Any, ...]  # each one's query, point, distance, and reference squa
 
 
 def _without_own(distances: Any, indices: Any, first_query: int) -> tuple[Any, Any]:
-    """Drops each query from its own list; or the list's last, if earlier duplicates have crowded the query out."""
+    """Drops each query from its own list; or the list's last, if the query is not in it."""
     kept = indices != np.arange(first_query, first_query + len(indices))[:, None]
     kept[:, -1] &= ~kept.all(axis=1)
     return distances[kept].reshape(len(kept), -1), indices[kept].reshape(len(kept), -1)
@@ -62,20 +64,16 @@ def _in_halves_if_need_be(use: Callable[[int, Operand], None], first: int, queri
 class InBlocks(Placed):
     """Its results are the same as if all had fitted."""
 
-    def __init__(self, index: Index, queries: Operand | None, like: Operand | None, device: int | None) -> None:
-        super().__init__(index, queries, like, device)
+    def __init__(
+        self, index: Index, queries: Operand | None, like: Operand | None, device: int | None, scope: Scope
+    ) -> None:
+        super().__init__(index, queries, like, device, scope.on_host())
+        index.is_reused = True
         self._skips_self, self._capacity = queries is None, capacity.planned_bytes(device)
         points, room = index.points, _POINTS_SHARE * self._capacity
         self._form = index.metric, self.compute_dtype, device
         self._points_stay = index.is_on(device) or len(points.array) * row_bytes(points, *self._form) <= room
         self._point_rows = blocks.rows_in_block(points, room, block_row_bytes(points, *self._form))
-
-    def find(self, goal: Goal) -> tuple[Any, ...]:
-        on_host = super().find(goal)
-        if (like := self.like) is None or like.device is None:
-            return self._handed_back(on_host)
-        with OnDevice(like.device, [like]):
-            return tuple(results.copy_as_kind(array, like) for array in on_host)
 
     def _query_rows(self, goal: Nearest | Within) -> int:
         """The queries in a block, which takes one pass over the points."""
@@ -96,7 +94,7 @@ class InBlocks(Placed):
     def _visit_queries(self, goal: Nearest | Within, use: Callable[[int, Operand], None]) -> None:
         with on_device_or_host(self.device, self.inputs), located_errors(self.inputs, self.index.metric):
             rows = self._query_rows(goal)
-            if not self.count:
+            if not self.count and self.scope.checks:
                 self.index.check()
             blocks.visit_blocks(
                 self.inputs[0], rows, self.device, lambda top, some: _in_halves_if_need_be(use, top, some)
@@ -106,51 +104,47 @@ class InBlocks(Placed):
         if self._points_stay:
             return use(0, self.index)
         points, metric = self.index.points, self.index.metric
-        blocks.visit_blocks(points, self._point_rows, self.device, lambda top, some: use(top, Index(some, metric)))
+        blocks.visit_blocks(
+            points, self._point_rows, self.device, lambda top, some: use(top, Index(some, metric, is_reused=False))
+        )
         return None
 
-    def _nearest_to(self, queries: Operand, k: int) -> tuple[Any, Any]:
+    def _search(self, goal: Nearest | Within, index: Index, first: int, queries: Operand) -> tuple[Any, ...]:
+        scope = self.scope.of_queries(slice(first, first + len(queries.array)))
+        return whole_search(index, queries, queries, self.device, scope).find(goal)
+
+    def _nearest_to(self, first: int, queries: Operand, k: int) -> list[Any]:
         if self._points_stay:
-            distances, indices = whole_search(self.index, queries, queries, self.device).find(Nearest(k))
-            return as_numpy(distances), as_numpy(indices)
+            return list(map(as_numpy, self._search(Nearest(k), self.index, first, queries)))
         best: list[Candidates] = []
 
         def search(first_point: int, index: Index) -> None:
-            found = whole_search(index, queries, queries, self.device).candidates(
-                min(k, len(index.points.array)), first_point
-            )
-            best[:] = [merge(k, [*best, found])]
+            found = self._search(Nearest(min(k, len(index.points.array)), with_squares=True), index, first, queries)
+            best[:] = [merge(k, [*best, Candidates.of(found, first_point)])]
 
         self._visit_points(search)
-        return as_numpy(best[0].distances), as_numpy(best[0].indices)
+        return list(map(as_numpy, best[0][:2]))
 
     def _nearest(self, goal: Nearest) -> tuple[Any, ...]:
-        k, others = goal.k, goal.k - goal.self_first
-        found = [results.empty_on_host((self.count, k), dtype) for dtype in (self.dtype, INDEX)]
-        if goal.self_first:
-            found[0][:, 0], found[1][:, 0] = 0, np.arange(self.count)
+        found, lists = self._blank_lists(goal)
+        k = min(goal.k - goal.self_first + self._skips_self, len(self.index.points.array))
 
         def fill(first: int, queries: Operand) -> None:
-            lists = self._nearest_to(queries, others + self._skips_self)
-            for whole, part in zip(found, _without_own(*lists, first) if self._skips_self else lists, strict=True):
-                whole[first : first + len(part), k - others :] = part
+            rows, parts = slice(first, first + len(queries.array)), self._nearest_to(first, queries, k)
+            if goal.self_first:  # Only a query that is not finite finds nothing, not even itself.
+                is_finite, own = parts[1][:, 0] >= 0, np.arange(rows.start, rows.stop)
+                lists[0][own[is_finite], 0], lists[1][own[is_finite], 0] = 0, own[is_finite]
+            for whole, part in zip(
+                lists, _without_own(parts[0], parts[1], first) if self._skips_self else parts, strict=True
+            ):
+                whole[rows, goal.self_first : goal.self_first + part.shape[1]] = part
 
-        if others:
-            self._visit_queries(goal, fill)
-        else:
-            self.index.check()
-        return tuple(array[:, 0] if goal.flat else array for array in found)
+        self._visit_queries(goal, fill)
+        return found
 
-    def _labels(self) -> tuple[Any, ...]:
-        return (self._nearest(Nearest(1, flat=True))[1].astype(np.int32),)
-
-    def _pairs_in(self, index: Index, first_point: int, queries: Operand, goal: Within) -> Pairs:
-        search = whole_search(index, queries, queries, self.device)
-        distances, points, offsets = search.find(goal)
-        xp = module_of(points)
-        rows = xp.searchsorted(offsets, xp.arange(len(points)), side="right") - 1
-        # The pairs of a lone block are in order already.
-        keys = [np.zeros(len(points), np.int8)] * 2 if self._points_stay else search.references(rows, points)
+    def _pairs_in(self, index: Index, first_point: int, first: int, queries: Operand) -> Pairs:
+        distances, points, *keys, offsets = self._search(Within(with_squares=True), index, first, queries)
+        rows = (xp := module_of(points)).searchsorted(offsets, xp.arange(len(points)), side="right") - 1
         return tuple(map(as_numpy, (rows, points + first_point, distances, *keys)))
 
     def _within(self, goal: Within) -> tuple[Any, ...]:
@@ -161,7 +155,7 @@ class InBlocks(Placed):
             earlier = sum(map(len, indices))
 
             def search(first_point: int, index: Index) -> None:
-                parts.append(self._pairs_in(index, first_point, queries, goal))
+                parts.append(self._pairs_in(index, first_point, first, queries))
                 _require_room(earlier, sum(len(part[0]) for part in parts), self.dtype)
 
             self._visit_points(search)

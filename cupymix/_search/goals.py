@@ -1,10 +1,12 @@
 """What a search is asked to find. `struct` names the goal's struct in kernels/neighbors/goals.cuh."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from cupymix._arrays.host_data import checked_integer, checked_number
+from cupymix._arrays.host_data import checked_integer
+
+# What a list that runs out ends in: its distances, indices, and reference squares and bands.
+BLANKS = float("inf"), -1, float("inf"), 1
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class Nearest:
     k: int
     self_first: bool = False  # Each point, as a query, is the first of its own k.
     flat: bool = False  # k is 1, and has no axis in the results.
+    with_squares: bool = False  # The reference's squares and bands too, by which results are merged.
     struct: ClassVar[str] = "KeepNearest"
 
 
@@ -26,9 +29,9 @@ class Labels:
 
 @dataclass(frozen=True)
 class Within:
-    """All points within a radius: distances, indices and offsets. Plans do not depend on the radius."""
+    """All points within the scope's radius: distances and indices, as in `Nearest`, and last the offsets."""
 
-    radius: float = math.inf
+    with_squares: bool = False
     k: ClassVar[int] = 1  # neighbours for which a query needs room before they are counted
     struct: ClassVar[str] = "KeepWithin"
 
@@ -51,9 +54,3 @@ def check_include_self(include_self: bool, Y: Any) -> None:
 def check_nearest_has_points(Y: Any) -> None:
     if Y is None:
         raise TypeError("nearest needs Y; for each row's nearest other row, use knn(X, k=1)")
-
-
-def check_radius(radius: Any) -> float:
-    if not (value := checked_number(radius, "radius")) >= 0:
-        raise ValueError(f"radius must be zero or more, not {radius}")
-    return value

@@ -1,6 +1,8 @@
 """A search of prepared points on a GPU. Queries go in batches, whose lists take a bounded amount of memory."""
 
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,72 +10,112 @@ import numpy as np
 from cupymix._cuda import capacity
 from cupymix._cuda.arguments import ceil_div
 from cupymix._metrics import METRICS
-from cupymix._pairs.resident import CheckedWork
+from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._search import structs
-from cupymix._search.batch import Batch, Rounded, results_from
-from cupymix._search.prepared import Panels, PreparedPoints, padded_queries
+from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, Rounded
+from cupymix._search.groups import GroupTable
+from cupymix._search.prepared import Panels, PreparedPoints
 from cupymix._search.routes import Scan
 
 _NOBODY = -(2**40)  # an `own_point` that no query has
 _COUNTED_PAIRS = 2**35  # between looks at whether the pairs within a radius will fit
 _SORTING_BYTES = 64  # for a pair: its keys, their order, and the sort's own scratch
-_METRIC_CODES = {name: code for code, name in enumerate(METRICS)}
 
 
 class GpuSearch:
-    """Rounding to panels checks the values. On a route with no panels, the caller must have checked them."""
+    """Unless the plan `inspects_values`, the caller must have checked them.
+
+    `radius` is that of all queries, or a float64 row for each. `offsets` are a ragged batch's, in int64.
+    """
 
     def __init__(
-        self, work: CheckedWork, plan: Scan, queries: PreparedPoints, points: PreparedPoints, metric: str
+        self,
+        work: CheckedWork,
+        plan: Scan,
+        queries: PreparedPoints,
+        points: PreparedPoints,
+        metric: str,
+        radius: float | DeviceRows = math.inf,
+        offsets: Sequence[Any] = (None, None),
     ) -> None:
-        self._work, self._plan, self._queries, self._points, self._metric = work, plan, queries, points, metric
+        self._work, self._plan, self._queries, self._points, self._radius = work, plan, queries, points, radius
+        self._metric = structs.Metric(**{name: getattr(METRICS[metric], name) for name, *_ in structs.Metric._fields_})
+        self._table = GroupTable(work, plan, offsets) if plan.shape.clouds > 1 else None
 
     def _struct(self, rows: slice) -> structs.Search:
-        pairs = self._queries.rows.against(self._points.rows)
-        pairs.x.data += rows.start * self._queries.rows.array.strides[0]
-        pairs.x.count = rows.stop - rows.start
-        own_point = rows.start if self._plan.shape.skips_self else _NOBODY
-        return structs.Search(pairs, status=self._work.status, own_point=own_point, metric=_METRIC_CODES[self._metric])
+        pairs = self._queries.rows[rows].against(self._points.rows)
+        search = structs.Search(pairs, status=self._work.status, metric=self._metric)
+        search.own_point = rows.start if self._plan.shape.skips_self else _NOBODY
+        if isinstance(self._radius, DeviceRows):
+            search.radii = self._radius[rows].struct.data
+        else:
+            search.radius = self._radius
+        return search
+
+    def _rounded(self, rows: slice, layout: GroupLayout, points: Panels) -> tuple[Rounded, Panels]:
+        """With the queries' panels, which must be held. k-means has made those already, for all its rows."""
+        kept, frames = self._queries.panels, points.frames
+        queries = kept or Panels(self._work, self._queries.rows[rows], frames, layout, of_queries=True)
+        first = rows.start if kept else 0
+        terms = queries.at.terms + structs.QUERY_TERMS_BYTES * first
+        errors = structs.ScoreErrorBounds(terms, points.at.extents, frames.scales, *frames.errors)
+        return Rounded(
+            queries.at.panels + 2 * frames.padded_features * first, queries.at.ranges, points.at, errors
+        ), queries
 
     def _batches(self, size: int) -> Iterator[Batch]:
-        work, queries, kept = self._work, self._queries.rows, self._queries.panels
-        points = self._points.rounded(work, frame=kept.frame if kept else None) if self._plan.uses_panels else None
-        for first in range(0, len(queries), size):
-            rows, rounded = slice(first, min(first + size, len(queries))), None
-            if points and kept:
-                rounded = Rounded(kept, first, points)
-            elif points:
-                rounded = Rounded(Panels(work, queries[rows], points.frame, of_queries=True), 0, points)
+        work, shape, table, kept = self._work, self._plan.shape, self._table, self._queries.panels
+        for first in range(0, shape.queries, size):
+            rows = slice(first, min(first + size, shape.queries))
+            layout = table.layout(rows.stop - first) if table else GroupLayout.lone(rows.stop - first, shape.points)
+            if table:
+                table.write(rows)
+            points = (
+                self._points.rounded(work, layout, kept.frames if kept else None) if self._plan.uses_panels else None
+            )
             with work.step():
-                yield Batch(work, rows, self._metric, self._struct(rows), rounded)
+                rounded, _held = self._rounded(rows, layout, points) if points else (None, None)
+                search = self._struct(rows)
+                search.groups = layout.groups
+                yield Batch(
+                    work, rows, search, layout, rounded, functools.partial(table.write, rows) if table else None
+                )
 
-    def fill_nearest(self, distances: Any, indices: Any) -> None:
-        """Writes two n x k arrays, whose rows have the same length in memory. `distances` may be None."""
+    def fill_nearest(self, outputs: Outputs) -> None:
         for batch in self._batches(self._plan.batch_size):
-            self._plan.fill_nearest(batch, distances, indices)
+            self._plan.fill_nearest(batch, outputs)
+
+    def _report(self, kernel: str, block_queries: int, outputs: Outputs) -> None:
+        job = structs.Reporting(self._struct(slice(0, count := self._plan.shape.queries)), outputs.from_row(0))
+        self._work.launch(self._plan.report, kernel, ceil_div(count, block_queries), 256, job)
+
+    def fill_own(self, outputs: Outputs) -> None:
+        """Writes each point as its own neighbour."""
+        self._report("report_own", 256, outputs)
 
     def measure(self, distances: Any, indices: Any) -> None:
         """Writes the distance from each query to the point that its index names, summed in any order."""
-        job = structs.Reporting(self._struct(slice(0, len(indices))), results_from(0, distances, indices))
-        self._work.launch(self._plan.report, "measure", ceil_div(len(indices), 32), 256, job)
+        self._report("measure", 32, Outputs((distances, indices)))
 
-    def within(self, radius: float, dtype: np.dtype[Any]) -> tuple[list[Any], ...]:
-        """Returns distances, indices and offsets, each in pieces to be joined."""
+    def within(self, dtypes: Sequence[np.dtype[Any]], cloud_points: int, offsets: Any) -> Iterator[list[Any]]:
+        """Yields each batch's piece of the results, and writes all but the first of the offsets."""
         import cupy
 
-        plan, total = self._plan, 0
-        offsets, pieces = cupy.zeros(plan.shape.queries + 1, np.int64), []
-        for batch in self._batches(min(plan.batch_size, padded_queries(ceil_div(_COUNTED_PAIRS, plan.shape.points)))):
-            plan.count_within(batch, radius, counts := cupy.zeros(len(batch), np.int64))
+        plan, total, pair_bytes = self._plan, 0, sum(dtype.itemsize for dtype in dtypes)
+        size = SLOT_RUN * ceil_div(_COUNTED_PAIRS * plan.shape.clouds, SLOT_RUN * plan.shape.points)
+        for batch in self._batches(min(plan.batch_size, size)):
+            plan.queue(batch, structs.KeepWithin(cursors=(counts := cupy.zeros(len(batch), np.int64)).data.ptr))
             ends = counts.cumsum()
             pairs = int(ends[-1])
             self._work.check()
             offsets[batch.rows.start + 1 : batch.rows.stop + 1] = ends + total
             total += pairs
             # The pieces are held twice over while they are joined.
-            _require_room(max(2 * total * (8 + dtype.itemsize), pairs * _SORTING_BYTES), total, self._work.device)
-            pieces.append(plan.sorted_pairs(batch, radius, ends - counts, pairs, dtype))
-        return [piece[0] for piece in pieces], [piece[1] for piece in pieces], [offsets]
+            _require_room(max(2 * total * pair_bytes, pairs * _SORTING_BYTES), total, self._work.device)
+            piece = [cupy.empty(pairs, dtype) for dtype in dtypes]
+            if pairs:
+                plan.write_sorted(batch, ends - counts, pairs, Outputs(piece, cloud_points=cloud_points).from_row(0))
+            yield piece
 
 
 def _require_room(size: int, pairs: int, device: int) -> None:

@@ -1,6 +1,7 @@
 """Exact neighbours on the host: float64 BLAS rules most points out, and the reference ranks the rest."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from cupymix._metrics import METRICS
 from cupymix._pairs import twin
 from cupymix._pairs.bounds import reference_gap_weights
 from cupymix._pairs.threads import for_each_block, thread_count
-from cupymix._search.reference import Array, metric_values, reference_squares, reported_distances, unit_rows
+from cupymix._search.goals import Nearest, Within
+from cupymix._search.reference import Array, metric_values, reference_squares, unit_rows
 
 _BLOCK_POINTS = 8192
 _BLOCK_ENTRIES = 2**21
@@ -19,28 +21,45 @@ _LEAST_ROWS = 64  # in a block, for BLAS to run at speed
 _BUNDLE = 32  # points whose least estimate is looked at first
 
 
-class _Found(NamedTuple):
-    """Pairs, with the queries counted from the start of their block."""
-
+class Pairs(NamedTuple):
     queries: Array
     points: Array
     squares: Array  # references, or else the least that those can be
     bands: Array  # of references
 
     @classmethod
-    def joined(cls, parts: list["_Found"]) -> "_Found":
+    def referenced(
+        cls, x: Array, y: Array, i: Array, j: Array, radii: Array | None, metric: str, *, skips_self: bool = False
+    ) -> "Pairs":
+        """Those of (x[i], y[j]) that are finite, and within their queries' radii."""
+        found = cls(i, j, *reference_squares(x, y, i, j))
+        counts = np.isfinite(found.squares) & ((i != j) | (not skips_self))
+        if radii is not None:
+            counts &= metric_values(found.squares, found.bands, metric) <= radii[i]
+        return found.where(counts)
+
+    @classmethod
+    def joined(cls, parts: list["Pairs"]) -> "Pairs":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def where(self, chosen: Array) -> "_Found":
-        return _Found(*(values[chosen] for values in self))
+    def where(self, chosen: Array) -> "Pairs":
+        return Pairs(*(values[chosen] for values in self))
 
-    def sorted(self) -> "_Found":
+    def sorted(self) -> "Pairs":
         return self.where(np.lexsort((self.points, self.squares, self.bands, self.queries)))
 
-    def nearest(self, k: int) -> "_Found":
+    def ranks(self) -> Array:
+        """Each sorted pair's place in its query's list."""
+        return np.asarray(np.arange(len(self.queries)) - self.queries.searchsorted(self.queries))
+
+    def nearest(self, k: int) -> "Pairs":
         """Up to k for each query, sorted."""
-        found = self.sorted()
-        return found.where(np.arange(len(found.queries)) - found.queries.searchsorted(found.queries) < k)
+        return (found := self.sorted()).where(found.ranks() < k)
+
+
+def require_room(pairs: int) -> None:
+    """For their distances and indices twice over, since pieces are joined at the end."""
+    require_host_memory(2 * 12 * pairs, "the pairs within this radius", "lower the radius")
 
 
 def _up(values: Array) -> Array:
@@ -57,11 +76,10 @@ def prepare(rows: Array, centre: Array, *, is_y: bool) -> twin.Prepared:
 
 
 class Index:
-    """Points, prepared once for any number of searches. Callers silence floating-point warnings."""
+    """Compared rows, prepared once for any number of searches. Callers silence floating-point warnings."""
 
-    def __init__(self, given: Array, metric: str, centre: Array | None = None) -> None:
-        self.given, self.metric = given, metric
-        self.rows = compared_rows(given, metric)
+    def __init__(self, rows: Array, metric: str, centre: Array | None = None) -> None:
+        self.rows, self.metric = rows, metric
         self.centre = twin.find_centre(self.rows, self.rows) if centre is None else centre
         self.prepared = prepare(self.rows, self.centre, is_y=True)
 
@@ -69,13 +87,12 @@ class Index:
 class Queries(NamedTuple):
     """Queries, prepared once for any index with the same centre."""
 
-    given: Array
     rows: Array
     prepared: twin.Prepared
 
     @classmethod
-    def of(cls, given: Array, rows: Array, centre: Array) -> "Queries":
-        return cls(given, rows, prepare(rows, centre, is_y=False))
+    def of(cls, rows: Array, centre: Array) -> "Queries":
+        return cls(rows, prepare(rows, centre, is_y=False))
 
 
 class _Block:
@@ -95,7 +112,7 @@ class _Block:
     def limit_of(self, upper_ends: Array) -> Array:
         return _up(_up(upper_ends) + self._query_shares)
 
-    def candidates(self, limits: Array) -> _Found:
+    def candidates(self, limits: Array) -> Pairs:
         """Every pair whose reference may be at or under its query's limit. The list is never cut short."""
         # Rounding to nearest keeps the order of a difference and any float64 that it is at or under.
         thresholds = _up(limits + self._query_shares)
@@ -105,15 +122,15 @@ class _Block:
         hits, members = np.nonzero(lower_ends <= thresholds[queries, None])
         points = self._first_point + members * len(self._bundle_shares) + bundles[hits]
         least = -_up(self._query_shares[queries[hits]] + _up(-lower_ends[hits, members]))
-        return _Found(queries[hits], points, least, np.zeros(len(points), np.int8))
+        return Pairs(queries[hits], points, least, np.zeros(len(points), np.int8))
 
 
 class Search:
     """With no queries, the points search for each other, and each is left out of its own list."""
 
-    def __init__(self, index: Index, queries: Queries | None) -> None:
-        self._index, self._skips_self = index, queries is None
-        self._queries = queries or Queries.of(index.given, index.rows, index.centre)
+    def __init__(self, index: Index, queries: Queries | None, radii: Array | None = None) -> None:
+        self._index, self._skips_self, self._radii = index, queries is None, radii
+        self._queries = queries or Queries.of(index.rows, index.centre)
         self._of_thread = threading.local()
 
     def _cut(self, least_points: int) -> tuple[list[slice], list[slice]]:
@@ -135,20 +152,14 @@ class Search:
         estimates = np.matmul(x, y.T, out=self._of_thread.memory[: len(x) * len(y)].reshape(len(x), len(y)))
         return _Block(estimates, queries.shares[rows], points.shares[columns], columns.start, bundle)
 
-    def _referenced(self, found: _Found, rows: slice) -> _Found:
-        if self._skips_self:
-            found = found.where(found.queries + rows.start != found.points)
-        squares, bands = reference_squares(self._queries.rows[rows], self._index.rows, found.queries, found.points)
-        return found._replace(squares=squares, bands=bands)
+    def _referenced(self, found: Pairs, rows: slice) -> Pairs:
+        """From candidates, whose queries count from the start of their block."""
+        pairs = self._queries.rows, self._index.rows, found.queries + rows.start, found.points
+        return Pairs.referenced(*pairs, self._radii, self._index.metric, skips_self=self._skips_self)
 
-    def _distances(self, found: _Found, rows: slice, dtype: np.dtype[np.floating]) -> Array:
-        x, index = self._queries.given[rows], self._index
-        values = metric_values(found.squares, found.bands, index.metric)
-        return reported_distances(values, x, index.given, found.queries, found.points, index.metric, dtype)
-
-    def _nearest(self, rows: slice, blocks: list[slice], k: int) -> _Found:
+    def _nearest(self, rows: slice, blocks: list[slice], k: int) -> Pairs:
         # One spare place allows for the query itself.
-        rank, best, waiting = k + self._skips_self, list[_Found](), []
+        rank, best, waiting = k + self._skips_self, list[Pairs](), []
         least_uppers = np.full((rows.stop - rows.start, rank), np.inf)
         for columns in blocks:
             block = self._block(rows, columns, _BUNDLE if columns.stop - columns.start >= 2 * _BUNDLE * rank else 1)
@@ -157,22 +168,18 @@ class Search:
             waiting.append(block.candidates(limits))
             # References wait for the last limits, unless ties would fill the memory.
             if columns is blocks[-1] or sum(len(found.points) for found in waiting) > _BLOCK_ENTRIES:
-                found, waiting = _Found.joined(waiting), []
+                found, waiting = Pairs.joined(waiting), []
                 found = self._referenced(found.where(found.squares <= limits[found.queries]), rows)
-                best = [_Found.joined([*best, found]).nearest(k)]
+                best = [Pairs.joined([*best, found]).nearest(k)]
         return best[0]
 
-    def fill_nearest(self, distances: Array, indices: Array) -> None:
-        """Both are n x k."""
-        k = indices.shape[1]
-        all_rows, blocks = self._cut(least_points=k + 1)
-
-        def fill(rows: slice) -> None:
-            best = self._nearest(rows, blocks, k)
-            distances[rows] = self._distances(best, rows, distances.dtype).reshape(-1, k)
-            indices[rows] = best.points.reshape(-1, k)
-
-        for_each_block(fill, all_rows)
+    def visit(self, goal: Nearest | Within, take: Callable[[Pairs], None]) -> None:
+        """Calls `take` with the sorted pairs of each block of queries: in order, or for `Nearest` from any thread."""
+        if isinstance(goal, Within):
+            self._within(take)
+        elif k := min(goal.k, len(self._index.rows) - self._skips_self):
+            all_rows, blocks = self._cut(least_points=k + 1)
+            for_each_block(lambda rows: take(self._nearest(rows, blocks, k)), all_rows)
 
     def closest(self) -> Array:
         """The index of each query's nearest point. Only queries with a second candidate need references."""
@@ -183,29 +190,19 @@ class Search:
             block = self._block(rows, columns, _BUNDLE if columns.stop >= 8 * _BUNDLE else 1)
             found = block.candidates(block.limit_of(block.upper_ends().min(axis=1)))
             in_doubt = np.bincount(found.queries)[found.queries] > 1
-            for decided in found, self._referenced(found.where(in_doubt), rows).nearest(1):
-                nearest[rows][decided.queries] = decided.points
+            nearest[rows][found.queries] = found.points
+            decided = self._referenced(found.where(in_doubt), rows).nearest(1)
+            nearest[decided.queries] = decided.points
 
         for_each_block(fill, all_rows)
         return nearest
 
-    def within(self, radius: float, dtype: np.dtype[np.floating]) -> tuple[Array, Array, Array]:
-        metric, (all_rows, blocks) = self._index.metric, self._cut(least_points=1)
-        limit = np.asarray(METRICS[metric].square_of_radius(radius))
-        distances, indices, counts = [np.empty(0, dtype)], [np.empty(0, np.int64)], [np.zeros(1, np.int64)]
-        total = 0
+    def _within(self, take: Callable[[Pairs], None]) -> None:
+        all_rows, blocks = self._cut(least_points=1)
+        limits = METRICS[self._index.metric].square_of_radius(self._radii)
         for rows in all_rows:
-            parts = []
+            parts, total = [], 0
             for columns in blocks:
-                found = self._referenced(self._block(rows, columns, _BUNDLE).candidates(limit), rows)
-                parts.append(found.where(metric_values(found.squares, found.bands, metric) <= radius))
-                total += len(parts[-1].points)
-                # Twice over, since the pieces are joined at the end.
-                require_host_memory(
-                    2 * total * (8 + dtype.itemsize), "the pairs within this radius", "lower the radius"
-                )
-            found = _Found.joined(parts).sorted()
-            distances.append(self._distances(found, rows, dtype))
-            indices.append(found.points)
-            counts.append(np.bincount(found.queries, minlength=rows.stop - rows.start))
-        return np.concatenate(distances), np.concatenate(indices), np.concatenate(counts).cumsum()
+                parts.append(self._referenced(self._block(rows, columns, _BUNDLE).candidates(limits[rows]), rows))
+                require_room(total := total + len(parts[-1].points))
+            take(Pairs.joined(parts).sorted())

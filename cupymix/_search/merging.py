@@ -14,13 +14,10 @@ from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch
 from cupymix._cuda.sources import Source
-from cupymix._pairs.resident import CheckedWork, DeviceRows
-from cupymix._search.prepared import rows_source
-from cupymix._search.structs import Search
 
 MERGE_SOURCE = Source.of("neighbors/merge.cu")
 
-_THREADS, _MERGING_THREADS = 128, 256  # as in the kernels
+_MERGING_THREADS = 256  # as in the kernel
 
 
 class Candidates(NamedTuple):
@@ -30,6 +27,12 @@ class Candidates(NamedTuple):
     indices: Any  # among all the points
     squares: Any
     bands: Any
+
+    @classmethod
+    def of(cls, found: tuple[Any, ...], first_point: int) -> "Candidates":
+        """From a search, with its squares, of the points that start there."""
+        distances, indices, *keys = found
+        return cls(distances, module_of(indices).where(indices < 0, indices, indices + first_point), *keys)
 
 
 class Lists(Structure):
@@ -65,24 +68,3 @@ def _merge_on_gpu(k: int, *parts: Candidates) -> Candidates:
         kernel = load_kernel(MERGE_SOURCE, "merge_lists", merged.indices.device.id)
         Launch(kernel, (ceil_div(queries * both, _MERGING_THREADS),), _MERGING_THREADS, (job,)).queue()
     return merged
-
-
-class Referencing(Structure):
-    _fields_ = fields(Search, "search") + fields(Pointer, "queries points squares bands") + fields(c_int64, "pairs")
-
-
-def references_source(real: str) -> Source:
-    return rows_source("references", real)
-
-
-def references_on_gpu(
-    work: CheckedWork, own: DeviceRows, others: DeviceRows, rows: Any, points: Any
-) -> tuple[Any, ...]:
-    """The squares and bands of the pairs (own[rows], others[points])."""
-    import cupy
-
-    arrays = cupy.asarray(rows), cupy.asarray(points), cupy.empty(len(points)), cupy.empty(len(points), np.int8)
-    job = Referencing(Search(own.against(others)), *(array.data.ptr for array in arrays), len(points))
-    work.launch(references_source(own.real), "write_references", ceil_div(len(points), _THREADS), _THREADS, job)
-    work.finish()
-    return arrays[2:]

@@ -18,8 +18,9 @@ from cupymix._search.batch import SearchShape
 from cupymix._search.goals import Nearest
 from cupymix._search.plan import usable_plan
 from cupymix._search.prepared import PreparedPoints
+from cupymix._search.scope import Clouds
 
-MOST_POINTS = 2**31 - 2**16  # on either prepared, since kernels count them in 32 bits
+MOST_POINTS = 2**31 - 2**16  # on either side, since kernels count them in 32 bits
 
 _LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
 
@@ -92,9 +93,8 @@ def repays_copy(queries: int, points: int, features: int) -> bool:
 class Index:
     """The points that are searched. They stay in the caller's array, unless `fitted` has copied them."""
 
-    def __init__(self, points: Operand, metric: str) -> None:
-        check_searchable(points.name, len(points.array))
-        self.points, self.metric = points, metric
+    def __init__(self, points: Operand, metric: str, *, is_reused: bool = True) -> None:
+        self.points, self.metric, self.is_reused = points, metric, is_reused
         self._on_host: host.Index | None = None
         self._on_gpu: dict[tuple[int, str], PreparedPoints] = {}
         self._is_fitted = self._awaits_preparing = False
@@ -139,7 +139,7 @@ class Index:
         sweeps = usable_plan(
             SearchShape(_USUAL_QUERIES, count, features, compute_dtype, Nearest(_USUAL_K)), work.device
         ).uses_panels
-        prepared = self.on_gpu(work, compute_dtype, inspect=not sweeps)
+        prepared = PreparedPoints.of(work, self.array_on(work.device), self.metric, compute_dtype, inspect=not sweeps)
         if sweeps:
             prepared.rounded(work)
         work.finish()
@@ -149,11 +149,14 @@ class Index:
         """A pickle holds the points alone, so it loads on a machine without a GPU."""
         return restored, (to_host(self.points).array, self.metric)
 
-    def wanted_device(self, queries: Operand | None) -> int | None:
+    def wanted_device(self, queries: Operand | None, clouds: Clouds | None = None) -> int | None:
         """Where a search would be fastest, whether or not it fits."""
         if (device := device_of([self.points] if queries is None else [queries, self.points])) is not None:
             return device
         (points, features), count = self.points.array.shape, len((queries or self.points).array)
+        if clouds and count:  # the points that a query meets, on average
+            x_sizes, y_sizes = map(np.diff, clouds.offsets_on_host(count, points))
+            points = int(x_sizes @ y_sizes) // count
         repays = repays_copy(count, points, features) or (bool(self._on_gpu) and not self._on_host)
         return device_for_host_data(repays_copy=repays)
 
@@ -187,16 +190,16 @@ class Index:
         if self._on_host is None:
             self.check()
             with np.errstate(all="ignore"):
-                self._on_host = host.Index(self.points.array, self.metric)
+                self._on_host = host.Index(host.compared_rows(self.points.array, self.metric), self.metric)
         return self._on_host
 
-    def on_gpu(self, work: CheckedWork, compute_dtype: str, *, inspect: bool) -> PreparedPoints:
-        """Returns the points on the work's GPU. Panels that a search adds reach other searches only by `keep`."""
-        if kept := self._on_gpu.get((work.device, compute_dtype)):
-            return PreparedPoints(kept.rows, kept.panels)
-        narrow = self._on_gpu.get((work.device, "float32"))
-        array = narrow.rows.values if narrow else device_array(self.points)
-        return PreparedPoints.of(work, array, self.metric, compute_dtype, inspect=inspect)
+    def kept(self, device: int, compute_dtype: str) -> PreparedPoints | None:
+        return self._on_gpu.get((device, compute_dtype))
+
+    def array_on(self, device: int) -> Any:
+        """The points as a CuPy matrix, from rows that the GPU has already if it can."""
+        narrow = self.kept(device, "float32")
+        return narrow.rows.values if narrow else device_array(self.points)
 
     def keep(self, work: CheckedWork, compute_dtype: str, prepared: PreparedPoints) -> None:
         """Keeps checked points for later searches. A fitted index keeps no copy that only wider queries need."""

@@ -1,11 +1,11 @@
 """Rows as the GPU's search wants them: of unit length for cosine, and rounded to fp16 panels for sweeps."""
 
-import ctypes
+import copy
 import functools
 from typing import Any
 
 from cupymix._arrays.points import narrowest_real
-from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.arena import Layout
 from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.sources import Source
 from cupymix._metrics import METRICS
@@ -14,8 +14,8 @@ from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.self_test import product_block
-from cupymix._pairs.structs import Centring, Status
 from cupymix._search import structs
+from cupymix._search.batch import GroupLayout
 from cupymix._search.bounds import score_errors
 
 
@@ -27,68 +27,62 @@ def rows_source(name: str, dtype: str, **constants: int | str) -> Source:
 
 def unit_rows(work: CheckedWork, rows: DeviceRows) -> DeviceRows:
     """Returns float64 rows of unit length. Flags NaN, infinity and zero rows."""
-    unit = DeviceRows.empty(len(rows), rows.features, "float64")
+    unit = DeviceRows.empty(work, len(rows), rows.features, "float64")
     job = structs.Normalising(rows.struct, unit.struct.data, work.reporter, rows.vectors, 2 * unit.vectors)
     work.launch(rows_source("normalise", rows.real), "normalise", ceil_div(len(rows), 128), 128, job)
     work.inspection_is_queued()
     return unit
 
 
-class Frame:
-    """The centre and scale about which queries and points are rounded. A poor one costs time, and not accuracy."""
+class Frames:
+    """For each group, the centre and scale about which it is rounded. A poor one costs time, and not accuracy."""
 
-    def __init__(self, work: CheckedWork, rows: DeviceRows) -> None:
+    def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout) -> None:
         self.padded_features = padded = padded_features(rows.features, 1)
         self.errors = score_errors(rows.features, product_block(work.card))
-        layout = Layout()
-        # Centring clears a status, which must not be the call's own.
-        offsets = [layout.reserve(size) for size in (8 * padded, 8, ctypes.sizeof(Status))]
-        self._memory = Memory(layout.size)
-        self._centre, self.scale, status = (self._memory.address + offset for offset in offsets)
-        source, centring = rows_source("quantise", rows.real), (self._centre, status, 1, padded)
-        work.launch(source, "centre", padded // 4, 128, Centring(rows.against(rows), *centring))
-        work.launch(source, "choose_scale", 1, 1024, self.around(rows))
+        self._memory = work.memory(8 * (padded + 1) * layout.frames)
+        self.scales = self._memory.address + 8 * padded * layout.frames
+        source, job = rows_source("quantise", rows.real), self.around(rows, layout)
+        work.launch(source, "centre", layout.frames * padded // 4, 128, job)
+        work.launch(source, "choose_scale", layout.frames, 1024, job)
 
-    def around(self, rows: DeviceRows) -> structs.Framing:
-        return structs.Framing(rows.struct, self._centre, self.scale, rows.vectors)
+    def around(self, rows: DeviceRows, layout: GroupLayout) -> structs.Framing:
+        frames = {"centres": self._memory.address, "scales": self.scales, "padded_features": self.padded_features}
+        return structs.Framing(rows.struct, layout.groups, vectors=rows.vectors, **frames)
 
 
 class Panels:
-    """Rows rounded to fp16, with each query's error terms or each point's norm. Flags NaN and infinity."""
+    """Rows rounded to fp16, with each query's error terms, or each point's norm and id. Flags NaN and infinity."""
 
-    def __init__(self, work: CheckedWork, rows: DeviceRows, frame: Frame, *, of_queries: bool) -> None:
-        self.frame, self.order = frame, structs.StridePermutation.of(len(rows))
-        self.slots = padded_queries(len(rows)) if of_queries else TILE * ceil_div(len(rows), TILE)
-        layout = Layout()
-        sizes = 2 * frame.padded_features * self.slots, structs.QUERY_TERMS_BYTES * self.slots, structs.EXTENT_BYTES
-        offsets = [layout.reserve(size) for size in sizes]
-        self._memory = Memory(layout.size)
-        self._halves, self._terms, self.extent = (self._memory.address + offset for offset in offsets)
+    def __init__(
+        self, work: CheckedWork, rows: DeviceRows, frames: Frames, layout: GroupLayout, *, of_queries: bool
+    ) -> None:
+        self.frames, slots = frames, layout.slots if of_queries else TILE * layout.panels
+        sizes = {"panels": 2 * frames.padded_features * slots}
+        if of_queries:
+            sizes["terms"] = structs.QUERY_TERMS_BYTES * slots
+            sizes |= {"ranges": structs.PANEL_RANGE_BYTES * slots // TILE} if layout.has_table else {}
+        else:
+            sizes |= {"norms": 4 * slots, "ids": 4 * slots}
+        buffers = Layout()
+        offsets = {name: buffers.reserve(size) for name, size in sizes.items()}
+        self._memory = work.memory(buffers.size)
+        self.at = job = structs.Quantising(**{name: self._memory.address + at for name, at in offsets.items()})
         if not of_queries:
-            work.clear(self.extent, structs.EXTENT_BYTES)
-        outputs = (self._terms, 0, 0) if of_queries else (0, self._terms, self.extent)
-        shape = frame.padded_features // OCTET, frame.errors.residual_floor
-        job = structs.Quantising(frame.around(rows), self.order, self._halves, *outputs, work.reporter, *shape)
-        work.launch(rows_source("quantise", rows.real), "quantise", self.slots // 64, 256, job)
+            self._extents = work.memory(structs.EXTENT_BYTES * layout.frames, zeroed=True)
+            job.extents = self._extents.address
+        job.source, job.reporter = frames.around(rows, layout), work.reporter
+        job.octets, job.residual_floor = frames.padded_features // OCTET, frames.errors.residual_floor
+        work.launch(rows_source("quantise", rows.real), "quantise", slots // 64, 256, job)
         work.inspection_is_queued()
-
-    def halves(self, first_row: int = 0) -> int:
-        return self._halves + 2 * self.frame.padded_features * first_row
-
-    def terms(self, first_row: int = 0) -> int:
-        return self._terms + structs.QUERY_TERMS_BYTES * first_row
-
-
-def padded_queries(count: int) -> int:
-    """The count rounded up to two panels, which a block on Hopper takes at a time."""
-    return 2 * TILE * ceil_div(count, 2 * TILE)
 
 
 class PreparedPoints:
     """Points or queries on a GPU: the rows that the reference subtracts, and their panels once a sweep needs them."""
 
-    def __init__(self, rows: DeviceRows, panels: Panels | None = None) -> None:
-        self.rows, self.panels = rows, panels
+    def __init__(self, rows: DeviceRows) -> None:
+        self.rows, self.identity = rows, object()  # which is new whenever the addresses are
+        self.panels: Panels | None = None
 
     @classmethod
     def of(cls, work: CheckedWork, array: Any, metric: str, dtype: str, *, inspect: bool) -> "PreparedPoints":
@@ -97,7 +91,21 @@ class PreparedPoints:
             return cls(unit_rows(work, read_rows(work, array, narrowest_real(array.dtype))))
         return cls(read_rows(work, array, dtype, inspect=inspect))
 
-    def rounded(self, work: CheckedWork, *, frame: Frame | None = None, as_queries: bool = False) -> Panels:
-        """Their panels, which the first call makes: in the given frame, or else in one of their own."""
-        self.panels = self.panels or Panels(work, self.rows, frame or Frame(work, self.rows), of_queries=as_queries)
+    def copy(self) -> "PreparedPoints":
+        """One to which a search may add panels, before other threads can rely on them."""
+        return copy.copy(self)
+
+    def rounded(
+        self,
+        work: CheckedWork,
+        layout: GroupLayout | None = None,
+        frames: Frames | None = None,
+        *,
+        as_queries: bool = False,
+    ) -> Panels:
+        """Their panels, which the first call makes: by default for one cloud, in a frame of its own."""
+        if not self.panels:
+            layout = layout or GroupLayout.lone(len(self.rows), len(self.rows))
+            frames = frames or Frames(work, self.rows, layout)
+            self.panels, self.identity = Panels(work, self.rows, frames, layout, of_queries=as_queries), object()
         return self.panels

@@ -5,15 +5,23 @@ from typing import Any
 from cupymix._arrays.operand import Operand
 from cupymix._search.blocks import InBlocks
 from cupymix._search.goals import Goal
+from cupymix._search.halves import InHalves
+from cupymix._search.on_gpu import whole_search
 from cupymix._search.points import Index
-from cupymix._search.whole import whole_search
+from cupymix._search.scope import EVERYTHING, Scope
 
 
-def find(goal: Goal, index: Index, queries: Operand | None, like: Operand | None) -> tuple[Any, ...]:
+def find(
+    goal: Goal, index: Index, queries: Operand | None, like: Operand | None, scope: Scope = EVERYTHING
+) -> tuple[Any, ...]:
     """Returns what the goal asks for, as arrays of the kind of `like`, or NumPy's if that is None.
 
     No queries means the index's own points, each left out of its own list.
     """
     index.prepare_if_restored()
-    device = index.wanted_device(queries)
-    return (whole_search if index.fits(queries, goal.k, device) else InBlocks)(index, queries, like, device).find(goal)
+    device = index.wanted_device(queries, scope.clouds)
+    if not len(index.points.array) or index.fits(queries, goal.k, device):
+        return whole_search(index, queries, like, device, scope).find(goal)
+    if scope.clouds:
+        return InHalves(index, queries, like, device, scope, find).find(goal)
+    return InBlocks(index, queries, like, device, scope).find(goal)

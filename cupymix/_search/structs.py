@@ -8,6 +8,7 @@ from cupymix._pairs.structs import Reporter, RowPairs, Rows, Spans
 
 NEIGHBOUR_BYTES, HIT_BYTES, FALLBACK_BYTES, QUERY_TERMS_BYTES, EXTENT_BYTES = 16, 12, 16, 8, 8
 SPAN_BEST_BYTES, CONTENDERS_BYTES = 12, 32  # for a query and a span
+PANEL_RANGE_BYTES = 20
 
 
 class StridePermutation(Structure):
@@ -22,6 +23,19 @@ class StridePermutation(Structure):
         return cls(stride, count, (stride << 32) // count)
 
 
+class Group(Structure):
+    _fields_ = (
+        fields(c_uint32, "number is_swept first_query queries first_point points frame first_slot first_panel")
+        + fields(StridePermutation, "order")
+        + fields(c_uint32, "pending parts first_item first_list")
+        + fields(StridePermutation, "tile_order")
+    )
+
+
+class Groups(Structure):
+    _fields_ = fields(Pointer, "table") + fields(Group, "lone") + fields(c_uint32, "count")
+
+
 class Normalising(Structure):
     _fields_ = (
         fields(Rows, "rows")
@@ -32,14 +46,18 @@ class Normalising(Structure):
 
 
 class Framing(Structure):
-    _fields_ = fields(Rows, "rows") + fields(Pointer, "centre scale") + fields(c_int64, "vectors")
+    _fields_ = (
+        fields(Rows, "rows")
+        + fields(Groups, "groups")
+        + fields(Pointer, "centres scales")
+        + fields(c_int32, "vectors padded_features")
+    )
 
 
 class Quantising(Structure):
     _fields_ = (
         fields(Framing, "source")
-        + fields(StridePermutation, "order")
-        + fields(Pointer, "panels terms norms extent")
+        + fields(Pointer, "panels terms ranges norms ids extents")
         + fields(Reporter, "reporter")
         + fields(c_int32, "octets")
         + fields(c_float, "residual_floor")
@@ -47,21 +65,35 @@ class Quantising(Structure):
 
 
 class ScoreErrorBounds(Structure):
-    _fields_ = fields(Pointer, "queries extent scale") + fields(c_float, "arithmetic arithmetic_floor residual_floor")
+    _fields_ = fields(Pointer, "queries extents scales") + fields(c_float, "arithmetic arithmetic_floor residual_floor")
 
 
 class Results(Structure):
-    _fields_ = fields(Pointer, "distances indices") + fields(c_int64, "row_stride in_float64")
+    _fields_ = (
+        fields(Pointer, "distances indices squares bands")
+        + fields(c_int64, "row_stride")
+        + fields(c_uint32, "in_float64 cloud_points")
+    )
+
+
+class Metric(Structure):
+    _fields_ = fields(c_double, "factor") + fields(c_int32, "takes_root on_unit_rows")
 
 
 class Search(Structure):
     _fields_ = (
-        fields(RowPairs, "pairs") + fields(Pointer, "status") + fields(c_int64, "own_point") + fields(c_int32, "metric")
+        fields(RowPairs, "pairs")
+        + fields(Groups, "groups")
+        + fields(Pointer, "status")
+        + fields(c_int64, "own_point")
+        + fields(Pointer, "radii")
+        + fields(c_double, "radius")
+        + fields(Metric, "metric")
     )
 
 
 class FallbackQueries(Structure):
-    _fields_ = fields(Pointer, "queries count")
+    _fields_ = fields(Pointer, "queries counts")
 
 
 class KeepNearest(Structure):
@@ -69,7 +101,7 @@ class KeepNearest(Structure):
 
 
 class KeepWithin(Structure):
-    _fields_ = fields(c_double, "radius square") + fields(Pointer, "cursors keys") + fields(c_int64, "pairs")
+    _fields_ = fields(Pointer, "cursors keys") + fields(c_int64, "pairs")
 
 
 class SampleArguments(Structure):
@@ -86,14 +118,13 @@ class Refinement(Structure):
         + fields(ScoreErrorBounds, "errors")
         + fields(Shortlists, "lists")
         + fields(FallbackQueries, "fallback")
-        + fields(StridePermutation, "order")
-        + fields(Pointer, "minima")
+        + fields(Pointer, "ids minima")
         + fields(c_int32, "minima_per_query rank")
     )
 
 
 class SpanBests(Structure):
-    _fields_ = fields(Pointer, "bests contenders") + fields(c_int64, "queries")
+    _fields_ = fields(Pointer, "bests contenders") + fields(c_int64, "slots")
 
 
 class ClosestArguments(Structure):
@@ -106,8 +137,8 @@ class Settlement(Structure):
         + fields(ScoreErrorBounds, "errors")
         + fields(SpanBests, "found")
         + fields(FallbackQueries, "fallback")
-        + fields(StridePermutation, "order")
-        + fields(Pointer, "indices")
+        + fields(Pointer, "ids indices")
+        + fields(c_int64, "row_stride")
         + fields(c_double, "tie_ratio tie_floor")
         + fields(Spans, "spans")
         + fields(c_uint32, "warp_queries")
@@ -118,13 +149,15 @@ class Scan(Structure):
     _fields_ = (
         fields(Search, "search")
         + fields(FallbackQueries, "fallback")
-        + fields(StridePermutation, "tile_order")
         + fields(c_double, "growth")
-        + fields(c_int64, "most_shares")
+        + fields(c_int64, "most_parts")
     )
 
 
 class Reporting(Structure):
     _fields_ = (
-        fields(Search, "search") + fields(Results, "results") + fields(Pointer, "keys order") + fields(c_int64, "pairs")
+        fields(Search, "search")
+        + fields(Results, "results")
+        + fields(Pointer, "keys order")
+        + fields(c_int64, "pairs listed kept")
     )

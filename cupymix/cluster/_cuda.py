@@ -20,7 +20,7 @@ from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.structs import Rows
 from cupymix._search import Nearest
-from cupymix._search.batch import SearchShape
+from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.gpu import GpuSearch
 from cupymix._search.plan import usable_plan
 from cupymix._search.points import device_array
@@ -122,7 +122,7 @@ class DevicePoints(Points):
 
     def _queue_assignment(self, centres: Array, labels: Array) -> GpuSearch:
         search = self._search(self._plan(centres), centres)
-        search.fill_nearest(None, labels)
+        search.fill_nearest(Outputs((None, labels)))
         return search  # which holds the centres' panels
 
     def assign(self, centres: Array, spare: Array | None = None) -> Array:

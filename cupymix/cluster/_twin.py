@@ -52,7 +52,7 @@ class HostPoints(Points):
         self.count, self.features = rows.shape
         self.weights, self._rows, self._metric, self._dtype = weights, rows, metric, dtype
         self._centre = find_centre(rows, rows)
-        self._queries = host.Queries.of(rows, rows, self._centre)
+        self._queries = host.Queries.of(rows, self._centre)
 
     @classmethod
     def of(cls, samples: Operand, weights: Any, metric: str, dtype: np.dtype[Any]) -> "HostPoints":
@@ -74,7 +74,8 @@ class HostPoints(Points):
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         if not np.isfinite(centres).all():  # which the movement reports
             return np.zeros(self.count, np.int64)
-        return host.Search(host.Index(centres, self._metric, self._centre), self._queries).closest()
+        index = host.Index(host.compared_rows(centres, self._metric), self._metric, self._centre)
+        return host.Search(index, self._queries).closest()
 
     def costs(self, labels: Array, centres: Array) -> Array:
         compared = host.compared_rows(centres, self._metric)

@@ -13,6 +13,7 @@ from cupymix._arrays.host_data import checked_number
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import check_widths, fits_float32, take_points
 from cupymix._arrays.results import Shape
+from cupymix._arrays.stacks import broadcast_stacks
 from cupymix._metrics import checked_metric, refuse_metric_as_y
 from cupymix._pairs.tolerance import checked_accuracy
 from cupymix.distances._call import Call, Request
@@ -128,12 +129,7 @@ def _request_for_shapes(
     x: Shape, y: Shape, metric: str, rtol: float | None, result: str, layout: str, exact_in_float32: bool
 ) -> Request:
     check_widths(x[-1], y[-1])
-    try:
-        stack = np.broadcast_shapes(x[:-2], y[:-2])
-    except ValueError:
-        raise ValueError(
-            f"X is a stack of shape {x[:-2]} and Y of shape {y[:-2]}; make each axis equal, or 1 in one of them"
-        ) from None
+    stack = broadcast_stacks(x, y)
     rows, columns = x[-2], y[-2]
     accuracy = checked_accuracy(metric, rtol, result, x[-1])
     shape = (rows * (rows - 1) // 2,) if layout == "CONDENSED" else (*stack, rows, columns)

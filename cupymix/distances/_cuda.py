@@ -127,7 +127,7 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
         sys.modules["cupy"].cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)
     if check:
         flag = HostFlag.cleared(device)
-        pipeline.launches.queue((scratch.address, flag.address, *addresses), flag.writers_are_queued)
+        pipeline.launches.queue((scratch.address, flag.address, *addresses), (-1, flag.writers_are_queued))
         if flag.wait(device):
             return Outcome(True)
     else:

@@ -18,7 +18,7 @@ Array = NDArray[Any]
 _CHECKED_QUERIES, _CHECKED_LABELS = 256, 8192
 
 
-def _on_host(result: Any) -> Array:
+def on_host(result: Any) -> Array:
     return np.asarray(to_host(take("the result", result)).array)
 
 
@@ -26,7 +26,7 @@ def _sample(count: int, most: int, seed: int) -> Array:
     return np.sort(np.random.default_rng(seed).choice(count, min(count, most), replace=False))
 
 
-def _exact_indices(x: Array, y: Array, k: int, metric: str) -> Array:
+def exact_indices(x: Array, y: Array, k: int, metric: str) -> Array:
     with use_device("cpu"):
         return np.asarray(knn(x, y, k=k, metric=metric)[1])
 
@@ -53,9 +53,9 @@ class NeighborReference:
         self._exact: dict[str, Array] = {}
 
     def figures(self, bound: Bound) -> dict[str, float | None]:
-        found, metric = _on_host((bound.checked or bound.call)()[1])[self.rows], bound.metric
+        found, metric = on_host((bound.checked or bound.call)()[1])[self.rows], bound.metric
         if metric not in self._exact:
-            self._exact[metric] = _exact_indices(self._x, self._y, found.shape[1], metric)
+            self._exact[metric] = exact_indices(self._x, self._y, found.shape[1], metric)
         return {"wrong": share_wrong(self._x, self._y, found, self._exact[metric], metric)}
 
 
@@ -66,8 +66,8 @@ class ClusterReference:
         self.rows, self._x = _sample(len(points.x), _CHECKED_LABELS, seed), points.x
 
     def figures(self, bound: Bound) -> dict[str, float | None]:
-        centres, labels = map(_on_host, (bound.checked or bound.call)())
+        centres, labels = map(on_host, (bound.checked or bound.call)())
         sample = self._x[self.rows]
-        exact = _exact_indices(sample, centres, 1, "euclidean")
+        exact = exact_indices(sample, centres, 1, "euclidean")
         wrong = share_wrong(sample, centres, labels[self.rows, None], exact, "euclidean")
         return {"wrong": wrong, "inertia": float(np.square(nearest(self._x, centres)[0], dtype=np.float64).sum())}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from cupymix.experiments import (
+    batch_task,
     cluster_methods,
     dask_methods,
     data,
@@ -68,6 +69,16 @@ TASKS = {
         ("wrong", "megabytes"),
         _K,
         make_case=_points_for_k,
+    ),
+    "batches": Task(
+        batch_task.METHODS,
+        batch_task.BatchReference,
+        ("wrong", "megabytes"),
+        _K,
+        takes_y=False,
+        sources=batch_task.SOURCES,
+        file_source=None,
+        make_case=batch_task.make_case,
     ),
     "kmeans": Task(
         cluster_methods.METHODS | dask_methods.CLUSTER_METHODS,

@@ -1,50 +1,104 @@
 """`nearest`, `knn` and `radius_neighbors`."""
 
+import math
 from typing import Any
 
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import take_matrices
 from cupymix._arrays.results import leading_operand
 from cupymix._metrics import checked_metric
-from cupymix._search import Index, Nearest, Within, find
-from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points, check_radius
+from cupymix._search import Index, Nearest, Scope, Within, find
+from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points
+from cupymix._search.points import check_searchable
+from cupymix.neighbors._scope import take_clouds, take_radius
+from cupymix.neighbors._stacks import axes_of, find_in_stacks
 
 
-def _find(goal: Nearest | Within, inputs: list[Operand], metric: str) -> tuple[Any, ...]:
-    index = Index(inputs[-1], checked_metric(metric))
-    return find(goal, index, inputs[0] if len(inputs) == 2 else None, leading_operand(inputs))
+def _find(
+    goal: Nearest | Within, inputs: list[Operand], metric: str, radius: Any, offsets: tuple[Any, Any], checks: bool
+) -> tuple[Any, ...]:
+    x, y, metric, clouds = inputs[0].array, inputs[-1].array, checked_metric(metric), None
+    if offsets[0] is None and offsets[1] is None:
+        check_searchable(inputs[-1].name, y.shape[-2])
+    else:
+        clouds = take_clouds(*offsets, inputs, checks=checks)
+    if radius is not math.inf:
+        radius = take_radius(radius, axes_of(x.shape, y.shape).queries, checks=checks)
+    scope = Scope(radius, clouds, checks)
+    if x.ndim > 2 or y.ndim > 2:
+        return find_in_stacks(goal, inputs, metric, scope)
+    index = Index(inputs[-1], metric, is_reused=False)
+    return find(goal, index, inputs[0] if len(inputs) == 2 else None, leading_operand(inputs), scope)
 
 
-def knn(X: Any, Y: Any = None, *, k: int, metric: str = "euclidean", include_self: bool = False) -> tuple[Any, ...]:
+def knn(
+    X: Any,
+    Y: Any = None,
+    *,
+    k: int,
+    metric: str = "euclidean",
+    include_self: bool = False,
+    radius: Any = None,
+    x_offsets: Any = None,
+    y_offsets: Any = None,
+    check_finite: bool = True,
+) -> tuple[Any, ...]:
     """The k rows of Y nearest to each row of X, exactly, with ties going to the lowest index.
 
     Args:
-        X: Queries of shape (n, r).
-        Y: The points searched, of shape (m, r). None means X, with each row left out of its own list.
-        k: From 1 up to the number of points that a query can have.
+        X: Queries of shape (n, r), or a stack of clouds of shape (..., n, r).
+        Y: The points searched, of shape (m, r) or (..., m, r). Stacks broadcast as in `cdist`, and their indices
+            count within each cloud. None means X, with each row left out of its own list.
+        k: From 1 up to the number of points that a query can have. With offsets or a radius it may be more.
         metric: "euclidean" (or "l2"), "sqeuclidean" or "cosine".
         include_self: With Y=None, make each row the first of its own k neighbours.
+        radius: Only points at most this far are found. It is a number, or an array with one for each query.
+        x_offsets: For clouds of different sizes in one matrix: cloud b has the rows from x_offsets[b] up to
+            x_offsets[b + 1], and may be empty. Indices are then rows of the whole Y.
+        y_offsets: The same for Y. With Y=None, x_offsets serves both.
+        check_finite: Refuse NaN, infinity and, for cosine, zero rows. If False, such a query finds nothing and such a
+            point is never found. A call on GPU arrays then never waits, so a CUDA graph can capture it.
 
     Returns:
-        Distances and int64 indices, each of shape (n, k), nearest first. float32 distances are rounded up.
+        Distances and int64 indices, each of shape (..., n, k), nearest first. A list that runs out ends in infinite
+        distances and the index -1. float32 distances are rounded up.
     """
     check_include_self(include_self, Y)
-    inputs = take_matrices(X, Y)
-    k = check_k(k, "k", len(inputs[-1].array) or None, skips_self=Y is None and not include_self)
-    return _find(Nearest(k, self_first=bool(include_self)), inputs, metric)
+    inputs = take_matrices(X, Y, stacks=True)
+    may_run_out = radius is not None or x_offsets is not None or y_offsets is not None
+    points = None if may_run_out else inputs[-1].array.shape[-2] or None
+    goal = Nearest(check_k(k, "k", points, skips_self=Y is None and not include_self), bool(include_self))
+    return _find(
+        goal, inputs, metric, math.inf if radius is None else radius, (x_offsets, y_offsets), bool(check_finite)
+    )
 
 
-def nearest(X: Any, Y: Any, *, metric: str = "euclidean") -> tuple[Any, ...]:
-    """The row of Y nearest to each row of X, exactly: distances and int64 indices, each of shape (n,)."""
-    check_nearest_has_points(Y)
-    return _find(Nearest(1, flat=True), take_matrices(X, Y), metric)
-
-
-def radius_neighbors(X: Any, Y: Any = None, *, radius: float, metric: str = "euclidean") -> tuple[Any, ...]:
-    """The rows of Y at most `radius` from each row of X, exactly. X, Y and `metric` are as in `knn`.
+def nearest(
+    X: Any,
+    Y: Any,
+    *,
+    metric: str = "euclidean",
+    x_offsets: Any = None,
+    y_offsets: Any = None,
+    check_finite: bool = True,
+) -> tuple[Any, ...]:
+    """The row of Y nearest to each row of X, exactly. The arguments are as in `knn`.
 
     Returns:
-        Distances, indices and offsets, as in a CSR matrix: query i has the entries from offsets[i]
-        up to offsets[i + 1], nearest first.
+        Distances and int64 indices, each of shape (..., n).
     """
-    return _find(Within(check_radius(radius)), take_matrices(X, Y), metric)
+    check_nearest_has_points(Y)
+    inputs = take_matrices(X, Y, stacks=True)
+    return _find(Nearest(1, flat=True), inputs, metric, math.inf, (x_offsets, y_offsets), bool(check_finite))
+
+
+def radius_neighbors(
+    X: Any, Y: Any = None, *, radius: Any, metric: str = "euclidean", x_offsets: Any = None, y_offsets: Any = None
+) -> tuple[Any, ...]:
+    """The rows of Y at most `radius` from each row of X, exactly. The arguments are as in `knn`.
+
+    Returns:
+        Distances, indices and offsets, as in a CSR matrix: query i has the entries from offsets[i] up to
+        offsets[i + 1], nearest first. A stack's queries are numbered in row-major order.
+    """
+    return _find(Within(), take_matrices(X, Y, stacks=True), metric, radius, (x_offsets, y_offsets), True)

@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from cupymix._arrays.operand import Operand
 from cupymix._estimators import effective_metric, match_features, take_samples
-from cupymix._search import Index, Nearest, Within, find
-from cupymix._search.goals import check_k, check_radius
+from cupymix._search import Index, Nearest, Scope, Within, find
+from cupymix._search.goals import check_k
 from cupymix._search.reference import Array
+from cupymix.neighbors._scope import take_radius
 
 
 def _check_mode(mode: str) -> None:
@@ -95,8 +96,10 @@ class NearestNeighbors(_Neighbors):
         self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
 
     def _within(self, X: Any, radius: float | None, *, on_host: bool = False) -> tuple[Any, ...]:
-        queries, goal = self._queries(X), Within(check_radius(self.radius if radius is None else radius))
-        return find(goal, self._index, queries, None if on_host else queries)
+        queries, radius = self._queries(X), self.radius if radius is None else radius
+        count = self.n_samples_fit_ if queries is None else len(queries.array)
+        scope = Scope(take_radius(radius, (count,), checks=True))
+        return find(Within(), self._index, queries, None if on_host else queries, scope)
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False

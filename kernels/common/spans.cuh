@@ -7,3 +7,10 @@ struct Spans {
 
   DEVICE u32 first_panel(u32 span) const { return span * panels + min(span, longer); }
 };
+
+// Where X is cut into groups that each meet only some of Y: what one panel of X holds, and meets.
+struct PanelRange {
+  u32 first_row, rows;  // of X, before its groups were padded to whole panels
+  u32 first_panel, panels;
+  u32 frame;  // in which the group was rounded
+};

@@ -90,7 +90,7 @@ struct HopperSweep {
     for (u32 index = blockIdx.x; index < sweeps.order.tiles; index += gridDim.x) {
       const Sweep sweep = sweeps.at(index, TEAMS, team);
 #pragma unroll 1
-      for (u32 loads = KEPT_STEPS ? 1 : sweep.panels; loads; --loads)
+      for (u32 loads = KEPT_STEPS ? min(sweep.panels, 1) : sweep.panels; loads; --loads)
 #pragma unroll 1
         for (int part = 0; part < (KEPT_STEPS ? X_PARTS : PARTS); ++part)
           ring.load_part(sweeps.x_part(sweep.row_panel, part), sweeps.steps, nullptr, 0);

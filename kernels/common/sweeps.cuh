@@ -12,7 +12,8 @@ using ColumnTerms = Pack<float, COLUMN_TERMS * TILE>;
 
 struct Sweep {
   u32 row_panel, span;
-  u32 first_panel, panels;  // of Y
+  u32 first_panel, panels;     // of Y. There may be none.
+  u32 first_row, rows, frame;  // as in `PanelRange`
 };
 
 struct Sweeps {
@@ -23,11 +24,23 @@ struct Sweeps {
   Schedule order;  // Its rows are spans, and its columns are the panels of X that a block takes together.
   Spans spans;
   int steps;  // MMA steps in one part
+  // With groups, `spans` gives only their number. They cover `share` of a range's panels, or `least_panels` if more.
+  const PanelRange* ranges;  // by panel of X; null if each meets the same panels of Y
+  float share;
+  u32 least_panels;
 
   DEVICE Sweep at(u32 index, int teams, int team) const {
     const Tile place = order.tile(index);
-    const u32 span = place.row_panel;
-    return {place.column_panel * teams + team, span, spans.first_panel(span), spans.panels + (span < spans.longer)};
+    const u32 span = place.row_panel, row_panel = place.column_panel * teams + team;
+    PanelRange range = {row_panel * TILE, TILE};
+    Spans cut = spans;
+    if (ranges) {
+      range = ranges[row_panel];
+      const u32 panels = min(range.panels, max(least_panels, __float2uint_ru(share * range.panels)));
+      cut.panels = panels / spans.count, cut.longer = panels % spans.count;
+    }
+    const u32 first_panel = range.first_panel + cut.first_panel(span), panels = cut.panels + (span < cut.longer);
+    return {row_panel, span, first_panel, panels, range.first_row, range.rows, range.frame};
   }
 
   DEVICE i64 part_bytes() const { return i64(steps) * HALF_STEP_BYTES; }

@@ -81,11 +81,11 @@ struct Closest {
   RowMinima rows[QUAD];
 
   DEVICE Closest(const Arguments& arguments, Team team, Sweep sweep)
-      : arguments(arguments), team(team), sweep(sweep), terms(arguments.errors.queries[query(own_row())]),
-        extent(*arguments.errors.extent) {}
+      : arguments(arguments), team(team), sweep(sweep), terms(arguments.errors.queries[slot(own_row())]),
+        extent(arguments.errors.extents[sweep.frame]) {}
 
   DEVICE int own_row() const { return team.lane() % QUAD; }
-  DEVICE u32 query(int row) const { return sweep.row_panel * TILE + team.row(row); }
+  DEVICE u32 slot(int row) const { return sweep.row_panel * TILE + team.row(row); }
 
   // A score is at least minus its query's norm, but for errors that are a small part of that.
   DEVICE void choose_bias() {
@@ -129,9 +129,10 @@ struct Closest {
   }
 
   DEVICE void finish() {
+    if (!sweep.panels) return;
     const SpanBests& out = arguments.out;
     const float best = own_best(), limit = add_up(best, window_above(best));
-    const u32 first = sweep.span * u32(out.queries) + query(0);
+    const u32 first = sweep.span * u32(out.slots) + slot(0);
     Contenders found[QUAD];
     u32 counts = 0;  // a byte for each row; a lane with more than one point counts 2
 #pragma unroll

@@ -24,60 +24,69 @@ DEVICE u32 mask_under(const float (&scores)[Scores::WIDTH], float limit) {
   return ~(over[1] << HALF | over[0]);
 }
 
-// A lane's least score in a span belongs to a point that no other lane or span has seen.
+// A thread keeps each row's least score in each quarter of its columns. That belongs to a point that no other quarter,
+// lane or span has seen.
 struct SampleMinima {
+  static constexpr int QUARTERS = 4;
+
   struct Arguments {
-    float* minima;  // [query][span][lane of a quad]
+    float* minima;  // [query][span][lane of a quad][quarter]
     i64 per_query;
   };
 
   const Arguments& arguments;
   Team team;
   Sweep sweep;
-  float minima[QUAD] = {infinity<float>(), infinity<float>(), infinity<float>(), infinity<float>()};
+  Vector<float> minima[QUAD];
 
   DEVICE SampleMinima(const Arguments& arguments, Team team, Sweep sweep)
-      : arguments(arguments), team(team), sweep(sweep) {}
+      : arguments(arguments), team(team), sweep(sweep) {
+#pragma unroll
+    for (Vector<float>& row : minima) row = {infinity<float>(), infinity<float>(), infinity<float>(), infinity<float>()};
+  }
 
   DEVICE void consume(u32, Scores& scores, const float* y_norms) {
-    float least[QUAD];
-    least_scores(least, scores, y_norms, team);
+    make_scores(scores, y_norms, team, [](float norm) { return norm; });
 #pragma unroll
-    for (int i = 0; i < QUAD; ++i) minima[i] = fminf(minima[i], least[i]);
+    for (int j = 0; j < scores.WIDTH; ++j)
+#pragma unroll
+      for (int i = 0; i < QUAD; ++i) minima[i].at[j % QUARTERS] = fminf(minima[i].at[j % QUARTERS], scores.at[i][j]);
   }
 
   DEVICE void finish() {
-    float* column = arguments.minima + sweep.span * QUAD + team.lane() % QUAD;
+    float* column = arguments.minima + (sweep.span * QUAD + team.lane() % QUAD) * QUARTERS;
 #pragma unroll
-    for (int i = 0; i < QUAD; ++i) column[(sweep.row_panel * TILE + team.row(i)) * arguments.per_query] = minima[i];
+    for (int i = 0; i < QUAD; ++i)
+      if (team.row(i) < sweep.rows)
+        *reinterpret_cast<Vector<float>*>(column + (sweep.first_row + team.row(i)) * arguments.per_query) = minima[i];
   }
 };
 
 struct ListHits {
   using Arguments = Shortlists;
-  static constexpr u32 NO_SLOT = ~0u;
+  static constexpr u32 NO_ENTRY = ~0u;
 
   const Shortlists& lists;
   Team team;
   u32 first_query, first_bundle, panels;
   Vector<float> limits;
-  // An atomic takes about as long as a tile's products, so a hit is stored one tile after it asks for a slot.
-  u32 slots[QUAD] = {NO_SLOT, NO_SLOT, NO_SLOT, NO_SLOT}, masks[QUAD] = {};
+  // An atomic takes about as long as a tile's products, so a hit is stored one tile after it asks for an entry.
+  u32 entries[QUAD] = {NO_ENTRY, NO_ENTRY, NO_ENTRY, NO_ENTRY}, masks[QUAD] = {};
   float least[QUAD] = {};
 
   DEVICE ListHits(const Shortlists& lists, Team team, Sweep sweep)
-      : lists(lists), team(team), first_query(sweep.row_panel * TILE + team.row(0)),
+      : lists(lists), team(team), first_query(sweep.first_row + team.row(0)),
         first_bundle(sweep.first_panel * QUAD + team.lane() % QUAD), panels(sweep.panels),
-        limits(*reinterpret_cast<const Vector<float>*>(lists.limits + first_query)) {}
+        limits(*reinterpret_cast<const Vector<float>*>(lists.limits + sweep.row_panel * TILE + team.row(0))) {}
 
   DEVICE void store_hits_of(u32 tile) {
-    if ((slots[0] & slots[1] & slots[2] & slots[3]) == NO_SLOT) return;
+    if ((entries[0] & entries[1] & entries[2] & entries[3]) == NO_ENTRY) return;
     const u32 capacity = lists.capacity;
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) {
-      if (slots[i] < capacity)
-        lists.hits[(first_query + i) * capacity + slots[i]] = {least[i], masks[i], first_bundle + tile * QUAD};
-      slots[i] = NO_SLOT;
+      if (entries[i] < capacity)
+        lists.hits[(first_query + i) * capacity + entries[i]] = {least[i], masks[i], first_bundle + tile * QUAD};
+      entries[i] = NO_ENTRY;
     }
   }
 
@@ -87,7 +96,7 @@ struct ListHits {
 #pragma unroll
     for (int i = 0; i < QUAD; ++i)
       if (least[i] <= limits.at[i]) {
-        slots[i] = atomicAdd(lists.lengths + first_query + i, 1);
+        entries[i] = atomicAdd(lists.lengths + first_query + i, 1);
         masks[i] = mask_under(scores.at[i], limits.at[i]);
       }
   }

@@ -15,8 +15,8 @@ struct Hit {
 };
 
 struct Shortlists {
-  float* limits;  // for whole panels of queries; minus infinity admits nothing
-  u32* lengths;   // These go on counting past the capacity.
+  float* limits;  // by slot; minus infinity admits nothing
+  u32* lengths;   // by query. These go on counting past the capacity.
   Hit* hits;      // [query][capacity]
   i64 capacity;
 };
@@ -36,7 +36,7 @@ struct SpanBest {
 };
 
 struct SpanBests {
-  SpanBest* bests;       // [span][query]
-  Contenders* contenders;  // [span][query][lane of a quad], written only where in doubt
-  i64 queries;             // in whole panels
+  SpanBest* bests;         // [span][slot]
+  Contenders* contenders;  // [span][slot][lane of a quad], written only where in doubt
+  i64 slots;
 };

@@ -49,7 +49,6 @@ struct KeepNearest {
   Results results;
   int k;
 
-  DEVICE double first_bound() const { return infinity<double>(); }
   DEVICE int most_kept() const { return k; }
 
   DEVICE void open(i64 list) const {
@@ -67,7 +66,7 @@ struct KeepNearest {
     int nearer = 0;  // among those kept
     for (int step = 1 << (31 - __clz(k)); step; step /= 2)
       if (nearer + step <= k && kept[nearer + step - 1] < candidate) nearer += step;
-    if (candidate.point == ~0u) nearer = k;
+    if (!candidate.exists()) nearer = k;
 
     // Each kept entry moves back by the candidates that come before it, starting from the far end.
     const int first_moved = __shfl_sync(ALL_LANES, nearer, 0);
@@ -93,21 +92,26 @@ struct KeepNearest {
     for (int i = lane_index(); i < k; i += WARP)
       search.report(results, query * results.row_stride + i, query, lists[list * k + i]);
   }
+
+  // `open`, `take` and `close` for a query's only candidates, which need no list.
+  DEVICE void take_only(const Search& search, u32 query, Neighbour candidate) const {
+    candidate = sorted_over_lanes(candidate);
+    for (int i = lane_index(); i < k; i += WARP, candidate = Neighbour::none())
+      search.report(results, query * results.row_stride + i, query, candidate);
+  }
 };
 
 // All within a radius, in no order. One pass counts them, and a second writes them as keys to sort by.
 struct KeepWithin {
-  double radius, square;  // The square is at least that of any reference within the radius.
-  u64* cursors;           // of each query: zero for the first pass, its offset for the second
-  i64* keys;              // [point, square, leading_key][pair]; null in the first pass
+  u64* cursors;  // of each query: zero for the first pass, its offset for the second
+  i64* keys;     // [point, square, leading_key][pair]; null in the first pass
   i64 pairs;
 
-  DEVICE double first_bound() const { return square; }
   DEVICE int most_kept() const { return 1 << 30; }
   DEVICE void open(i64) const {}
 
   DEVICE bool take(const Search& search, u32 query, i64, Neighbour candidate) const {
-    const bool inside = candidate.point != ~0u && search.value_of(candidate) <= radius;
+    const bool inside = search.is_within_radius(query, candidate);
     const u32 lanes = __ballot_sync(ALL_LANES, inside);
     u64 first = 0;
     if (lanes && lane_index() == 0) first = atomicAdd(cursors + query, u64(__popc(lanes)));
@@ -120,35 +124,54 @@ struct KeepWithin {
     return false;  // The bound stays.
   }
 
-  DEVICE double bound(i64) const { return square; }
+  DEVICE double bound(i64) const { return infinity<double>(); }
   DEVICE void close(const Search&, u32, i64) const {}
+  DEVICE void take_only(const Search& search, u32 query, Neighbour candidate) const { take(search, query, 0, candidate); }
 };
 
 using Goal = GOAL;
 
 // Gathers a query's candidates in shared memory until every lane has a reference to compute.
 struct CandidateQueue {
-  u32 points[2 * WARP];
+  u32 entries[2 * WARP];  // points; or with `ids`, their places in the panels
   int length;
+  bool has_list;
+
+  DEVICE void clear() { length = 0, has_list = false; }
+
+  // Each lane may call this on another queue. It is time to drain if that returns true, which it does to one lane.
+  DEVICE bool push_from_lane(u32 entry) {
+    const int before = atomicAdd(&length, 1);
+    entries[before] = entry;
+    return before == WARP - 1;
+  }
 
   // Returns whether it is time to drain.
-  DEVICE bool push(bool wanted, u32 point) {
+  DEVICE bool push(bool wanted, u32 entry) {
     const u32 lanes = __ballot_sync(ALL_LANES, wanted);
     const int before = length;
     __syncwarp();
-    if (wanted) points[before + lanes_before(lanes)] = point;
+    if (wanted) entries[before + lanes_before(lanes)] = entry;
     if (lane_index() == 0) length = before + __popc(lanes);
     __syncwarp();
     return before + __popc(lanes) >= WARP;
   }
 
-  // Hands up to 32 candidates to the goal, and returns whether its bound may have fallen.
-  DEVICE bool drain(const Search& search, const Goal& goal, u32 query, i64 list) {
+  // Hands up to 32 candidates to the goal, and returns whether its bound may have fallen. `closes` says that the
+  // query will have no more, in this list or any other, and has its results written.
+  DEVICE bool drain(const Search& search, const Goal& goal, u32 query, i64 list, const u32* ids, bool closes) {
     const int index = length - 1 - lane_index(), left = max(length - WARP, 0);
-    const Neighbour candidate = index >= 0 ? search.reference(query, points[index]) : Neighbour::none();
+    const bool had_list = has_list;
+    const u32 point = index < 0 ? 0 : ids ? ids[entries[index]] : entries[index];
+    const bool exists = index >= 0 && point != query + search.own_point;
+    const Neighbour candidate = exists ? search.reference(query, point) : Neighbour::none();
     __syncwarp();
-    if (lane_index() == 0) length = left;
+    if (closes && !had_list) return goal.take_only(search, query, candidate), false;
+    if (lane_index() == 0) length = left, has_list = true;
     __syncwarp();
-    return goal.take(search, query, list, candidate);
+    if (!had_list) goal.open(list);
+    const bool has_changed = goal.take(search, query, list, candidate);
+    if (closes) goal.close(search, query, list);
+    return has_changed;
   }
 };

@@ -1,4 +1,5 @@
-// Merges two sorted lists of candidates for each query, and keeps the first so many. No point is in both.
+// Merges two sorted lists of candidates for each query, and keeps the first so many. No point is in both,
+// but either may end in blanks, whose index is -1.
 #include "common/types.cuh"
 
 constexpr int THREADS = 256;
@@ -37,7 +38,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void merge_lists(const __grid_c
   const bool in_first = number < job.first.length;
   const Lists &own = in_first ? job.first : job.second, &other = in_first ? job.second : job.first;
   const i64 own_place = in_first ? number : number - job.first.length, from = query * own.length + own_place;
-  const i64 place = own_place + other.count_before(query, own.bands[from], own.squares[from], own.indices[from]);
+  const i64 place = own_place + other.count_before(query, own.bands[from], own.squares[from],
+                                                   own.indices[from] + !in_first);  // The first list's blanks come first.
   if (place >= job.merged.length) return;
   const i64 to = query * job.merged.length + place;
   job.merged.squares[to] = own.squares[from], job.merged.indices[to] = own.indices[from];

@@ -1,6 +1,8 @@
-// Rounds `Rows<REAL>` to fp16 panels for the search, and measures what that loses. All rows share one
+// Rounds `Rows<REAL>` to fp16 panels for the search, and measures what that loses. The rows of a group share one
 // frame, a centre and a power of two, so a score costs one instruction.
 #include "common/panels.cuh"
+#include "common/spans.cuh"
+#include "neighbors/groups.cuh"
 #include "neighbors/threshold.cuh"
 #include "pairs/centre.cuh"
 
@@ -8,41 +10,57 @@ using Real = REAL;
 
 struct Framing {
   Rows<Real> rows;
-  Real* centre;  // padded with zeros to whole MMA steps
-  double* scale;
-  i64 vectors;
+  Groups groups;
+  Real* centres;  // [frame][padded_features]
+  double* scales;
+  int vectors, padded_features;  // Rows are padded with zeros to whole MMA steps.
+
+  DEVICE Rows<Real> points_of(const Group& group) const {
+    return {rows.row(0, group.first_point)->at, 0, rows.row_stride, group.points};
+  }
+  DEVICE Real* centre(const Group& group) const { return centres + i64(group.frame) * padded_features; }
 };
 
 struct Quantising {
   Framing source;
-  StridePermutation order;  // of points; queries keep theirs
   char* panels;
-  QueryTerms* terms;  // for queries, else null
-  float* norms;       // for points
-  Extent* extent;     // likewise; zero to begin with
+  QueryTerms* terms;   // for queries, else null
+  PanelRange* ranges;  // likewise, and null for one cloud
+  float* norms;        // for points
+  u32* ids;            // likewise: the row at each place
+  Extent* extents;     // likewise; zero to begin with
   Reporter reporter;
   int octets;
   float residual_floor;
 };
 
-extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Centring<Real> job) {
-  find_centre(job);
+// A warp owns a feature of a frame.
+extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Framing job) {
+  const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
+  const Group group = job.groups.of_frame(index / job.padded_features);
+  if (!group.is_swept) return;
+  const Rows<Real> points = job.points_of(group);
+  const Real centre = centre_of<Real>({points, points, job.vectors}, 0, index % job.padded_features);
+  if (lane_index() == 0) job.centres[index] = centre;
 }
 
 // Brings a long row of a sample, though not an outlier, to a length from 4 to 8. Rows a thousand times
-// longer or shorter then still round well. The choice affects only speed. A warp measures a row.
+// longer or shorter then still round well. The choice affects only speed. A block owns a frame, and a warp
+// measures a row.
 extern "C" __global__ __launch_bounds__(WARP * WARP) void choose_scale(const __grid_constant__ Framing job) {
   constexpr int OUTLIERS = 3, MOST_EXPONENT = sizeof(Real) == 4 ? 100 : 480;
   __shared__ int exponents[WARP];
   const int lane = lane_index(), warp = threadIdx.x / WARP;
-  const Real* row = job.rows.row(0, sampled_row(warp, 1, job.rows.count))->at;
+  const Group group = job.groups.of_frame(blockIdx.x);
+  if (!group.is_swept) return;
+  const Real* row = job.points_of(group).row(0, sampled_row(warp, 1, group.points))->at;
   double norm = 0;
   for (i64 k = lane; k < job.vectors * i64(16 / sizeof(Real)); k += WARP) {
-    const double centred = double(row[k]) - job.centre[k];
+    const double centred = double(row[k]) - job.centre(group)[k];
     norm = fused(centred, centred, norm);
   }
   norm = sum_over_lanes(norm, WARP);
-  if (lane == 0) exponents[warp] = __double2hiint(norm) >> 20 & 0x7FF;
+  if (lane == 0) exponents[warp] = isfinite(norm) ? __double2hiint(norm) >> 20 : 0;
   __syncthreads();
   if (warp) return;
 
@@ -50,7 +68,7 @@ extern "C" __global__ __launch_bounds__(WARP * WARP) void choose_scale(const __g
   for (const int other : exponents) longer += other > exponents[lane];
   const int mine = exponents[lane], typical = __reduce_min_sync(ALL_LANES, mine && longer <= OUTLIERS ? mine : 0x800);
   const int exponent = typical == 0x800 ? 0 : 2 - ((typical - 1023) >> 1);
-  if (lane == 0) *job.scale = ldexp(1.0, max(-MOST_EXPONENT, min(exponent, MOST_EXPONENT)));
+  if (lane == 0) job.scales[group.frame] = ldexp(1.0, max(-MOST_EXPONENT, min(exponent, MOST_EXPONENT)));
 }
 
 // A warp has eight slots and four lanes to each, so its loads and stores are whole 128-byte lines.
@@ -100,12 +118,23 @@ extern "C" __global__ __launch_bounds__(256) void quantise(const __grid_constant
   const Framing& source = job.source;
   const i64 slot = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / SLOT_LANES, panel = slot / TILE;
   const int lane = threadIdx.x % SLOT_LANES;
-  const i64 place = panel * TILE + (job.terms ? x_row_in_slot(slot % TILE) : y_row_in_slot(slot % TILE));
-  const bool exists = place < source.rows.count;
-  const Vector<Real>* row = source.rows.row(0, !exists ? 0 : job.terms ? place : job.order.at(place));
+  const bool of_queries = job.terms;
+  const Group group = of_queries ? source.groups.of_slot(panel * TILE) : source.groups.of_panel(panel);
+  const u32 place = panel * TILE + (of_queries ? x_row_in_slot(slot % TILE) : y_row_in_slot(slot % TILE));
+  const u32 in_group = place - (of_queries ? group.first_slot : group.first_panel * TILE);
+  if (job.ranges && lane == 0 && slot % TILE == 0)
+    job.ranges[panel] = {group.first_query + in_group, group.queries - min(group.queries, in_group), group.first_panel,
+                         ceil_div(group.points, u32(TILE)), group.is_swept ? group.frame : 0};
+  if (!group.is_swept) return;  // The host knows only a bound on the number of panels.
+
+  // A place that is left over holds the group's first row.
+  const bool exists = in_group < (of_queries ? group.queries : group.points);
+  const u32 id = (of_queries ? group.first_query : group.first_point) +
+                 (!exists ? 0 : of_queries ? in_group : group.order.at(in_group));
+  const Vector<Real>* row = source.rows.row(0, id);
   Vector<u32>* out = reinterpret_cast<Vector<u32>*>(job.panels) + panel * job.octets * TILE + slot % TILE;
 
-  const Real scale = *source.scale;
+  const Real scale = source.scales[group.frame];
   const int vectors = source.vectors;
   RowSums sums;
   Real zeros = 0;  // NaN once a value is not finite
@@ -121,21 +150,21 @@ extern "C" __global__ __launch_bounds__(256) void quantise(const __grid_constant
     for (int b = 0, octet = first; b < BATCH && octet < job.octets; ++b, octet += SLOT_LANES) {
 #pragma unroll
       for (const Real value : batch[b].at) zeros = fused(value, Real(0), zeros);
-      const Octet centre = reinterpret_cast<const Octet*>(source.centre)[octet];
+      const Octet centre = reinterpret_cast<const Octet*>(source.centre(group))[octet];
       out[octet * TILE] = sums.round(batch[b], centre, scale);
     }
   }
   Inspector<Real>{false, zeros != 0}.report(job.reporter);
 
   const QueryTerms terms = sums.total();
-  if (job.terms) {
+  if (of_queries) {
     if (lane == 0)
       job.terms[place] = {terms.norm <= GREATEST_QUERY_NORM ? terms.norm : infinity<float>(), terms.residual};
     return;
   }
   const bool counts = exists && terms.norm <= GREATEST_POINT_NORM;
   const float excess = add_up(terms.residual, -job.residual_floor);
-  if (lane == 0) job.norms[place] = counts ? terms.norm : infinity<float>();
-  raise_to(job.extent->norm, counts ? terms.norm : 0);
-  raise_to(job.extent->residual_ratio, counts && excess > 0 ? excess * rsqrtf(terms.norm) : 0);
+  if (lane == 0) job.norms[place] = counts ? terms.norm : infinity<float>(), job.ids[place] = id;
+  raise_to(job.extents[group.frame].norm, counts ? terms.norm : 0);
+  raise_to(job.extents[group.frame].residual_ratio, counts && excess > 0 ? excess * rsqrtf(terms.norm) : 0);
 }

@@ -3,10 +3,25 @@
 #include "common/compensated.cuh"
 #include "common/ptx.cuh"
 #include "common/status.cuh"
+#include "neighbors/groups.cuh"
 
 using Real = REAL;
 
-enum Metric : int { EUCLIDEAN, SQEUCLIDEAN, COSINE };
+// A function of the squared distance. cupymix/_metrics.py has the values.
+struct Metric {
+  double factor;
+  int takes_root, on_unit_rows;
+
+  // For the squared distance square * unit^2.
+  DEVICE double value_of(double square, double unit) const {
+    return takes_root ? __dsqrt_rn(square) * unit : factor * square * unit * unit;
+  }
+
+  // At least the reference square of any point within the radius.
+  DEVICE double square_of_radius(double radius) const {
+    return (takes_root ? radius * radius : radius / factor) * (1 + 0x1p-50) + 0x1p-1073;
+  }
+};
 
 // Squares of float64 rows span more than float64 does. One that leaves the trusted range is summed again, from
 // differences that are scaled by a power of two, and its band says which way. Those of float32 rows never need it.
@@ -22,6 +37,7 @@ struct alignas(16) Neighbour {
 
   // It comes after every real one.
   static DEVICE Neighbour none() { return {infinity<double>(), ~0u, HAS_BANDS ? HUGE : PLAIN}; }
+  DEVICE bool exists() const { return point != ~0u; }
 
   // Squares are never negative, so their bits are in their order, and most cards compare integers faster.
   DEVICE bool operator<(const Neighbour& other) const {
@@ -65,27 +81,34 @@ DEVICE double square_in_band(const Real* x, const Real* y, i64 features, Band ba
   return sum;
 }
 
-// For the squared distance square * unit^2.
-DEVICE double metric_value(double square, double unit, Metric metric) {
-  return metric == EUCLIDEAN ? __dsqrt_rn(square) * unit : (metric == COSINE ? 0.5 * square : square) * unit * unit;
-}
-
 // Where results go. A query's lie side by side.
 struct Results {
   void* distances;  // null if they are not wanted
   i64* indices;
+  double* squares;  // with the bands, for merging the results of several searches; else null
+  signed char* bands;
   i64 row_stride;
-  i64 in_float64;
+  u32 in_float64;
+  u32 cloud_points;  // in each cloud of a stack, whose indices count within it; else 0
 };
 
-// Some queries, and all the points. For cosine the rows have unit length.
+// A batch of the queries, and all the points. For cosine the rows have unit length.
 struct Search {
   RowPairs<Real> pairs;
+  Groups groups;
   Status* status;
-  i64 own_point;  // Query q leaves out the point q + own_point.
+  i64 own_point;                // Query q leaves out the point q + own_point.
+  const Vector<double>* radii;  // a row for each query, or null
+  double radius;                // of all queries, if they have none of their own; it may be infinite
   Metric metric;
 
-  DEVICE bool admits(u32 query, u32 point) const { return point < pairs.y.count && point != query + own_point; }
+  DEVICE double radius_of(u32 query) const { return radii ? radii[query].at[0] : radius; }
+  DEVICE double square_of_radius(u32 query) const { return metric.square_of_radius(radius_of(query)); }
+
+  DEVICE bool is_within_radius(u32 query, Neighbour found) const {
+    const double its_radius = radius_of(query);
+    return found.exists() && (its_radius == infinity<double>() || value_of(found) <= its_radius);
+  }
 
   DEVICE Neighbour reference(u32 query, u32 point) const {
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, point);
@@ -97,12 +120,13 @@ struct Search {
 
   DEVICE Neighbour in_its_band(u32 query, u32 point, double plain_square) const {
     const Band band = HAS_BANDS ? band_of(plain_square) : PLAIN;
-    if (band == PLAIN) return {plain_square, point};
     const Real *x = pairs.x.row(0, query)->at, *y = pairs.y.row(0, point)->at;
-    return {square_in_band(x, y, 2 * i64(pairs.vectors), band), point, band};
+    const double square = band == PLAIN ? plain_square : square_in_band(x, y, 2 * i64(pairs.vectors), band);
+    // Only a row that is not finite gives such a square.
+    return square < infinity<double>() ? Neighbour{square, point, band} : Neighbour::none();
   }
 
-  DEVICE double value_of(Neighbour found) const { return metric_value(found.square, found.unit(), metric); }
+  DEVICE double value_of(Neighbour found) const { return metric.value_of(found.square, found.unit()); }
 
   // The reference's own value, so that lists come out sorted; unless very wide rows have made that inaccurate.
   DEVICE double distance(u32 query, Neighbour found) const {
@@ -112,28 +136,35 @@ struct Search {
 
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, found.point);
     auto [sum, unit] = scaled_squared_distance<Real>(x, y, pairs.vectors);
-    if (metric == COSINE) {
+    if (metric.on_unit_rows) {
       // The rows' lengths came from plain sums too.
       SumOfSquares x_norm, y_norm;
 #pragma unroll 1
       for (i64 k = 0; k < 2 * i64(pairs.vectors); ++k) x_norm.add({(&x->at[0])[k], 0}), y_norm.add({(&y->at[0])[k], 0});
       sum *= rsqrt(x_norm.total() * y_norm.total());
     }
-    const double accurate = metric_value(sum, unit, metric), plain = value_of(found);
+    const double accurate = metric.value_of(sum, unit), plain = value_of(found);
     return fabs(plain - accurate) <= MOST_ERROR * accurate ? plain : accurate;
   }
 
-  // float32 is rounded up, so that a reported distance, taken as a radius, has its point inside.
+  // What is missing, or beyond the radius, has the index -1 and an infinite distance. float32 is rounded up, so that a
+  // reported distance, taken as a radius, has its point inside.
   DEVICE void report(const Results& results, i64 index, u32 query, Neighbour found) const {
-    results.indices[index] = found.point;
+    const bool counts = is_within_radius(query, found);
+    results.indices[index] = !counts ? i64(-1) : results.cloud_points ? found.point % results.cloud_points : found.point;
+    if (results.squares) {
+      results.squares[index] = counts ? found.square : infinity<double>();
+      // The host's band for zero, since other searches may be the host's.
+      results.bands[index] = !counts ? HUGE : found.square == 0 ? TINY : found.band;
+    }
     if (!results.distances) return;
-    const double value = distance(query, found);
+    const double value = counts ? distance(query, found) : infinity<double>();
     if (results.in_float64) static_cast<double*>(results.distances)[index] = value;
     else static_cast<float*>(results.distances)[index] = __double2float_ru(value);
   }
 };
 
-// Queries that the scores could not decide, for the scan.
+// Queries that the scores could not decide, for the scan. A group's are listed from its first query on.
 struct FallbackQueries {
   struct Query {
     double square;  // No neighbour's reference is above this.
@@ -141,9 +172,11 @@ struct FallbackQueries {
   };
 
   Query* queries;  // null when the scan takes every query
-  u32* count;
+  u32* counts;     // by group
 
-  DEVICE void add(u32 query, double square) const { queries[atomicAdd(count, 1)] = {square, query}; }
+  DEVICE void add(const Group& group, u32 query, double square) const {
+    queries[group.first_query + atomicAdd(counts + group.number, 1)] = {square, query};
+  }
 };
 
 // Pairs are sorted by three keys: the query with the band, the square's bits, and the point.

@@ -10,6 +10,7 @@ struct Reporting {
   const i64* keys;   // as `KeepWithin` writes them
   const i64* order;  // which sorts them
   i64 pairs;
+  i64 listed, kept;  // If every query has so many pairs, its first few make a row of the results. Else both are 0.
 };
 
 // From each query to the one point that its index names. It sums in any order, which will do for k-means.
@@ -32,14 +33,23 @@ extern "C" __global__ __launch_bounds__(THREADS) void measure(const __grid_const
 extern "C" __global__ __launch_bounds__(THREADS) void report_nearest(const __grid_constant__ Reporting job) {
   const i64 query = blockIdx.x * i64(THREADS) + threadIdx.x;
   if (job.search.status->refused || query >= job.search.pairs.x.count) return;
-  job.search.report(job.results, query, query, job.search.reference(query, job.results.indices[query]));
+  const i64 index = query * job.results.row_stride, point = job.results.indices[index];
+  job.search.report(job.results, index, query, point < 0 ? Neighbour::none() : job.search.reference(query, point));
+}
+
+// Each point as its own first neighbour, unless it is not finite.
+extern "C" __global__ __launch_bounds__(THREADS) void report_own(const __grid_constant__ Reporting job) {
+  const i64 query = blockIdx.x * i64(THREADS) + threadIdx.x;
+  if (query < job.search.pairs.x.count)
+    job.search.report(job.results, query * job.results.row_stride, query, job.search.reference(query, query));
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void report_sorted(const __grid_constant__ Reporting job) {
   const i64 index = blockIdx.x * i64(THREADS) + threadIdx.x;
-  if (index >= job.pairs) return;
+  if (index >= job.pairs || (job.listed && index % job.listed >= job.kept)) return;
   const i64* keys = job.keys + job.order[index];
   const i64 leading = keys[2 * job.pairs];
   const Neighbour found = {__longlong_as_double(keys[job.pairs]), u32(keys[0]), band_of_key(leading)};
-  job.search.report(job.results, index, query_of_key(leading), found);
+  const u32 query = query_of_key(leading);
+  job.search.report(job.results, job.listed ? query * job.results.row_stride + index % job.listed : index, query, found);
 }

@@ -1,34 +1,42 @@
 // The direct route: the direct formula in float32 on every pair, and the reference for those that come
 // within a query's bound so far. It has no list to overflow, so it also takes what the sweeps leave over.
 //
-// A block takes 32 queries through a share of the points. A warp owns eight of them, and a lane four points
-// of each tile. CHUNK_FEATURES is the features in a chunk: a whole row, or 32.
+// A block takes 32 queries through a part of their group's points. A warp owns eight of them, and a lane four
+// points of each tile. CHUNK_FEATURES is the features in a chunk: a whole row, or 32.
 #include "common/ptx.cuh"
 #include "common/team.cuh"
 #include "neighbors/goals.cuh"
-#include "neighbors/threshold.cuh"
+#include "neighbors/ranks.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 constexpr int WARP_QUERIES = 8, QUERIES = WARPS * WARP_QUERIES, LANE_POINTS = TILE / WARP;
 constexpr int VECTORS = (CHUNK_FEATURES + 3) / 4, STAGE_TILES = 8 / VECTORS;
 constexpr float UNDERFLOW = 0x1p-110f;  // more than all that a sum can lose by it
-constexpr int SAMPLE_PARTS = 32;         // One such part of a share sets the first bounds.
+constexpr int SAMPLE_RATIO = 32;        // One in so many of a part's tiles set the first bounds.
+constexpr int MINIMA = 2 * WARP, MOST_SAMPLED_RANK = 48;  // that the sample leaves for each query
+static_assert(QUERIES == SCAN_QUERIES, "the table of groups counts this kernel's items");
 static_assert(VECTORS * STAGE_TILES == 8, "a thread stages eight vectors");
 
 struct Scan {
   Search search;
   FallbackQueries fallback;
-  StridePermutation tile_order;  // Points are often sorted, and coming steadily closer they would all be candidates.
-  double growth;       // at least the factor by which rounding can raise a sum
-  i64 most_shares;     // in all
+  double growth;   // at least the factor by which rounding can raise a sum
+  i64 most_parts;  // in all
 
-  DEVICE u32 queries() const { return fallback.queries ? *fallback.count : search.pairs.x.count; }
-  DEVICE u32 query(u32 position) const { return fallback.queries ? fallback.queries[position].index : position; }
+  // A lone group's share of the scan is worked out here, and not by groups.cu. Few queries cut up the points, so that
+  // they still fill the card.
+  DEVICE Group planned(Group group) const {
+    if (search.groups.table) return group;
+    group.pending = fallback.queries ? *fallback.counts : group.queries;
+    const u32 runs = max(ceil_div(group.pending, u32(QUERIES)), 1u);
+    group.parts = max(1u, min(u32(most_parts) / runs, group.tile_order.count / STAGE_TILES));
+    return group;
+  }
 
-  // Few queries share out the points, so that they still fill the card.
-  DEVICE u32 shares() const {
-    const u32 groups = max(ceil_div(queries(), u32(QUERIES)), 1u);
-    return max(1u, min(u32(most_shares) / groups, tile_order.count / STAGE_TILES));
+  // A position is a place in a group's list of pending queries.
+  DEVICE FallbackQueries::Query pending(const Group& group, u32 position) const {
+    const u32 index = group.first_query + position;
+    return fallback.queries ? fallback.queries[index] : FallbackQueries::Query{infinity<double>(), index};
   }
 };
 
@@ -39,11 +47,15 @@ struct Shared {
   double margins[QUERIES];
   u32 queries[QUERIES];
   CandidateQueue queues[QUERIES];
+  Group group;
 };
 
 using Sums = float[WARP_QUERIES][LANE_POINTS];
 
 DEVICE float least_of(const float (&sums)[LANE_POINTS]) { return fminf(least_of(sums[0], sums[1], sums[2]), sums[3]); }
+
+// The origin is a query, which must not spoil the others if it is not finite.
+DEVICE Real finite_or_zero(Real value) { return isfinite(value) ? value : 0; }
 
 // Four features of a row. float64 is taken from an origin nearby and clamped, which can only bring rows closer.
 DEVICE Vector<float> narrowed(const Vector<Real>* row, const Vector<Real>* origin, int vector, int vectors) {
@@ -53,9 +65,10 @@ DEVICE Vector<float> narrowed(const Vector<Real>* row, const Vector<Real>* origi
     if (at >= vectors) break;
     const Vector<Real> given = row[at];
 #pragma unroll
-    for (int k = 0; k < 16 / sizeof(Real); ++k)
-      values.at[2 * part + k] =
-          sizeof(Real) == 4 ? given.at[k] : fminf(fmaxf(float(given.at[k] - origin[at].at[k]), -0x1p126f), 0x1p126f);
+    for (int k = 0; k < 16 / sizeof(Real); ++k) {
+      const float offset = given.at[k] - finite_or_zero(origin[at].at[k]);
+      values.at[2 * part + k] = sizeof(Real) == 4 ? given.at[k] : fminf(fmaxf(offset, -0x1p126f), 0x1p126f);
+    }
   }
   return values;
 }
@@ -64,7 +77,7 @@ struct Scanner {
   const Scan& job;
   const Goal& goal;
   Shared& shared;
-  u32 first_position, share, shares;
+  u32 first_position, part;
   int live;  // of the warp's queries
   const Vector<Real>* origin;
   // Copies from shared memory. They are read again after taking candidates, which needs their registers.
@@ -72,7 +85,9 @@ struct Scanner {
   Vector<float> short_queries[WARP_QUERIES];
 
   DEVICE int first_slot() const { return threadIdx.x / WARP * WARP_QUERIES; }
-  DEVICE i64 list(int slot) const { return i64(first_position + slot) * shares + share; }
+  DEVICE i64 list(int slot) const {
+    return shared.group.first_list + i64(first_position + slot) * shared.group.parts + part;
+  }
 
   // The greatest sum that a point can have if its reference is at most `square`.
   DEVICE float limit_of(double square, int slot) const {
@@ -88,28 +103,30 @@ struct Scanner {
     const Real* row = job.search.pairs.x.row(0, query)->at;
     double norm = 0;
     for (i64 k = lane_index(); k < 2 * i64(job.search.pairs.vectors); k += WARP) {
-      const double offset = row[k] - (&origin->at[0])[k];
+      const double offset = row[k] - finite_or_zero((&origin->at[0])[k]);
       norm = fused(offset, offset, norm);
     }
     return __fma_ru(__dsqrt_ru(sum_over_lanes(norm, WARP)), 0x1.1p-23, 0x1p-130);
   }
 
+  // A lane sets up a query. Slots that are left over repeat the block's first, with a limit that admits nothing.
   DEVICE void open() {
+    const int own = first_slot() + lane_index();
+    const auto [square, query] = job.pending(shared.group, first_position + (lane_index() < live ? own : 0));
+    if (lane_index() < WARP_QUERIES) shared.queries[own] = query, shared.queues[own].clear();
+    __syncwarp();
 #pragma unroll 1
-    for (int q = 0, slot = first_slot(); q < WARP_QUERIES; ++q, ++slot) {
-      const u32 position = first_position + (q < live ? slot : 0), query = job.query(position);
-      const double margin = sizeof(Real) == 8 ? margin_of(query) : 0;
-      if (q < live) goal.open(list(slot));
-      if (lane_index()) continue;
-      shared.queries[slot] = query, shared.margins[slot] = margin, shared.queues[slot].length = 0;
-      const double square = job.fallback.queries ? job.fallback.queries[position].square : infinity<double>();
-      shared.limits[slot] = q < live ? limit_of(fmin(square, goal.first_bound()), slot) : -1;
+    for (int q = 0, slot = first_slot(); sizeof(Real) == 8 && q < WARP_QUERIES; ++q, ++slot) {
+      const double margin = margin_of(shared.queries[slot]);
+      if (lane_index() == q) shared.margins[slot] = margin;
     }
+    if (lane_index() < WARP_QUERIES)
+      shared.limits[own] = lane_index() < live ? limit_of(fmin(square, job.search.square_of_radius(query)), own) : -1;
   }
 
   DEVICE u32 next_tile(u32 tile) const {
-    tile += job.tile_order.stride;
-    return min(tile, tile - job.tile_order.count);
+    tile += shared.group.tile_order.stride;
+    return min(tile, tile - shared.group.tile_order.count);
   }
 
   DEVICE void stage_queries(int chunk) {
@@ -122,13 +139,16 @@ struct Scanner {
   DEVICE void stage_points(u32 tile, int chunk) {
     const RowPairs<Real>& pairs = job.search.pairs;
     const int vector = threadIdx.x % VECTORS;
+    const u32 first_point = shared.group.first_point, last = shared.group.points - 1;
 #pragma unroll
     for (int t = 0; t < STAGE_TILES; ++t, tile = next_tile(tile))
 #pragma unroll
-      for (int part = 0; part < VECTORS; ++part) {
-        const int in_tile = (part * THREADS + threadIdx.x) / VECTORS;
-        const Vector<Real>* row = pairs.y.row(0, min(tile * TILE + in_tile, u32(pairs.y.count) - 1));
-        shared.y[vector][t * TILE + in_tile] = narrowed(row, origin, chunk + vector, pairs.vectors);
+      for (int round = 0; round < VECTORS; ++round) {
+        const u32 in_tile = (round * THREADS + threadIdx.x) / VECTORS, point = tile * TILE + in_tile;
+        const Vector<Real>* row = pairs.y.row(0, first_point + min(point, last));
+        Vector<float> values = narrowed(row, origin, chunk + vector, pairs.vectors);
+        if (point > last) values.at[0] = __int_as_float(0x7FFFFFFF);  // NaN is under no limit.
+        shared.y[vector][t * TILE + in_tile] = values;
       }
   }
 
@@ -158,8 +178,8 @@ struct Scanner {
     }
   }
 
-  DEVICE void drain(int slot) {
-    if (!shared.queues[slot].drain(job.search, goal, shared.queries[slot], list(slot))) return;
+  DEVICE void drain(int slot, bool closes) {
+    if (!shared.queues[slot].drain(job.search, goal, shared.queries[slot], list(slot), nullptr, closes)) return;
     if (lane_index() == 0) shared.limits[slot] = fminf(shared.limits[slot], limit_of(goal.bound(list(slot)), slot));
     __syncwarp();
   }
@@ -176,10 +196,14 @@ struct Scanner {
 #pragma unroll
     for (int i = 0; i < WARP; ++i)
       if (sums[i / LANE_POINTS][i % LANE_POINTS] <= limits.at[i / LANE_POINTS]) mine |= 1u << i;
-    for (u32 left = __reduce_or_sync(ALL_LANES, mine); left; left &= left - 1) {
-      const int i = __ffs(left) - 1, slot = first_slot() + i / LANE_POINTS;
-      const u32 point = tile * TILE + i % LANE_POINTS * WARP + lane_index();
-      if (shared.queues[slot].push(mine >> i & 1 && job.search.admits(shared.queries[slot], point), point)) drain(slot);
+    // Every lane queues one of its candidates in each round, whichever query that is for.
+    for (; __any_sync(ALL_LANES, mine); mine &= mine - 1) {
+      const int i = __ffs(mine) - 1, q = i / LANE_POINTS;
+      const u32 point = shared.group.first_point + tile * TILE + i % LANE_POINTS * WARP + lane_index();
+      const bool fills = mine && shared.queues[first_slot() + q].push_from_lane(point);
+      __syncwarp();
+      for (u32 full = __reduce_or_sync(ALL_LANES, fills ? 1u << q : 0); full; full &= full - 1)
+        drain(first_slot() + __ffs(full) - 1, false);
     }
     read_copies();
   }
@@ -188,7 +212,7 @@ struct Scanner {
   template <class Visitor>
   DEVICE void for_each_tile(u32 begin, u32 end, Visitor visit) {
     const int row_vectors = STAGE_TILES > 1 ? VECTORS : ceil_div(job.search.pairs.vectors, int(sizeof(Real) / 4));
-    u32 tile = job.tile_order.at(begin);
+    u32 tile = shared.group.tile_order.at(begin);
     for (u32 turn = begin; turn < end; turn += STAGE_TILES) {
       Sums sums = {};
 #pragma unroll 1
@@ -214,39 +238,47 @@ struct Scanner {
     }
   }
 
-  // Each lane's least sum is that of a point of its own, so the rank-th least bounds the neighbours.
+  // A lane keeps two least sums for each query. Each is that of a point of its own, so the rank-th least of them all
+  // bounds the neighbours.
   DEVICE void limit_by_sample(u32 begin, u32 end, int rank) {
-    float minima[WARP_QUERIES];
-    for (float& least : minima) least = infinity<float>();
-    for_each_tile(begin, end, [&](const Sums& sums, u32 tile) {
-      if (tile >= job.search.pairs.y.count / TILE) return;  // A short tile repeats its last point.
+    float minima[WARP_QUERIES][2];
+    for (auto& pair : minima) pair[0] = pair[1] = infinity<float>();
+    for_each_tile(begin, end, [&](const Sums& sums, u32) {
 #pragma unroll
-      for (int q = 0; q < WARP_QUERIES; ++q) minima[q] = fminf(minima[q], least_of(sums[q]));
+      for (int q = 0; q < WARP_QUERIES; ++q)
+#pragma unroll
+        for (int h = 0; h < 2; ++h) minima[q][h] = least_of(minima[q][h], sums[q][h], sums[q][h + 2]);
     });
-    float own = 0;
+    // The queues are still empty, and lend their room, so that the loop over queries need not be unrolled.
 #pragma unroll
-    for (int q = 0; q < WARP_QUERIES; ++q) {
-      int at_most_mine = 0;
-#pragma unroll 8
-      for (int lane = 0; lane < WARP; ++lane) at_most_mine += __shfl_sync(ALL_LANES, minima[q], lane) <= minima[q];
-      const u32 bits = __reduce_min_sync(ALL_LANES, at_most_mine >= rank ? __float_as_uint(minima[q]) : ~0u);
-      if (lane_index() == q) own = __uint_as_float(bits);
+    for (int i = 0; i < 2 * WARP_QUERIES; ++i)
+      shared.queues[first_slot() + i / 2].entries[i % 2 * WARP + lane_index()] = __float_as_uint(minima[i / 2][i % 2]);
+    float own = 0;
+#pragma unroll 1
+    for (int q = 0; q < min(live, WARP_QUERIES); ++q) {
+      const u32* bits = shared.queues[first_slot() + q].entries + lane_index();
+      const float pair[2] = {__uint_as_float(bits[0]), __uint_as_float(bits[WARP])};
+      const float at_rank = score_at_rank([&](int i) { return i < WARP ? pair[0] : pair[1]; }, MINIMA, rank);
+      if (lane_index() == q) own = at_rank;
     }
     // A sum bounds its reference just as a reference bounds its sum.
     const int slot = first_slot() + lane_index();
-    if (lane_index() < live) shared.limits[slot] = limit_of(limit_of(add_up(own, UNDERFLOW), slot), slot);
+    if (lane_index() < live)
+      shared.limits[slot] = fminf(shared.limits[slot], limit_of(limit_of(add_up(own, UNDERFLOW), slot), slot));
     __syncwarp();
   }
 
   DEVICE void run() {
-    const u32 tiles = job.tile_order.count, begin = u64(share) * tiles / shares, end = u64(share + 1) * tiles / shares;
+    const u32 tiles = shared.group.tile_order.count, parts = shared.group.parts;
+    const u32 begin = u64(part) * tiles / parts, end = u64(part + 1) * tiles / parts;
     open();
     const int rank = goal.most_kept() + (job.search.own_point >= 0);
-    if (rank <= WARP && !job.fallback.queries)
-      limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_PARTS, u32(STAGE_TILES))), rank);
+    // The queries that a sweep has left have their bounds already.
+    if (rank <= MOST_SAMPLED_RANK && !(job.fallback.queries && shared.group.is_swept))
+      limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_RATIO, u32(STAGE_TILES))), rank);
     for_each_tile(begin, end, [&](const Sums& sums, u32 tile) { take_candidates(sums, tile); });
 #pragma unroll 1
-    for (int q = 0; q < live; ++q) drain(first_slot() + q);
+    for (int q = 0; q < live; ++q) drain(first_slot() + q, shared.group.parts == 1);
   }
 };
 
@@ -254,27 +286,39 @@ extern "C" __global__ __launch_bounds__(THREADS, 4) void scan(const __grid_const
                                                               const __grid_constant__ Goal goal) {
   __shared__ Shared shared;
   if (job.search.status->refused) return;
-  const u32 queries = job.queries(), groups = ceil_div(queries, u32(QUERIES)), shares = job.shares();
-  if (blockIdx.x + threadIdx.x == 0) job.search.status->rejected += queries;
-  for (u32 item = blockIdx.x; item < groups * shares; item += gridDim.x) {
-    const u32 first = item % groups * QUERIES;
-    const int live = min(int(queries - first) - int(threadIdx.x / WARP * WARP_QUERIES), WARP_QUERIES);
-    Scanner{job, goal, shared, first, item / groups, shares, live, job.search.pairs.x.row(0, job.query(first))}.run();
+  for (u32 item = blockIdx.x;; item += gridDim.x) {
+    const Group group = job.planned(job.search.groups.of_item(item));
+    const u32 runs = ceil_div(group.pending, u32(QUERIES)), in_group = item - group.first_item;
+    if (in_group >= runs * group.parts) return;
+    const u32 first = in_group % runs * QUERIES, part = in_group / runs, queries = min(group.pending - first, QUERIES);
+    __syncthreads();  // Every warp has left the last item.
+    if (threadIdx.x == 0) {
+      shared.group = group;
+      if (part == 0) atomicAdd(&job.search.status->rejected, u64(queries));
+    }
+    __syncthreads();
+    const int live = min(int(queries) - int(threadIdx.x / WARP * WARP_QUERIES), WARP_QUERIES);
+    Scanner{job, goal, shared, first, part, live, job.search.pairs.x.row(0, job.pending(group, first).index)}.run();
   }
 }
 
-// Merges each query's lists into its first, and reports that. A warp owns a query, and a lane follows a list.
+// Where the points were cut into parts, merges each query's lists into its first, and reports that. A warp owns a
+// query, and a lane follows a list.
 extern "C" __global__ __launch_bounds__(THREADS, 4) void merge(const __grid_constant__ Scan job,
-                                                           const __grid_constant__ KeepNearest goal) {
+                                                               const __grid_constant__ KeepNearest goal) {
   if (job.search.status->refused) return;
-  const u32 queries = job.queries(), shares = job.shares();
-  for (u32 position = blockIdx.x * WARPS + threadIdx.x / WARP; position < queries; position += gridDim.x * WARPS) {
-    const u32 query = job.query(position);
-    const i64 list = i64(position) * shares;
-    for (u32 first = 1; first < shares; first += WARP) {
-      const u32 share = first + lane_index();
+  const Groups& groups = job.search.groups;
+  const u32 end = groups.table ? job.search.pairs.x.count : job.planned(groups.lone).pending;
+  for (u32 index = blockIdx.x * WARPS + threadIdx.x / WARP; index < end; index += gridDim.x * WARPS) {
+    const Group group = job.planned(groups.of_query(index));
+    const u32 position = index - group.first_query;
+    if (position >= group.pending || group.parts == 1) continue;
+    const u32 query = job.pending(group, position).index;
+    const i64 list = group.first_list + i64(position) * group.parts;
+    for (u32 first = 1; first < group.parts; first += WARP) {
+      const u32 part = first + lane_index();
       for (int i = 0; i < goal.k; ++i) {
-        const Neighbour next = share < shares ? goal.lists[(list + share) * goal.k + i] : Neighbour::none();
+        const Neighbour next = part < group.parts ? goal.lists[(list + part) * goal.k + i] : Neighbour::none();
         if (!goal.take(job.search, query, list, next)) break;
       }
     }

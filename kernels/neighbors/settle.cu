@@ -16,18 +16,19 @@ struct Settlement {
   ScoreErrorBounds errors;
   SpanBests found;
   FallbackQueries fallback;
-  StridePermutation order;
+  const u32* ids;  // the point at each place in the panels
   i64* indices;
+  i64 row_stride;
   // A direct sum above least * tie_ratio + tie_floor is of a farther point than the least is.
   double tie_ratio, tie_floor;
-  Spans spans;
+  Spans spans;  // of each group, as all are of one size
   u32 warp_queries;  // a multiple of 32
 
-  DEVICE i64 index(u32 span, u32 query) const { return span * found.queries + query; }
+  DEVICE i64 index(u32 span, u32 slot) const { return span * found.slots + slot; }
 
-  DEVICE float limit(u32 query) const {
-    float least = found.bests[query].limit;
-    for (u32 span = 1; span < spans.count; ++span) least = fminf(least, found.bests[index(span, query)].limit);
+  DEVICE float limit(u32 slot) const {
+    float least = found.bests[slot].limit;
+    for (u32 span = 1; span < spans.count; ++span) least = fminf(least, found.bests[index(span, slot)].limit);
     return least;
   }
 };
@@ -39,27 +40,29 @@ struct TieCandidates {
 
 // Calls sure(place) or in_doubt(first_bundle, contenders) for what may be the query's nearest point.
 template <class Sure, class InDoubt>
-DEVICE void for_each_contender(const Settlement& job, u32 query, float limit, Sure sure, InDoubt in_doubt) {
+DEVICE void for_each_contender(const Settlement& job, u32 slot, u32 first_panel, float limit, Sure sure,
+                               InDoubt in_doubt) {
 #pragma unroll 1
   for (u32 span = 0; span < job.spans.count; ++span) {
-    const SpanBest span_best = job.found.bests[job.index(span, query)];
+    const SpanBest span_best = job.found.bests[job.index(span, slot)];
     if (span_best.score > limit) continue;
     if (span_best.place != SpanBest::IN_DOUBT) {
       sure(span_best.place);
       continue;
     }
-    const auto quad = reinterpret_cast<const Pack<Contenders, QUAD>*>(job.found.contenders)[job.index(span, query)];
+    const auto quad = reinterpret_cast<const Pack<Contenders, QUAD>*>(job.found.contenders)[job.index(span, slot)];
 #pragma unroll
-    for (int lane = 0; lane < QUAD; ++lane) in_doubt(job.spans.first_panel(span) * QUAD + lane, quad.at[lane]);
+    for (int lane = 0; lane < QUAD; ++lane)
+      in_doubt((first_panel + job.spans.first_panel(span)) * QUAD + lane, quad.at[lane]);
   }
 }
 
 // The place of the query's nearest point, if there is only one contender.
-DEVICE u32 sure_place(const Settlement& job, u32 query) {
-  const float limit = job.limit(query);
+DEVICE u32 sure_place(const Settlement& job, u32 slot) {
+  const float limit = job.limit(slot);
   u32 place = SpanBest::IN_DOUBT, spans = 0;
   for (u32 span = 0; span < job.spans.count; ++span) {
-    const SpanBest span_best = job.found.bests[job.index(span, query)];
+    const SpanBest span_best = job.found.bests[job.index(span, slot)];
     if (span_best.score <= limit) place = span_best.place, ++spans;
   }
   return spans == 1 && is_usable(limit) ? place : SpanBest::IN_DOUBT;
@@ -70,7 +73,7 @@ DEVICE void sum_directly(TieCandidates& ties, int count, const RowPairs<Real>& p
     const int entry = first + lane_index() / LANES_PER_PAIR, read = min(entry, count - 1);
     Real sum[1];
     sum_listed_pairs(sum, {pairs.x.row(0, ties.queries[read])}, {pairs.y.row(0, ties.points[read])}, pairs);
-    if (entry == read && lane_index() % LANES_PER_PAIR == 0) ties.squares[entry] = sum[0];
+    if (entry == read && lane_index() % LANES_PER_PAIR == 0) ties.squares[entry] = fmin(sum[0], infinity<Real>());  // not NaN
   }
 }
 
@@ -93,29 +96,32 @@ DEVICE u32 winner(const Settlement& job, u32 query, const TieCandidates& ties, i
 
 // Whole warps call this, with a query in each lane that `has_query`.
 DEVICE void decide(const Settlement& job, TieCandidates& ties, u32 query, bool has_query) {
-  const float limit = has_query ? job.limit(query) : infinity<float>();
+  const Group group = job.search.groups.of_query(query);
+  const u32 slot = group.slot_of(query);
+  const float limit = has_query ? job.limit(slot) : infinity<float>();
   int count = 0;
   if (is_usable(limit))
-    for_each_contender(job, query, limit, [&](u32) { ++count; }, [&](u32, Contenders some) { count += some.size(); });
+    for_each_contender(job, slot, group.first_panel, limit, [&](u32) { ++count; },
+                       [&](u32, Contenders some) { count += some.size(); });
   if (count > MOST_CONTENDERS) count = 0;
-  if (has_query && !count) job.fallback.add(query, job.errors.square_within(limit, job.errors.queries[query]));
+  if (has_query && !count) job.fallback.add(group, query, job.errors.square_within(limit, slot, group.frame));
 
   while (__any_sync(ALL_LANES, count)) {
     const int end = running_sum_over_lanes(count), begin = end - count;
     const bool enters = count && end <= MOST_CONTENDERS;
     int entry = begin;
-    // Contenders may include places that hold no point. Any real point can stand in for those.
-    const auto add = [&](u32 place) { ties.points[entry] = job.order.at(place), ties.queries[entry++] = query; };
+    // Contenders may include places that are left over, for which another point of the group stands in.
+    const auto add = [&](u32 place) { ties.points[entry] = job.ids[place], ties.queries[entry++] = query; };
     const auto add_all = [&](u32 first_bundle, Contenders some) {
       for (u32 tiles = some.mask ? some.tiles : 0; tiles; tiles &= tiles - 1)
         for (u32 mask = some.mask; mask; mask &= mask - 1)
           add(place_in_bundle(first_bundle + (__ffs(tiles) - 1) * QUAD, __ffs(mask) - 1));
     };
-    if (enters) for_each_contender(job, query, limit, add, add_all);
+    if (enters) for_each_contender(job, slot, group.first_panel, limit, add, add_all);
     __syncwarp();
     sum_directly(ties, __reduce_max_sync(ALL_LANES, enters ? end : 0), job.search.pairs);
     __syncwarp();
-    if (enters) job.indices[query] = winner(job, query, ties, begin, end), count = 0;
+    if (enters) job.indices[query * job.row_stride] = winner(job, query, ties, begin, end), count = 0;
     __syncwarp();
   }
 }
@@ -130,9 +136,9 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 8) void settle(const __gri
   int waiting = 0;
   for (u32 first = begin; first < end || waiting > 0;) {
     for (; first < end && waiting < WARP; first += WARP) {
-      const u32 query = min(first + lane, end - 1), place = sure_place(job, query);
+      const u32 query = min(first + lane, end - 1), place = sure_place(job, job.search.groups.of_query(query).slot_of(query));
       const bool in_doubt = first + lane < end && place == SpanBest::IN_DOUBT;
-      if (place != SpanBest::IN_DOUBT) job.indices[query] = job.order.at(place);
+      if (place != SpanBest::IN_DOUBT) job.indices[query * job.row_stride] = job.ids[place];
       const u32 lanes = __ballot_sync(ALL_LANES, in_doubt);
       if (in_doubt) queues[warp][waiting + lanes_before(lanes)] = query;
       waiting += __popc(lanes);

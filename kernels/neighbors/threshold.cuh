@@ -20,29 +20,17 @@ struct Extent {
   float residual_ratio;  // A point's residual is at most this times its length, plus `residual_floor`.
 };
 
-// Points lie in their panels in a scattered order, so that the first panels are a fair sample.
-struct StridePermutation {
-  u32 stride, count;  // coprime
-  u32 fraction;       // stride / count, in units of 2^-32
-
-  // place * stride % count. The quotient is short by one at most.
-  DEVICE u32 at(u32 place) const {
-    const u32 remainder = place * stride - __umulhi(place, fraction) * count;
-    return min(remainder, remainder - count);
-  }
-};
-
 // All that limits depend on.
 struct ScoreErrorBounds {
-  const QueryTerms* queries;
-  const Extent* extent;
-  const double* scale;  // from the data's units to the frame's
+  const QueryTerms* queries;  // by slot
+  const Extent* extents;      // by frame
+  const double* scales;       // likewise: from the data's units to the frame's
   // A score is within arithmetic * (|x|^2 + |y|^2) + arithmetic_floor of its exact value.
   float arithmetic, arithmetic_floor, residual_floor;
 
   // At least the reference square of every point that a limit was made to admit.
-  DEVICE double square_within(float limit, QueryTerms query) const {
-    return is_usable(limit) ? add_up(limit, query.norm) / *scale / *scale : infinity<double>();
+  DEVICE double square_within(float limit, u32 slot, u32 frame) const {
+    return is_usable(limit) ? add_up(limit, queries[slot].norm) / scales[frame] / scales[frame] : infinity<double>();
   }
 };
 

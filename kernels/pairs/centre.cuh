@@ -20,20 +20,15 @@ DEVICE i64 sampled_row(int part, int side, i64 rows) {
 }
 
 template <class Real>
-DEVICE void find_centre(const Centring<Real>& job) {
+DEVICE Real centre_of(const RowPairs<Real>& pairs, i64 matrix, i64 feature) {
   constexpr int SAMPLES = 2 * WARP, TRIMMED = SAMPLES / 8;
   const int lane = lane_index();
-  const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
-  const i64 matrix = index / job.padded_features, feature = index % job.padded_features;
-  if (index == 0 && lane == 0) *job.status = {};
-  if (matrix >= job.matrices) return;
-
   Real samples[2] = {};
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    const Rows<Real>& rows = side ? job.pairs.y : job.pairs.x;
+    const Rows<Real>& rows = side ? pairs.y : pairs.x;
     const Real* row = rows.row(matrix, sampled_row(lane, side, rows.count))->at;
-    if (feature < job.pairs.vectors * i64(16 / sizeof(Real)) && isfinite(row[feature])) samples[side] = row[feature];
+    if (feature < pairs.vectors * i64(16 / sizeof(Real)) && isfinite(row[feature])) samples[side] = row[feature];
   }
 
   int ranks[2] = {};
@@ -55,5 +50,14 @@ DEVICE void find_centre(const Centring<Real>& job) {
   double centre = median + sum_over_lanes(offset, WARP) * (1.0 / (SAMPLES - 2 * TRIMMED));
   if (!isfinite(Real(centre))) centre = median;
   if (__all_sync(ALL_LANES, samples[0] == rint(samples[0]) && samples[1] == rint(samples[1]))) centre = rint(centre);
-  if (lane == 0) job.centres[index] = centre;
+  return centre;
+}
+
+template <class Real>
+DEVICE void find_centre(const Centring<Real>& job) {
+  const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP, matrix = index / job.padded_features;
+  if (index == 0 && lane_index() == 0) *job.status = {};
+  if (matrix >= job.matrices) return;
+  const Real centre = centre_of(job.pairs, matrix, index % job.padded_features);
+  if (lane_index() == 0) job.centres[index] = centre;
 }

@@ -12,12 +12,11 @@ from cupymix._cuda import compiler
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source, kernel_root
 from cupymix._groups import reduce, sort
-from cupymix._metrics import METRICS
 from cupymix._pairs import structs
 from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
-from cupymix._search import Nearest, Within, merging
+from cupymix._search import Nearest, Within, groups, merging
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
@@ -69,7 +68,7 @@ def search_sources(card, widths, loop=None):
     for real, features, goal in itertools.product(("float32", "float64"), widths, (Within(), Nearest(1))):
         found |= all_sources(SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
         found |= cluster_sources(real) | {rows_source("normalise", real)}
-        found |= {merging.references_source(real), merging.MERGE_SOURCE}
+        found |= {groups.GROUPS_SOURCE, merging.MERGE_SOURCE}
     return found
 
 
@@ -195,6 +194,7 @@ SIZES = {
         "SpanBest": search_structs.SPAN_BEST_BYTES,
         "Contenders[QUAD]": search_structs.CONTENDERS_BYTES,
     },
+    "neighbors/quantise.cu": {"PanelRange": search_structs.PANEL_RANGE_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }
 
@@ -225,14 +225,15 @@ SHARED_DECLARATIONS = {
     "neighbors/refine.cu": (
         named(
             search_structs,
-            "ScoreErrorBounds Results Search FallbackQueries KeepNearest KeepWithin Shortlists Refinement SpanBests",
+            "ScoreErrorBounds Results Metric Search FallbackQueries KeepNearest KeepWithin Shortlists Refinement "
+            "SpanBests",
         ),
-        [metric.upper() for metric in METRICS],
+        [],
     ),
     "neighbors/settle.cu": (named(search_structs, "Settlement"), []),
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
-    "neighbors/references.cu": (named(merging, "Referencing"), []),
+    "neighbors/groups.cu": (named(groups, "Clouds Grouping") | named(search_structs, "Group Groups"), []),
     "neighbors/merge.cu": (named(merging, "Lists Merging"), []),
     "groups/sort.cu": (named(sort, "SortPass"), []),
     "cluster/ordered_sums.cu": (

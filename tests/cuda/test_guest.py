@@ -120,6 +120,8 @@ ESTIMATORS = {
     "LogisticPreconditioner": _fitted(lambda a: falkon.LogisticPreconditioner(KERNEL).init(a.y, a.v, 1, 40), "apply"),
 }
 UNCHECKED = {
+    "knn": lambda a: cupymix.knn(a.x, k=3, check_finite=False),
+    "nearest": lambda a: cupymix.nearest(a.x, a.y, check_finite=False),
     "cdist": lambda a: cupymix.cdist(a.x.reshape(2, 1, 20, 3), a.y.reshape(3, 4, 3), check_finite=False),
     "pdist": lambda a: cupymix.pdist(a.weights.reshape(4, 27), check_finite=False),
     "gather": lambda a: indexing.gather(a.whole, 0, a.index, check_indices=False),

@@ -23,7 +23,8 @@ def card(monkeypatch):
     with recording() as (cupy, record):
 
         def warm(call, *arguments, **options):
-            """The record of a second call, which compiles and tests nothing."""
+            """The record of a third call, which compiles, tests and packs nothing."""
+            call(*arguments, **options)
             call(*arguments, **options)
             record.clear()
             call(*arguments, **options)
@@ -40,12 +41,12 @@ def counts(record):
 COUNTS = {
     "cdist": (2, 2, 1),
     "pdist": (2, 2, 1),
-    "nearest": (4, 6, 1),
-    "knn": (3, 5, 1),
-    "radius_neighbors": (3, 15, 3),
-    "NearestNeighbors": (5, 8, 4),
-    "KNeighborsTransformer": (5, 8, 4),
-    "KMeans": (23, 29, 14),
+    "nearest": (3, 3, 1),
+    "knn": (2, 3, 1),
+    "radius_neighbors": (3, 13, 3),
+    "NearestNeighbors": (4, 8, 4),
+    "KNeighborsTransformer": (4, 8, 4),
+    "KMeans": (20, 29, 14),
     "pairwise_distances": (7, 4, 2),
     "pairwise_squared_distances": (9, 8, 3),
     "controlled_squared_distances": (5, 2, 1),
@@ -129,6 +130,20 @@ def test_each_route_of_a_search_has_its_launches(queries, points, features, opti
     assert record.of("wait") == ["an event"] * (1 + ("sorted" in launches))  # for the check of the values alone
 
 
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("features", [3, 64])
+def test_a_batchs_launches_and_memory_do_not_grow_with_its_clouds(ragged, features, card):
+    x, found = card.rows(2**16, features), []
+    for clouds in (2, 16, 4096, 2**16) if ragged else (2, 16):
+        offsets = card.cupy.arange(0, len(x) + 1, len(x) // clouds) if ragged else None
+        points = x if ragged else x.reshape(clouds, -1, features)
+        record = card.warm(cupymix.knn, points, k=20, x_offsets=offsets, check_finite=False)
+        found.append(record.of("launch"))
+        assert (record.of("wait"), record.of("cupy")) == ([], [])
+        assert record.peak_bytes - record.used_bytes < 2**28 + 8 * x.nbytes
+    assert found == found[:1] * len(found)
+
+
 def test_a_fitted_index_prepares_its_points_once(card):
     index = cupymix.NearestNeighbors(n_neighbors=10).fit(card.rows(65536, 128))
     held = card.record.used_bytes
@@ -168,6 +183,8 @@ def test_unchecked_calls_never_wait(features, card):
     for call in (
         lambda: cupymix.cdist(x, check_finite=False),
         lambda: cupymix.pdist(x, "cosine", check_finite=False),
+        lambda: cupymix.knn(x, k=5000, radius=x[:, 0], check_finite=False),
+        lambda: cupymix.nearest(x.reshape(2, 1, -1, features), x.reshape(4, -1, features), check_finite=False),
         lambda: indexing.gather(x, 0, index, check_indices=False),
         lambda: indexing.scatter_add(x, 0, index, x, check_indices=False, deterministic=True),
     ):

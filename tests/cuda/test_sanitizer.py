@@ -45,6 +45,13 @@ for route in [("scan",), ("sweep",), ("sweep", "sm80")]:
             x, y = blobs(n, features, count), blobs(m, features, count)
             cupymix.nearest(x, y), cupymix.knn(x, y, k=min(m, 2)), cupymix.radius_neighbors(x, y, radius=1)
         cupymix.knn(blobs(300, 7, 99), k=2, metric="cosine"), cupymix.knn(x[:2], y, k=70)
+        for features in 3, 20:
+            x = blobs(900, features, 999)
+            cupymix.knn(x.reshape(3, 300, -1), k=4), cupymix.nearest(x.reshape(3, 300, -1), x.reshape(3, 300, -1))
+            cupymix.radius_neighbors(x, radius=x[:, 0] ** 2, x_offsets=[0, 1, 1, 600, 900])
+            x[::9] = cupy.nan
+            for offsets in [0, 130, 130, 900], [7, 2**40, -5, 3], [0, 899, 2, 901]:
+                cupymix.knn(x, k=3, x_offsets=cupy.asarray(offsets), include_self=True, check_finite=False)
 # Several sweeps to a persistent block, with their rings going round.
 cupymix.nearest(blobs(34000, 8, 999), blobs(640, 8, 999))
 cupymix.knn(blobs(2, 2, 99), blobs(4100, 2, 99), k=4100)

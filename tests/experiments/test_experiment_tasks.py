@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from cupymix import linalg, octree
+from cupymix import linalg, neighbors, octree
 from cupymix._cuda import autotune
 from cupymix.cli import main
 from cupymix.experiments.entry import Entry
@@ -188,6 +188,17 @@ def test_a_files_bad_targets_are_a_skipped_row(targets, tmp_path):
         tmp_path, "falkon", "cpu", "{file: table.npz, n_components: 2, operation: ridge}", "{name: cupymix}"
     )
     assert "table.npz" in results(path, "table.npz")["rows"][0]["skipped"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_batches_counts_wrong_answers_in_stacks_and_ragged_clouds(device, tmp_path, monkeypatch):
+    data = "{name: clouds, clouds: 5, rows: 90, fewest_rows: [90, 9], features: 3, k: 4}"
+    path = experiment(tmp_path, "batches", device, data, "{name: knn}, {name: even_stack}")
+    assert [row["wrong"] for row in results(path)["rows"]] == [0, None, 0, None]
+    monkeypatch.setattr(
+        neighbors, "knn", lambda *x, real=neighbors.knn, **options: [a + 1 for a in real(*x, **options)]
+    )
+    assert all(row["wrong"] > 0.9 for row in results(path)["rows"][::2])
 
 
 @pytest.mark.parametrize("device", DEVICES)

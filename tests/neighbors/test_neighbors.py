@@ -267,7 +267,7 @@ EYE = np.eye(3, dtype=f4)
         (lambda: cupymix.knn(EYE, EYE[:0], k=1), ValueError, "Y has no rows"),
         (lambda: cupymix.knn(EYE, EYE[:, :2], k=1), ValueError, "X has 3 features but Y has 2"),
         (lambda: cupymix.knn(EYE, k=1, metric="l1"), ValueError, "metric must be one of"),
-        (lambda: cupymix.nearest(EYE[None], EYE), ValueError, "X must be a matrix"),
+        (lambda: cupymix.nearest(EYE[0], EYE), ValueError, "X must be a matrix"),
         (lambda: cupymix.nearest(EYE, None), TypeError, "nearest needs Y"),
         (lambda: cupymix.nearest(EYE, EYE * np.nan), ValueError, "Y has NaN at row 0, column 0"),
         (lambda: cupymix.nearest(0 * EYE, EYE, metric="cosine"), ValueError, "all zeros in row 0"),

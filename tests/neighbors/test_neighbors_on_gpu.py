@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import cupymix
+from cupymix._pairs import recipes
 from cupymix._pairs.resident import CheckedWork
 from cupymix._search import plan, prepared
+from tests.support.batches import Batch
 from tests.support.engines import SWEEPS, Engine
 from tests.support.searches import Case, drawn_points, forget_plans
 
@@ -23,6 +25,7 @@ def scanned(monkeypatch):
         finish(work)
 
     monkeypatch.setattr(CheckedWork, "finish", count_and_finish)
+    monkeypatch.setattr(recipes, "_MOST_BYTES", 0)  # A packed call has no status to read.
     return counts
 
 
@@ -41,6 +44,15 @@ def test_the_frame_follows_the_data(sweeper, scale, scanned):
     points[[5, 1000, 2000]] *= 1e9
     Case([sweeper], points[:300], points[300:]).knn(1, 10)
     assert scanned == [1, 1]  # the query that is an outlier
+
+
+def test_each_cloud_has_a_frame_of_its_own_and_only_small_ones_are_scanned(sweeper, scanned):
+    scales = f4([1, 1e-9, 1e9, 1])[:, None, None]
+    stack = (rng(0).standard_normal((4, 600, 20), f4) + 1e3 * rng(1).random((4, 1, 20), f4)) * scales
+    Batch.of_stacks([sweeper], stack).knn(20)
+    Batch.of_stacks([sweeper], stack[:, :90], stack[:, 90:]).knn(1)
+    Batch([sweeper], stack.reshape(-1, 20), None, [600, 0, 590, 10, 600, 570, 30], None).knn(5)
+    assert scanned == [0, 0, 40]
 
 
 def test_shortlists_that_overflow_move_to_the_scan(sweeper, scanned):
@@ -141,6 +153,38 @@ def test_graph_capture_is_refused(cupy):
                 cupymix.knn(x, k=1)
         finally:
             stream.end_capture()
+
+
+@pytest.mark.parametrize("features", [3, 40])
+def test_a_graph_follows_new_points_offsets_and_radii(cupy, features):
+    x, offsets, radii = cupy.ones((900, features), f4), cupy.zeros(4, "i4"), cupy.ones(900, "f8")
+    options = {"k": 5, "check_finite": False, "include_self": True}
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        # The first call is planned as it goes, and the second is packed.
+        ragged = [cupymix.knn(x, x_offsets=offsets, radius=radii, **options)[1] for _ in range(2)]
+        crossed = cupymix.nearest(x.reshape(3, 1, 300, -1), x.reshape(1, 2, 450, -1), check_finite=False)[1]
+        graph = stream.end_capture()
+        for seed, sizes in enumerate([[300, 1, 599], [0, 880, 20]]):
+            batch = Batch([], points := rng(seed).standard_normal(x.shape, f4), None, sizes, None)
+            x.set(points), offsets.set(batch.offsets["x_offsets"].astype("i4")), radii.set(batch.radii(rng(0)))
+            graph.launch()
+            assert all((found.get() == batch.lists(5, radii.get(), True)[1]).all() for found in ragged)
+            pairs = Batch.of_stacks([], points.reshape(3, 1, 300, -1), points.reshape(1, 2, 450, -1))
+            assert (crossed.get() == pairs.lists(1)[1][..., 0]).all()
+
+
+def test_tensors_in_batches():
+    torch, points = pytest.importorskip("torch"), rng(0).standard_normal((2, 5, 200), f4)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(40_000_000)
+        late, stack = (torch.from_numpy(points).cuda() + 0).transpose(1, 2), points.transpose(0, 2, 1)
+        assert cupymix.knn(late, k=3)[1].tolist() == Batch.of_stacks([], stack).lists(3)[1].tolist()
+        found = cupymix.knn(late[:, None], late, k=3, radius=torch.tensor(0.9, dtype=torch.float64).cuda())[1]
+        assert isinstance(found, torch.Tensor)
+        assert found.tolist() == Batch.of_stacks([], stack[:, None], stack).lists(3, 0.9)[1].tolist()
+        found = cupymix.knn(late[0], k=3, x_offsets=torch.tensor([0, 2, 200], dtype=torch.int32).cuda())[1]
+        assert found.tolist() == Batch([], stack[0], None, [2, 198], None).lists(3)[1].tolist()
 
 
 def test_other_libraries_arrays_and_streams(cupy):

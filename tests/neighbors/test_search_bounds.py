@@ -13,6 +13,7 @@ from cupymix._search.bounds import MOST_SCORED_FEATURES, score_errors
 from cupymix._search.plan import plan_search
 from cupymix._search.routes.closest import Closest
 from cupymix._search.routes.filter import Filter
+from cupymix._search.routes.sweep import MINIMA
 from cupymix.cluster._means import limb_units
 from tests.support import adversaries
 from tests.support.emulator import AMPERE, HOPPER
@@ -117,7 +118,7 @@ def test_plans_cover_the_points_in_bounded_memory(card):
             assert spans.count * queries * (structs.SPAN_BEST_BYTES + structs.CONTENDERS_BYTES) < 2**30
         else:
             assert queries * plan.capacity * structs.HIT_BYTES < 2**30
-            assert not k or 4 * plan.sample_cut(queries).spans.count >= 2 * k
+            assert not k or MINIMA * plan.sample_cut(queries).spans.count >= 2 * k
 
 
 def test_few_queries_fill_the_card():

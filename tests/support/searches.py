@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 import cupymix
+from cupymix._pairs import recipes
 from cupymix._search import plan
 from tests.support.reference import (
     distances,
@@ -55,6 +56,7 @@ class Case:
 
 def forget_plans():
     plan._usable_plan.cache_clear()
+    recipes._history.cache_clear()
 
 
 def drawn_points(kind, count, features, random):

@@ -2,16 +2,18 @@
 
 from ctypes import Structure
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.structs import Sweeps
 from cupymix._pairs.sweeps import SweepPlan, plan_sweeps
 from cupymix._search import structs
-from cupymix._search.batch import Batch, Rounded, SearchShape
+from cupymix._search.batch import Batch, SearchShape
 from cupymix._search.bounds import MOST_SCORED_FEATURES
 from cupymix._search.routes.scan import Scan
 
 BUNDLES = 4  # in a panel; see kernels/neighbors/findings.cuh
+MINIMA = 16  # that the sample leaves for a query and a span
 
 # Measured on an H100.
 _FEW_FEATURES = 4  # up to which the scan is nearly as fast as a sweep, and leaves far fewer candidates
@@ -21,9 +23,15 @@ _SMALL_WORK = 2**22  # pairs times features
 
 
 def _is_faster_than_scan(shape: SearchShape) -> bool:
-    if shape.features <= _FEW_FEATURES and (shape.rank != 1 or shape.points > _FEW_CENTRES):
+    queries, points = shape.largest
+    if shape.features <= _FEW_FEATURES and (shape.rank != 1 or points > _FEW_CENTRES or shape.is_ragged):
         return False
-    return shape.queries > _FEW_QUERIES and shape.queries * shape.points * shape.features > _SMALL_WORK
+    return queries > _FEW_QUERIES and shape.queries * points * shape.features > _SMALL_WORK
+
+
+def _least_points(shape: SearchShape) -> int:
+    """A limit needs `rank` of the sample's minima, and is of little use unless there are more."""
+    return 1 if shape.rank <= 1 else TILE * ceil_div(2 * shape.rank, MINIMA)
 
 
 class Sweep(Scan):
@@ -31,32 +39,39 @@ class Sweep(Scan):
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
-        # A limit needs a point from each of `rank` bundles, and is of little use unless there are more.
-        has_bundles = shape.rank <= 1 or BUNDLES * (shape.points // TILE) >= 2 * shape.rank
         is_wanted = forced == "sweep" or (forced != "scan" and _is_faster_than_scan(shape))
-        return is_wanted and has_bundles and shape.features <= MOST_SCORED_FEATURES
+        # Small clouds of a stack would be mostly padding.
+        is_padding = shape.clouds > 1 and not shape.is_ragged and shape.largest[0] <= _FEW_QUERIES
+        return (
+            is_wanted
+            and not is_padding
+            and shape.largest[1] >= _least_points(shape)
+            and shape.features <= MOST_SCORED_FEATURES
+        )
 
-    def sweeps(self, queries: int, panels: int, least_spans: int = 1) -> SweepPlan:
-        """How blocks share out the first so many panels of points."""
-        return plan_sweeps(self.loop, self.card, self.shape.steps, queries, panels, least_spans)
+    def least_swept(self) -> tuple[int, int]:
+        # At least a panel of points, so that padding takes no more memory than a few times the rows.
+        shape = self.shape
+        return (_FEW_QUERIES + 1, max(TILE, _least_points(shape))) if shape.is_ragged else shape.largest
 
-    def _start(self, batch: Batch) -> tuple[Rounded, structs.ScoreErrorBounds]:
-        rounded = batch.rounded
-        assert rounded
-        frame, terms = rounded.points.frame, rounded.queries.terms(rounded.first_query)
-        return rounded, structs.ScoreErrorBounds(terms, rounded.points.extent, frame.scale, *frame.errors)
+    def sweeps(self, slots: int, panels: int, least_spans: int = 1) -> SweepPlan:
+        """How blocks share out the first so many panels of a cloud's points."""
+        return plan_sweeps(self.loop, self.card, self.shape.steps, slots, panels, least_spans)
 
-    def _sweep(self, batch: Batch, source: Source, name: str, cut: SweepPlan, arguments: Structure) -> None:
+    def _sweep(
+        self, batch: Batch, source: Source, name: str, cut: SweepPlan, arguments: Structure, share: float = 1
+    ) -> None:
+        """With groups, it covers that share of each one's points."""
         assert batch.rounded
-        queries, first_query, points = batch.rounded
-        operands = queries.halves(first_query), points.halves(), points.terms()
-        sweeps = Sweeps(*operands, batch.work.status, cut.order, cut.spans, self.shape.steps)
+        x_panels, ranges, points, _ = batch.rounded
+        sweeps = Sweeps(
+            x_panels, points.panels, points.norms, batch.work.status, cut.order, cut.spans, self.shape.steps
+        )
+        sweeps.ranges, sweeps.share, sweeps.least_panels = ranges, share, max(self.shape.rank, cut.spans.count)
         batch.work.launch(
             source, name, cut.blocks, self.loop.threads, sweeps, arguments, shared_bytes=self.loop.shared_bytes
         )
 
-    @staticmethod
-    def _empty_fallback(batch: Batch) -> structs.FallbackQueries:
-        count = batch.work.scratch(structs.FALLBACK_BYTES * (len(batch) + 1))
-        batch.work.clear(count, 4)
-        return structs.FallbackQueries(queries=count + structs.FALLBACK_BYTES, count=count)
+    def _empty_fallback(self, batch: Batch) -> structs.FallbackQueries:
+        queries = batch.work.scratch(structs.FALLBACK_BYTES * len(batch))
+        return structs.FallbackQueries(queries, counts=batch.work.scratch(4 * self.shape.clouds, zeroed=True))

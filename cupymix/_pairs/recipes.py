@@ -1,0 +1,137 @@
+"""Work that is planned once for a set of shapes, so that later calls only allocate, fill in addresses and launch."""
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cupymix._cuda.arena import Layout, Memory
+from cupymix._cuda.card import card_of
+from cupymix._cuda.launches import Launch, LaunchSequence
+from cupymix._cuda.streams import HostFlag
+from cupymix._pairs import structs
+from cupymix._pairs.resident import CheckedWork, InvalidValue
+from cupymix._pairs.switches import current_switches
+
+# It may launch and allocate through the work alone, and may know of the arrays only their forms and addresses.
+Queue = Callable[[CheckedWork, Sequence[Any]], None]
+
+_MOST_BYTES = 2**26  # in a call's arrays. Beyond that, planning takes no time beside the kernels.
+
+
+class _Placeholder:
+    """Stands for a CuPy array of one form, at any address."""
+
+    def __init__(self, address: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+        self.data, self.dtype, self.itemsize = SimpleNamespace(ptr=address), dtype, dtype.itemsize
+        self.shape, self.strides = shape, strides
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "_Placeholder":
+        shape = rows.stop - rows.start, *self.shape[1:]
+        return _Placeholder(self.data.ptr + rows.start * self.strides[0], self.dtype, shape, self.strides)
+
+
+class _Recorder(CheckedWork):
+    """Lists launches without queuing them, and places all memory in two runs: one of any bytes, and one of zeros."""
+
+    def __init__(self, device: int, scratch: int, zeros: int, flag: int) -> None:
+        self.device, self.card, self._step = device, card_of(device), None
+        self.launches: list[Launch] = []
+        self.inspecting = self.scratch_bytes = 0  # launches up to the last that inspects values; the most ever held
+        self._scratch, self._zeros, self._held, self.zeroed_layout = scratch, zeros, Layout(), Layout()
+        self.status = self.scratch(ctypes.sizeof(structs.Status), zeroed=True)
+        self.reporter = structs.Reporter(self.status, flag)
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[Any]:
+        held = self._held.size
+        yield None
+        self._held.size = held
+
+    def queue(self, launches: list[Launch]) -> None:
+        self.launches += launches
+
+    def inspection_is_queued(self) -> None:
+        self.inspecting = len(self.launches)
+
+    def scratch(self, size: int, *, zeroed: bool = False) -> int:
+        if zeroed:
+            return self._zeros + self.zeroed_layout.reserve(size)
+        offset = self._held.reserve(size)
+        self.scratch_bytes = max(self.scratch_bytes, self._held.size)
+        return self._scratch + offset
+
+    def memory(self, size: int, *, zeroed: bool = False) -> Any:
+        return SimpleNamespace(address=self.scratch(size, zeroed=zeroed))
+
+    def empty(self, shape: tuple[int, int], dtype: str) -> Any:
+        strides = shape[1] * np.dtype(dtype).itemsize, np.dtype(dtype).itemsize
+        return _Placeholder(self.scratch(shape[0] * strides[0]), np.dtype(dtype), shape, strides)
+
+
+class _Recipe:
+    def __init__(self, queue: Queue, forms: tuple[Any, ...], device: int) -> None:
+        def describe(bases: Sequence[int]) -> list[Launch]:
+            work, addresses = _Recorder(device, *bases[:3]), iter(bases[3:])
+            queue(work, [form and _Placeholder(next(addresses) + form[0], *form[1:]) for form in forms])
+            self._scratch_bytes, self._zeroed_bytes = work.scratch_bytes, work.zeroed_layout.size
+            self._after_inspection = work.inspecting - len(work.launches)
+            return work.launches
+
+        self._device, self._launches = device, LaunchSequence(describe, 3 + sum(map(bool, forms)))
+
+    def run(self, addresses: list[int], stream: Any, checks: bool) -> None:
+        scratch = Memory(self._scratch_bytes + self._zeroed_bytes)
+        zeros = scratch.address + self._scratch_bytes
+        sys.modules["cupy"].cuda.runtime.memsetAsync(zeros, 0, self._zeroed_bytes, stream.ptr)
+        if not checks:
+            return self._launches.queue((scratch.address, zeros, 0, *addresses))
+        flag = HostFlag.cleared(self._device)
+        before = self._after_inspection, flag.writers_are_queued
+        self._launches.queue((scratch.address, zeros, flag.address, *addresses), before)
+        if not self._after_inspection:
+            flag.writers_are_queued()
+        if flag.wait(self._device):
+            raise InvalidValue
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _history(key: Hashable) -> SimpleNamespace:
+    return SimpleNamespace(has_run=False, recipe=None)
+
+
+def ran_from_recipe(
+    key: Hashable, queue: Queue, arrays: Sequence[Any], device: int, stream: Any, *, checks: bool
+) -> bool:
+    """Queues the work, if the same key and forms of arrays have come before. Otherwise the caller must queue it.
+
+    Packing takes twice as long as queuing, so it waits for a second call. `key` must settle all else that the
+    launches depend on. An array may be None. Raises `InvalidValue`.
+    """
+    forms, addresses, size = list[Any](), [], 0
+    for array in arrays:
+        if array is None:
+            forms.append(None)
+            continue
+        misalignment = (address := array.data.ptr) % 16
+        forms.append((misalignment, array.dtype, array.shape, array.strides))
+        addresses.append(address - misalignment)
+        size += array.nbytes
+    if size > _MOST_BYTES:
+        return False
+    history = _history((key, device, current_switches(), *forms))
+    if not history.has_run:
+        history.has_run = True
+        return False
+    history.recipe = history.recipe or _Recipe(queue, tuple(forms), device)
+    history.recipe.run(addresses, stream, checks)
+    return True

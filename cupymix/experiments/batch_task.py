@@ -1,0 +1,74 @@
+"""The `batches` task: the k nearest in each of many clouds, with each point among its own."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cupymix import neighbors
+from cupymix.experiments import peers
+from cupymix.experiments.data import Points, Source
+from cupymix.experiments.entry import Entry, Skipped
+from cupymix.experiments.method import Bound, Method
+from cupymix.experiments.nodes import whole_number
+from cupymix.experiments.search_scoring import exact_indices, on_host, share_wrong
+
+_CHECKED_QUERIES = 64  # in each of the first, middle and last clouds
+
+_OPTIONS = dict.fromkeys(("clouds", "rows", "fewest_rows", "features"), whole_number(1))
+SOURCES = {"clouds": Source(None, _OPTIONS, ("clouds", "rows", "features"))}
+
+
+class Batch(NamedTuple):
+    points: NDArray[Any]  # a stack, or a matrix if the clouds differ in size
+    offsets: NDArray[np.int64]
+
+
+def make_case(entry: Entry, seed: int) -> Batch:
+    rng = np.random.default_rng(seed)
+    clouds, rows, features, k = (entry.settings[key] for key in ("clouds", "rows", "features", "k"))
+    if not k <= (fewest := entry.settings.get("fewest_rows", rows)) <= rows:
+        raise Skipped("fewest_rows must be at least k, and at most rows")
+    offsets = np.r_[0, rng.integers(fewest, rows, clouds, endpoint=True).cumsum()]
+    points = rng.standard_normal((offsets[-1], features), np.float32)
+    return Batch(points if fewest < rows else points.reshape(clouds, rows, features), offsets)
+
+
+class BatchReference:
+    def __init__(self, batch: Batch, seed: int) -> None:
+        self._batch, last = batch, len(batch.offsets) - 2
+        self._clouds = [slice(*batch.offsets[cloud : cloud + 2]) for cloud in {0, last // 2, last}]
+        self.rows = [row for cloud in self._clouds for row in range(cloud.start, cloud.stop)[:_CHECKED_QUERIES]]
+
+    def figures(self, bound: Bound) -> dict[str, float | None]:
+        points, found = (array.reshape(-1, array.shape[-1]) for array in (self._batch.points, on_host(bound.call()[1])))
+        shares = []
+        for cloud in self._clouds:
+            x, own = points[cloud][:_CHECKED_QUERIES], found[cloud][:_CHECKED_QUERIES]
+            exact = exact_indices(x, points[cloud], found.shape[1], "euclidean")
+            first = cloud.start if self._batch.points.ndim == 2 else 0
+            shares.append(share_wrong(x, points[cloud], own - first, exact, "euclidean"))
+        return {"wrong": float(np.mean(shares))}
+
+
+def _knn(batch: Batch, on_gpu: bool, k: int) -> Bound:
+    x, offsets = peers.placed(Points(batch.points, batch.offsets if batch.points.ndim == 2 else None), on_gpu)
+    return Bound(functools.partial(neighbors.knn, x, k=k, include_self=True, x_offsets=offsets))
+
+
+def _even_stack(batch: Batch, on_gpu: bool, k: int) -> Bound:
+    """`knn` on as many clouds of one size, which have as many pairs in all."""
+    sizes = np.diff(batch.offsets)
+    shape = len(sizes), round(float(np.sqrt(np.mean(sizes**2)))), batch.points.shape[-1]
+    return Bound(_knn(batch._replace(points=np.resize(batch.points, shape)), on_gpu, k).call, is_judged=False)
+
+
+def _torch(batch: Batch, on_gpu: bool, k: int) -> Bound:
+    if batch.points.ndim == 2:
+        raise Skipped("PyTorch needs clouds of one size")
+    (x, _), torch = peers.tensors(Points(batch.points, None), on_gpu, None), peers.pytorch(on_gpu)
+    return Bound(lambda: torch.cdist(x, x).topk(k, largest=False))
+
+
+METHODS = {"knn": Method(_knn, {}), "even_stack": Method(_even_stack, {}), "torch.topk": Method(_torch, {})}

@@ -1,0 +1,86 @@
+"""Stacks of clouds, as the search takes them: one matrix for each side, with the clouds one after another."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupymix._arrays import results
+from cupymix._arrays.library import module_of
+from cupymix._arrays.operand import Kind, Operand
+from cupymix._arrays.placement import on_device_or_host
+from cupymix._arrays.stacks import broadcast_stacks
+from cupymix._search import Clouds, Index, Nearest, Scope, Within, find
+from cupymix._search.points import located_errors
+
+
+class _Axes(NamedTuple):
+    """Queries that share a cloud of Y are searched together, so Y is never repeated."""
+
+    queries: results.Shape  # in the results
+    order: tuple[int, ...]  # of those axes in the search, where Y's own come first
+    clouds: int
+
+    @property
+    def in_search(self) -> results.Shape:
+        return tuple(self.queries[axis] for axis in self.order)
+
+
+@functools.lru_cache(maxsize=256)
+def axes_of(x: results.Shape, y: results.Shape) -> _Axes:
+    queries = (*broadcast_stacks(x, y), x[-2])
+    own = (1,) * (len(queries) + 1 - len(y)) + y[:-2] + (1,)
+    is_shared = [length == 1 < its for length, its in zip(own, queries, strict=True)]
+    order = sorted(range(len(queries) - 1), key=is_shared.__getitem__)
+    moves = [axis for axis in order if queries[axis] > 1] != [axis for axis, its in enumerate(queries[:-1]) if its > 1]
+    return _Axes(queries, (*(order if moves else range(len(order))), len(order)), math.prod(own))
+
+
+def _as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand]) -> Operand:
+    """With `axes`, it is broadcast to the queries and put in the search's order."""
+    array, features = operand.array, operand.array.shape[-1]
+    if axes and (array.shape[:-1] != axes.queries or axes.order != tuple(sorted(axes.order))):
+        array = module_of(array).broadcast_to(array, (*axes.queries, features)).transpose(*axes.order, len(axes.order))
+    if operand.device is None or array.flags.c_contiguous:
+        return operand._replace(array=array.reshape(-1, features))
+    with on_device_or_host(operand.device, beside, None):
+        # As integers, a copy cannot change a value and needs no support for the dtype.
+        return operand._replace(array=array.view(f"u{array.itemsize}").reshape(-1, features).view(array.dtype))
+
+
+def _in_callers_order(goal: Nearest | Within, found: tuple[Any, ...], axes: _Axes) -> list[Any]:
+    xp, back = module_of(found[0]), np.argsort(axes.order).tolist()
+    if isinstance(goal, Nearest):
+        return [array.transpose(*back, *range(len(back), array.ndim)) for array in found]
+    distances, indices, offsets = found
+    counts = xp.diff(offsets).reshape(axes.in_search).transpose(*back).ravel()
+    starts = offsets[:-1].reshape(axes.in_search).transpose(*back).ravel()
+    offsets = xp.concatenate([offsets[:1], counts.cumsum()])
+    pairs = xp.arange(len(indices))
+    pairs += (starts - offsets[:-1])[xp.searchsorted(offsets, pairs, side="right") - 1]
+    return [distances[pairs], indices[pairs], offsets]
+
+
+def find_in_stacks(goal: Nearest | Within, inputs: list[Operand], metric: str, scope: Scope) -> tuple[Any, ...]:
+    """`inputs` has X and Y, or X alone. At least one is a stack."""
+    axes, like, beside = (
+        axes_of(inputs[0].array.shape, inputs[-1].array.shape),
+        results.leading_operand(inputs),
+        inputs + scope.operands,
+    )
+    index = Index(_as_matrix(inputs[-1], None, beside), metric, is_reused=False)
+    queries = _as_matrix(inputs[0], axes, beside) if len(inputs) == 2 else None
+    radius = _as_matrix(scope.radius, axes, beside) if isinstance(scope.radius, Operand) else scope.radius
+    scope = Scope(
+        radius,
+        Clouds(axes.clouds) if axes.clouds > 1 and 0 not in axes.queries else None,
+        scope.checks,
+        axes.in_search,
+    )
+    with located_errors(inputs if scope.checks else [], metric):
+        if axes.order == tuple(sorted(axes.order)):
+            return find(goal, index, queries, like, scope)
+        found = find(goal, index, queries, None if like.device is None else like._replace(kind=Kind.CUPY), scope)
+    with on_device_or_host(like.device, beside, None):
+        return tuple(results.copy_as_kind(array, like) for array in _in_callers_order(goal, found, axes))
