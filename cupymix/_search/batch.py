@@ -21,7 +21,7 @@ class SearchShape(NamedTuple):
     features: int
     compute_dtype: str
     goal: Nearest | Within
-    skips_self: bool = False  # The queries are the points, and each is left out of its own list.
+    is_self: bool = False  # The queries are the points. Each is left out of its own list, or put first.
     clouds: int = 1
     is_ragged: bool = False  # The clouds' sizes are known only on the GPU.
     is_plain: bool = True  # The values are checked, and there is no radius.
@@ -29,7 +29,7 @@ class SearchShape(NamedTuple):
     @property
     def rank(self) -> int:
         """The rank of the score that sets a query's limit, or 0 for a radius. A query itself may take one place."""
-        return self.goal.k + self.skips_self if isinstance(self.goal, Nearest) else 0
+        return self.goal.k + (self.is_self and not self.goal.self_first) if isinstance(self.goal, Nearest) else 0
 
     @property
     def steps(self) -> int:
@@ -61,7 +61,9 @@ class GroupLayout(NamedTuple):
     @functools.lru_cache(maxsize=256)
     def lone(queries: int, points: int) -> "GroupLayout":
         panels, order = ceil_div(points, TILE), structs.StridePermutation.of
-        group = structs.Group(is_swept=1, queries=queries, points=points, order=order(points), tile_order=order(panels))
+        group = structs.Group(
+            has_frame=1, queries=queries, points=points, order=order(points), tile_order=order(panels)
+        )
         return GroupLayout(structs.Groups(lone=group, count=1), 1, SLOT_RUN * ceil_div(queries, SLOT_RUN), panels)
 
 
@@ -97,11 +99,10 @@ class Outputs(NamedTuple):
 
     arrays: Sequence[Any]
     row_length: int = 1
-    first_column: int = 0
     cloud_points: int = 0  # within which indices count, or 0
 
     def from_row(self, row: int) -> structs.Results:
-        first, distances = row * self.row_length + self.first_column, self.arrays[0]
+        first, distances = row * self.row_length, self.arrays[0]
         return structs.Results(
             *(0 if array is None else array.data.ptr + first * array.itemsize for array in self.arrays),
             row_stride=self.row_length,

@@ -45,7 +45,8 @@ class GpuSearch:
     def _struct(self, rows: slice) -> structs.Search:
         pairs = self._queries.rows[rows].against(self._points.rows)
         search = structs.Search(pairs, status=self._work.status, metric=self._metric)
-        search.own_point = rows.start if self._plan.shape.skips_self else _NOBODY
+        search.own_point = rows.start if self._plan.shape.is_self else _NOBODY
+        search.own_is_first = self._plan.own_is_first
         if isinstance(self._radius, DeviceRows):
             search.radii = self._radius[rows].struct.data
         else:
@@ -85,17 +86,10 @@ class GpuSearch:
         for batch in self._batches(self._plan.batch_size):
             self._plan.fill_nearest(batch, outputs)
 
-    def _report(self, kernel: str, block_queries: int, outputs: Outputs) -> None:
-        job = structs.Reporting(self._struct(slice(0, count := self._plan.shape.queries)), outputs.from_row(0))
-        self._work.launch(self._plan.report, kernel, ceil_div(count, block_queries), 256, job)
-
-    def fill_own(self, outputs: Outputs) -> None:
-        """Writes each point as its own neighbour."""
-        self._report("report_own", 256, outputs)
-
     def measure(self, distances: Any, indices: Any) -> None:
         """Writes the distance from each query to the point that its index names, summed in any order."""
-        self._report("measure", 32, Outputs((distances, indices)))
+        job = structs.Reporting(self._struct(slice(0, len(indices))), Outputs((distances, indices)).from_row(0))
+        self._work.launch(self._plan.report, "measure", ceil_div(len(indices), 32), 256, job)
 
     def within(self, dtypes: Sequence[np.dtype[Any]], cloud_points: int, offsets: Any) -> Iterator[list[Any]]:
         """Yields each batch's piece of the results, and writes all but the first of the offsets."""
@@ -114,7 +108,7 @@ class GpuSearch:
             _require_room(max(2 * total * pair_bytes, pairs * _SORTING_BYTES), total, self._work.device)
             piece = [cupy.empty(pairs, dtype) for dtype in dtypes]
             if pairs:
-                plan.write_sorted(batch, ends - counts, pairs, Outputs(piece, cloud_points=cloud_points).from_row(0))
+                plan.write_sorted(batch, counts, pairs, Outputs(piece, cloud_points=cloud_points).from_row(0))
             yield piece
 
 

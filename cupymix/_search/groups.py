@@ -38,7 +38,7 @@ class GroupTable:
         self._job = Grouping(
             Clouds(x, shape.queries), Clouds(y, shape.points), self._memory.address, count=shape.clouds
         )
-        self._job.least_queries, self._job.least_points = plan.least_swept()
+        self._job.least_queries, self._job.least_points = plan.least_framed()
         self._job.most_parts, self._job.least_part_tiles = plan.most_parts, plan.stage_tiles
 
     def write(self, rows: slice, pending: int = 0) -> None:
@@ -49,7 +49,7 @@ class GroupTable:
 
     def layout(self, queries: int) -> GroupLayout:
         """For a batch of so many queries."""
-        shape, (least_queries, least_points) = self._plan.shape, self._plan.least_swept()
+        shape, (least_queries, least_points) = self._plan.shape, self._plan.least_framed()
         frames = max(1, min(shape.clouds, shape.queries // least_queries, shape.points // least_points))
         # A batch may begin and end inside a group.
         runs = max(1, (queries + (SLOT_RUN - 1) * min(frames, queries // least_queries + 2)) // SLOT_RUN)

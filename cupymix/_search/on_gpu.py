@@ -56,7 +56,7 @@ class OnGpu(Placed):
         ]
 
     def _run(self, goal: Nearest | Within, use: Use, outputs: Sequence[Any] = (), key: Any = None) -> None:
-        """Calls use(search, outputs), unless there are no queries. Values are checked even then.
+        """Calls use(search, outputs), unless there is nothing to find. Values are checked even then.
 
         With a `key` that settles what `use` does, later calls with the same one are packed.
         """
@@ -77,7 +77,7 @@ class OnGpu(Placed):
             prepared.append(points)
             if queries is not None:
                 queries = PreparedPoints.of(work, queries, *form, inspect=inspect)
-            if self.count:
+            if self.count and goal.k:
                 limit = radius if radii is None else read_rows(work, radii, "float64")
                 use(
                     GpuSearch(work, plan, queries or PreparedPoints(points.rows), points, form[0], limit, offsets),
@@ -100,17 +100,14 @@ class OnGpu(Placed):
     def _fill_nearest(self, goal: Nearest, lists: Sequence[Any]) -> None:
         points = len(self.index.points.array)
         cloud_points = self.scope.cloud_points(points)
-        k = min(goal.k - goal.self_first, (cloud_points or points) - (self.queries is None))
-        for array, blank in zip(lists, BLANKS, strict=False) if k + goal.self_first < goal.k else ():
+        k = min(goal.k, (cloud_points or points) - (self.queries is None and not goal.self_first))
+        for array, blank in zip(lists, BLANKS, strict=False) if k < goal.k else ():
             array.fill(blank)
 
         def use(search: GpuSearch, arrays: Sequence[Any]) -> None:
-            if k:
-                search.fill_nearest(Outputs(arrays, goal.k, goal.self_first, cloud_points))
-            if goal.self_first:
-                search.fill_own(Outputs(arrays, goal.k, 0, cloud_points))
+            search.fill_nearest(Outputs(arrays, goal.k, cloud_points))
 
-        self._run(Nearest(k), use, lists, goal if k <= MOST_LISTED else None)
+        self._run(Nearest(k, goal.self_first), use, lists, goal if k <= MOST_LISTED else None)
 
     def _nearest(self, goal: Nearest) -> tuple[Any, ...]:
         shape = self._shape(goal)

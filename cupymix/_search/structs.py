@@ -25,7 +25,7 @@ class StridePermutation(Structure):
 
 class Group(Structure):
     _fields_ = (
-        fields(c_uint32, "number is_swept first_query queries first_point points frame first_slot first_panel")
+        fields(c_uint32, "number has_frame first_query queries first_point points frame first_slot first_panel")
         + fields(StridePermutation, "order")
         + fields(c_uint32, "pending parts first_item first_list")
         + fields(StridePermutation, "tile_order")
@@ -85,7 +85,7 @@ class Search(Structure):
         fields(RowPairs, "pairs")
         + fields(Groups, "groups")
         + fields(Pointer, "status")
-        + fields(c_int64, "own_point")
+        + fields(c_int64, "own_point own_is_first")
         + fields(Pointer, "radii")
         + fields(c_double, "radius")
         + fields(Metric, "metric")
@@ -158,6 +158,6 @@ class Reporting(Structure):
     _fields_ = (
         fields(Search, "search")
         + fields(Results, "results")
-        + fields(Pointer, "keys order")
+        + fields(Pointer, "keys order ends")
         + fields(c_int64, "pairs listed kept")
     )

@@ -27,20 +27,40 @@ struct SortKey {
   static constexpr u32 NO_POINT = ~0u >> 1;
 };
 
-// Lane i gets the i-th nearest, by a bitonic network.
+DEVICE Neighbour from_lane(Neighbour neighbour, int lane) {
+  return {__shfl_sync(ALL_LANES, neighbour.square, lane), __shfl_sync(ALL_LANES, neighbour.point, lane),
+          HAS_BANDS ? Band(__shfl_sync(ALL_LANES, int(neighbour.band), lane)) : PLAIN};
+}
+
+DEVICE u32 exchanged(u32 mine, int distance, bool keeps_lesser) {
+  const u32 other = __shfl_xor_sync(ALL_LANES, mine, distance);
+  return keeps_lesser ? min(mine, other) : max(mine, other);
+}
+
+DEVICE SortKey exchanged(SortKey mine, int distance, bool keeps_lesser) {
+  const SortKey other = {__shfl_xor_sync(ALL_LANES, mine.high, distance), __shfl_xor_sync(ALL_LANES, mine.low, distance)};
+  return (other < mine) == keeps_lesser ? other : mine;
+}
+
+// A bitonic network, from its stage that makes runs of FIRST_RUN lanes. In this form every run ascends, so a lane's
+// part in an exchange depends on one bit of its number.
+template <int FIRST_RUN, class Key>
+DEVICE Key sorted_keys(Key key) {
+#pragma unroll
+  for (int run = FIRST_RUN; run <= WARP; run *= 2)
+#pragma unroll
+    for (int bit = run / 2; bit; bit /= 2) key = exchanged(key, bit == run / 2 && run > FIRST_RUN ? run - 1 : bit, !(lane_index() & bit));
+  return key;
+}
+
+// Lane i gets the i-th nearest. The squares' leading bits usually tell the order, and take a third of the work.
 DEVICE Neighbour sorted_over_lanes(Neighbour candidate) {
-  const int lane = lane_index();
-  SortKey mine = SortKey::of(candidate);
-#pragma unroll
-  for (int run = 2; run <= WARP; run *= 2)
-#pragma unroll
-    for (int distance = run / 2; distance; distance /= 2) {
-      const SortKey other = {__shfl_xor_sync(ALL_LANES, mine.high, distance),
-                             __shfl_xor_sync(ALL_LANES, mine.low, distance)};
-      const bool keeps_nearer = !(lane & distance) == !(lane & run);
-      if ((other < mine) == keeps_nearer) mine = other;
-    }
-  return mine.neighbour();
+  constexpr u32 LAST = ~0u / WARP;
+  const u32 in_band = candidate.band == PLAIN ? __double2hiint(candidate.square) >> 4 : candidate.band == TINY ? 0 : LAST - 1;
+  const u32 key = sorted_keys<2>((candidate.exists() ? in_band : LAST) * WARP + lane_index());
+  const u32 before = __shfl_up_sync(ALL_LANES, key, 1);
+  const bool is_tied = lane_index() && key / WARP == before / WARP && key / WARP != LAST;
+  return __any_sync(ALL_LANES, is_tied) ? sorted_keys<2>(SortKey::of(candidate)).neighbour() : from_lane(candidate, key % WARP);
 }
 
 // The k nearest so far, in sorted lists.
@@ -57,11 +77,20 @@ struct KeepNearest {
   }
 
   // Returns whether any candidate was taken.
-  DEVICE bool take(const Search&, u32, i64 list, Neighbour candidate) const {
+  DEVICE bool take(u32, i64 list, Neighbour candidate) const {
     Neighbour* kept = lists + list * k;
     const int lane = lane_index();
-    if (!__any_sync(ALL_LANES, candidate < kept[k - 1])) return false;
+    const Neighbour own_entry = lane < k ? kept[lane] : Neighbour::none();
+    if (!__any_sync(ALL_LANES, candidate < last(list))) return false;
     candidate = sorted_over_lanes(candidate);
+    if (k <= WARP) {
+      // The lesser of each entry and the opposite candidate are the 32 nearest, rising and then falling.
+      const Neighbour opposite = from_lane(candidate, WARP - 1 - lane);
+      const Neighbour merged = sorted_keys<WARP>(SortKey::of(opposite < own_entry ? opposite : own_entry)).neighbour();
+      if (lane < k) kept[lane] = merged;
+      __syncwarp();
+      return true;
+    }
 
     int nearer = 0;  // among those kept
     for (int step = 1 << (31 - __clz(k)); step; step /= 2)
@@ -86,7 +115,7 @@ struct KeepNearest {
     return true;
   }
 
-  DEVICE double bound(i64 list) const { return lists[list * k + k - 1].square_above(); }
+  DEVICE Neighbour last(i64 list) const { return lists[list * k + k - 1]; }
 
   DEVICE void close(const Search& search, u32 query, i64 list) const {
     for (int i = lane_index(); i < k; i += WARP)
@@ -110,8 +139,8 @@ struct KeepWithin {
   DEVICE int most_kept() const { return 1 << 30; }
   DEVICE void open(i64) const {}
 
-  DEVICE bool take(const Search& search, u32 query, i64, Neighbour candidate) const {
-    const bool inside = search.is_within_radius(query, candidate);
+  DEVICE bool take(u32 query, i64, Neighbour candidate) const {
+    const bool inside = candidate.exists();
     const u32 lanes = __ballot_sync(ALL_LANES, inside);
     u64 first = 0;
     if (lanes && lane_index() == 0) first = atomicAdd(cursors + query, u64(__popc(lanes)));
@@ -124,9 +153,9 @@ struct KeepWithin {
     return false;  // The bound stays.
   }
 
-  DEVICE double bound(i64) const { return infinity<double>(); }
+  DEVICE Neighbour last(i64) const { return Neighbour::none(); }
   DEVICE void close(const Search&, u32, i64) const {}
-  DEVICE void take_only(const Search& search, u32 query, Neighbour candidate) const { take(search, query, 0, candidate); }
+  DEVICE void take_only(const Search&, u32 query, Neighbour candidate) const { take(query, 0, candidate); }
 };
 
 using Goal = GOAL;
@@ -163,14 +192,13 @@ struct CandidateQueue {
     const int index = length - 1 - lane_index(), left = max(length - WARP, 0);
     const bool had_list = has_list;
     const u32 point = index < 0 ? 0 : ids ? ids[entries[index]] : entries[index];
-    const bool exists = index >= 0 && point != query + search.own_point;
-    const Neighbour candidate = exists ? search.reference(query, point) : Neighbour::none();
+    const Neighbour candidate = index >= 0 ? search.candidate(query, point) : Neighbour::none();
     __syncwarp();
     if (closes && !had_list) return goal.take_only(search, query, candidate), false;
     if (lane_index() == 0) length = left, has_list = true;
     __syncwarp();
     if (!had_list) goal.open(list);
-    const bool has_changed = goal.take(search, query, list, candidate);
+    const bool has_changed = goal.take(query, list, candidate);
     if (closes) goal.close(search, query, list);
     return has_changed;
   }

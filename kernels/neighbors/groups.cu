@@ -14,7 +14,7 @@ struct Grouping {
   const u32* pending;  // each group's queries for the scan; null if that takes them all
   u32 count;
   u32 first_query, end_query;      // The table is for this batch of the queries, and counts from its start.
-  u32 least_queries, least_points;  // of a group that is swept
+  u32 least_queries, least_points;  // of a group that gets a frame
   u32 most_parts, least_part_tiles;
 };
 
@@ -75,12 +75,12 @@ DEVICE u64 lay_out(const Grouping& job) {
     group.first_query = in_batch(queries.begin), group.queries = in_batch(queries.end) - group.first_query;
     group.first_point = points.begin, group.points = points.end - points.begin;
     // This does not depend on the batch, so all batches agree on the points' frames and panels.
-    group.is_swept = queries.end - queries.begin >= job.least_queries && group.points >= job.least_points;
+    group.has_frame = queries.end - queries.begin >= job.least_queries && group.points >= job.least_points;
     const u32 tiles = ceil_div(group.points, u32(TILE));
-    group.frame = frames.before(group.is_swept);
-    group.first_slot = slots.before(group.is_swept ? SLOT_RUN * ceil_div(group.queries, SLOT_RUN) : 0);
-    group.first_panel = panels.before(group.is_swept ? tiles : 0);
-    group.order = StridePermutation::of(group.is_swept && !job.pending ? group.points : 0);
+    group.frame = frames.before(group.has_frame);
+    group.first_slot = slots.before(group.has_frame ? SLOT_RUN * ceil_div(group.queries, SLOT_RUN) : 0);
+    group.first_panel = panels.before(group.has_frame ? tiles : 0);
+    group.order = StridePermutation::of(group.has_frame && !job.pending ? group.points : 0);
     group.tile_order = StridePermutation::of(tiles);
     group.pending = job.pending && group.number < job.count ? job.pending[group.number] : group.queries;
     work.before(u64(tiles) * ceil_div(group.pending, SCAN_QUERIES));
@@ -100,7 +100,7 @@ DEVICE void plan_scan(const Grouping& job, u64 work) {
       parts = max(u64(1), min(job.most_parts * tiles / max(work, u64(1)), tiles / job.least_part_tiles));
     }
     const u32 first_item = items.before(parts * ceil_div(pending, SCAN_QUERIES));
-    const u32 first_list = lists.before(parts * pending);
+    const u32 first_list = lists.before(parts > 1 ? parts * pending : 0);
     if (number > job.count) continue;
     Group& group = job.table[number];
     group.parts = parts, group.first_item = first_item, group.first_list = first_list;

@@ -29,11 +29,13 @@ struct StridePermutation {
     const u32 remainder = place * stride - __umulhi(place, fraction) * count;
     return min(remainder, remainder - count);
   }
+
+  DEVICE u32 after(u32 value) const { return min(value + stride, value + stride - count); }
 };
 
 // Each member whose name starts with `first`, and `frame`, is the total of the groups before this one.
 struct Group {
-  u32 number, is_swept;  // A group too small for the tensor cores has no frame and no panels.
+  u32 number, has_frame;  // A small group is left to the scan, and gets no frame, panels or tree.
   u32 first_query, queries, first_point, points;
   u32 frame, first_slot, first_panel;  // A slot is a query's place in the panels of queries.
   StridePermutation order;             // of the points in their panels

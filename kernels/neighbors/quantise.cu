@@ -38,7 +38,7 @@ struct Quantising {
 extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Framing job) {
   const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
   const Group group = job.groups.of_frame(index / job.padded_features);
-  if (!group.is_swept) return;
+  if (!group.has_frame) return;
   const Rows<Real> points = job.points_of(group);
   const Real centre = centre_of<Real>({points, points, job.vectors}, 0, index % job.padded_features);
   if (lane_index() == 0) job.centres[index] = centre;
@@ -52,7 +52,7 @@ extern "C" __global__ __launch_bounds__(WARP * WARP) void choose_scale(const __g
   __shared__ int exponents[WARP];
   const int lane = lane_index(), warp = threadIdx.x / WARP;
   const Group group = job.groups.of_frame(blockIdx.x);
-  if (!group.is_swept) return;
+  if (!group.has_frame) return;
   const Real* row = job.points_of(group).row(0, sampled_row(warp, 1, group.points))->at;
   double norm = 0;
   for (i64 k = lane; k < job.vectors * i64(16 / sizeof(Real)); k += WARP) {
@@ -124,8 +124,8 @@ extern "C" __global__ __launch_bounds__(256) void quantise(const __grid_constant
   const u32 in_group = place - (of_queries ? group.first_slot : group.first_panel * TILE);
   if (job.ranges && lane == 0 && slot % TILE == 0)
     job.ranges[panel] = {group.first_query + in_group, group.queries - min(group.queries, in_group), group.first_panel,
-                         ceil_div(group.points, u32(TILE)), group.is_swept ? group.frame : 0};
-  if (!group.is_swept) return;  // The host knows only a bound on the number of panels.
+                         ceil_div(group.points, u32(TILE)), group.has_frame ? group.frame : 0};
+  if (!group.has_frame) return;  // The host knows only a bound on the number of panels.
 
   // A place that is left over holds the group's first row.
   const bool exists = in_group < (of_queries ? group.queries : group.points);

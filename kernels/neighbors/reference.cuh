@@ -97,7 +97,8 @@ struct Search {
   RowPairs<Real> pairs;
   Groups groups;
   Status* status;
-  i64 own_point;                // Query q leaves out the point q + own_point.
+  i64 own_point;                // Query q is the point q + own_point, unless that is negative.
+  i64 own_is_first;             // or else it is left out
   const Vector<double>* radii;  // a row for each query, or null
   double radius;                // of all queries, if they have none of their own; it may be infinite
   Metric metric;
@@ -105,9 +106,20 @@ struct Search {
   DEVICE double radius_of(u32 query) const { return radii ? radii[query].at[0] : radius; }
   DEVICE double square_of_radius(u32 query) const { return metric.square_of_radius(radius_of(query)); }
 
-  DEVICE bool is_within_radius(u32 query, Neighbour found) const {
+  DEVICE bool skips_own() const { return own_point >= 0 && !own_is_first; }
+
+  // If a query's own point is to come first, even among its duplicates, it takes the number 0, and the others move up.
+  DEVICE u32 number_of(u32 query, u32 point) const { return !own_is_first ? point : point == query + own_point ? 0 : point + 1; }
+  DEVICE u32 point_of(u32 query, u32 number) const { return !own_is_first ? number : number ? number - 1 : query + own_point; }
+
+  // The pair as the goals take it, or none if the query may not find the point.
+  DEVICE Neighbour candidate(u32 query, u32 point) const {
+    Neighbour found = reference(query, point);
     const double its_radius = radius_of(query);
-    return found.exists() && (its_radius == infinity<double>() || value_of(found) <= its_radius);
+    if (!found.exists() || (skips_own() && point == query + own_point)) return Neighbour::none();
+    if (its_radius != infinity<double>() && !(value_of(query, found) <= its_radius)) return Neighbour::none();
+    found.point = number_of(query, point);
+    return found;
   }
 
   DEVICE Neighbour reference(u32 query, u32 point) const {
@@ -126,13 +138,13 @@ struct Search {
     return square < infinity<double>() ? Neighbour{square, point, band} : Neighbour::none();
   }
 
-  DEVICE double value_of(Neighbour found) const { return metric.value_of(found.square, found.unit()); }
+  DEVICE double value_of(u32, Neighbour found) const { return metric.value_of(found.square, found.unit()); }
 
   // The reference's own value, so that lists come out sorted; unless very wide rows have made that inaccurate.
   DEVICE double distance(u32 query, Neighbour found) const {
     constexpr int MOST_VECTORS = 20000;  // whose plain sum meets float64's default tolerance
     constexpr double MOST_ERROR = 5e-12;
-    if (sizeof(Real) == 4 || pairs.vectors <= MOST_VECTORS) return value_of(found);
+    if (sizeof(Real) == 4 || pairs.vectors <= MOST_VECTORS) return value_of(query, found);
 
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, found.point);
     auto [sum, unit] = scaled_squared_distance<Real>(x, y, pairs.vectors);
@@ -143,14 +155,15 @@ struct Search {
       for (i64 k = 0; k < 2 * i64(pairs.vectors); ++k) x_norm.add({(&x->at[0])[k], 0}), y_norm.add({(&y->at[0])[k], 0});
       sum *= rsqrt(x_norm.total() * y_norm.total());
     }
-    const double accurate = metric.value_of(sum, unit), plain = value_of(found);
+    const double accurate = metric.value_of(sum, unit), plain = value_of(query, found);
     return fabs(plain - accurate) <= MOST_ERROR * accurate ? plain : accurate;
   }
 
-  // What is missing, or beyond the radius, has the index -1 and an infinite distance. float32 is rounded up, so that a
+  // Takes a `candidate`. What is missing has the index -1 and an infinite distance. float32 is rounded up, so that a
   // reported distance, taken as a radius, has its point inside.
   DEVICE void report(const Results& results, i64 index, u32 query, Neighbour found) const {
-    const bool counts = is_within_radius(query, found);
+    const bool counts = found.exists();
+    found.point = point_of(query, found.point);
     results.indices[index] = !counts ? i64(-1) : results.cloud_points ? found.point % results.cloud_points : found.point;
     if (results.squares) {
       results.squares[index] = counts ? found.square : infinity<double>();

@@ -31,7 +31,7 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP) void set_limits(const __gr
     const u32 query = group.first_query + (slot - group.first_slot);
     const PruneThreshold threshold(job.errors.queries[slot], job.errors.extents[group.frame], job.errors);
     const float* minima = job.minima + i64(query) * job.minima_per_query;
-    if (job.rank) limit = threshold.of_score(score_at_rank([&](int i) { return minima[i]; }, job.minima_per_query, job.rank));
+    if (job.rank) limit = threshold.of_score(score_at_rank<4>([&](int i) { return minima[i]; }, job.minima_per_query, job.rank));
     if (search.radius_of(query) < infinity<double>()) {
       const double radius = __dsqrt_ru(search.square_of_radius(query)) * job.errors.scales[group.frame];
       limit = fminf(limit, threshold.of_distance(__double2float_ru(radius)));
@@ -50,15 +50,15 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 6) void refine(const __gri
   if (search.status->refused || query >= search.pairs.x.count) return;
 
   const Group group = search.groups.of_query(query);
-  const u32 slot = group.slot_of(query), length = group.is_swept ? job.lists.lengths[query] : 0;
+  const u32 slot = group.slot_of(query), length = group.has_frame ? job.lists.lengths[query] : 0;
   const Hit* hits = job.lists.hits + query * job.lists.capacity;
   const int listed = min(length, u32(job.lists.capacity));
-  float limit = group.is_swept ? job.lists.limits[slot] : -infinity<float>();
+  float limit = group.has_frame ? job.lists.limits[slot] : -infinity<float>();
   const bool has_limit = limit > -infinity<float>();
-  if (job.rank && has_limit) {
+  if (job.rank && listed > job.rank) {
     // Each bundle's least score is that of a point of its own.
     const PruneThreshold threshold(job.errors.queries[slot], job.errors.extents[group.frame], job.errors);
-    limit = fminf(limit, threshold.of_score(score_at_rank([&](int i) { return hits[i].score; }, listed, job.rank)));
+    limit = fminf(limit, threshold.of_score(score_at_rank<4>([&](int i) { return hits[i].score; }, listed, job.rank)));
   }
   if (!has_limit || length > listed) {
     if (lane_index() == 0)

@@ -6,13 +6,14 @@
 #include "common/ptx.cuh"
 #include "common/team.cuh"
 #include "neighbors/goals.cuh"
+#include "neighbors/narrowing.cuh"
 #include "neighbors/ranks.cuh"
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 constexpr int WARP_QUERIES = 8, QUERIES = WARPS * WARP_QUERIES, LANE_POINTS = TILE / WARP;
 constexpr int VECTORS = (CHUNK_FEATURES + 3) / 4, STAGE_TILES = 8 / VECTORS;
-constexpr float UNDERFLOW = 0x1p-110f;  // more than all that a sum can lose by it
-constexpr int SAMPLE_RATIO = 32;        // One in so many of a part's tiles set the first bounds.
+// One in so many of a part's tiles set the first bounds. A few stages cost less than the candidates that they save.
+constexpr int SAMPLE_RATIO = 32, LEAST_SAMPLE_TILES = 4 * STAGE_TILES;
 constexpr int MINIMA = 2 * WARP, MOST_SAMPLED_RANK = 48;  // that the sample leaves for each query
 static_assert(QUERIES == SCAN_QUERIES, "the table of groups counts this kernel's items");
 static_assert(VECTORS * STAGE_TILES == 8, "a thread stages eight vectors");
@@ -57,7 +58,7 @@ DEVICE float least_of(const float (&sums)[LANE_POINTS]) { return fminf(least_of(
 // The origin is a query, which must not spoil the others if it is not finite.
 DEVICE Real finite_or_zero(Real value) { return isfinite(value) ? value : 0; }
 
-// Four features of a row. float64 is taken from an origin nearby and clamped, which can only bring rows closer.
+// Four features of a row.
 DEVICE Vector<float> narrowed(const Vector<Real>* row, const Vector<Real>* origin, int vector, int vectors) {
   Vector<float> values = {};
 #pragma unroll
@@ -65,10 +66,8 @@ DEVICE Vector<float> narrowed(const Vector<Real>* row, const Vector<Real>* origi
     if (at >= vectors) break;
     const Vector<Real> given = row[at];
 #pragma unroll
-    for (int k = 0; k < 16 / sizeof(Real); ++k) {
-      const float offset = given.at[k] - finite_or_zero(origin[at].at[k]);
-      values.at[2 * part + k] = sizeof(Real) == 4 ? given.at[k] : fminf(fmaxf(offset, -0x1p126f), 0x1p126f);
-    }
+    for (int k = 0; k < 16 / sizeof(Real); ++k)
+      values.at[2 * part + k] = narrowed(given.at[k], finite_or_zero(origin[at].at[k]));
   }
   return values;
 }
@@ -86,19 +85,13 @@ struct Scanner {
 
   DEVICE int first_slot() const { return threadIdx.x / WARP * WARP_QUERIES; }
   DEVICE i64 list(int slot) const {
+    // Lists that no merge will read are the block's own, after all those that one may.
+    if (shared.group.parts == 1) return (job.most_parts + blockIdx.x) * QUERIES + slot;
     return shared.group.first_list + i64(first_position + slot) * shared.group.parts + part;
   }
 
-  // The greatest sum that a point can have if its reference is at most `square`.
-  DEVICE float limit_of(double square, int slot) const {
-    if (sizeof(Real) == 8) {
-      const double distance = add_up(__dsqrt_ru(square), shared.margins[slot]);
-      square = multiply_up(distance, distance);
-    }
-    return __double2float_ru(__fma_ru(square, job.growth, UNDERFLOW));
-  }
+  DEVICE SumLimits limits_of(int slot) const { return {job.growth, shared.margins[slot]}; }
 
-  // Narrowing moves a query, and a point near it, by 2^-24 of their distances from the origin.
   DEVICE double margin_of(u32 query) const {
     const Real* row = job.search.pairs.x.row(0, query)->at;
     double norm = 0;
@@ -106,7 +99,7 @@ struct Scanner {
       const double offset = row[k] - finite_or_zero((&origin->at[0])[k]);
       norm = fused(offset, offset, norm);
     }
-    return __fma_ru(__dsqrt_ru(sum_over_lanes(norm, WARP)), 0x1.1p-23, 0x1p-130);
+    return narrowing_margin(sum_over_lanes(norm, WARP));
   }
 
   // A lane sets up a query. Slots that are left over repeat the block's first, with a limit that admits nothing.
@@ -121,12 +114,7 @@ struct Scanner {
       if (lane_index() == q) shared.margins[slot] = margin;
     }
     if (lane_index() < WARP_QUERIES)
-      shared.limits[own] = lane_index() < live ? limit_of(fmin(square, job.search.square_of_radius(query)), own) : -1;
-  }
-
-  DEVICE u32 next_tile(u32 tile) const {
-    tile += shared.group.tile_order.stride;
-    return min(tile, tile - shared.group.tile_order.count);
+      shared.limits[own] = lane_index() < live ? limits_of(own).of_square(fmin(square, job.search.square_of_radius(query))) : -1;
   }
 
   DEVICE void stage_queries(int chunk) {
@@ -136,18 +124,20 @@ struct Scanner {
           narrowed(pairs.x.row(0, shared.queries[i / VECTORS]), origin, chunk + i % VECTORS, pairs.vectors);
   }
 
-  DEVICE void stage_points(u32 tile, int chunk) {
+  DEVICE void stage_points(u32 turn, int chunk) {
     const RowPairs<Real>& pairs = job.search.pairs;
     const int vector = threadIdx.x % VECTORS;
     const u32 first_point = shared.group.first_point, last = shared.group.points - 1;
+    const StridePermutation order = shared.group.tile_order;
+    u32 tile = order.at(turn);
 #pragma unroll
-    for (int t = 0; t < STAGE_TILES; ++t, tile = next_tile(tile))
+    for (int t = 0; t < STAGE_TILES; ++t, tile = order.after(tile))
 #pragma unroll
       for (int round = 0; round < VECTORS; ++round) {
         const u32 in_tile = (round * THREADS + threadIdx.x) / VECTORS, point = tile * TILE + in_tile;
         const Vector<Real>* row = pairs.y.row(0, first_point + min(point, last));
         Vector<float> values = narrowed(row, origin, chunk + vector, pairs.vectors);
-        if (point > last) values.at[0] = __int_as_float(0x7FFFFFFF);  // NaN is under no limit.
+        if (point > last) values.at[0] = not_a_number();
         shared.y[vector][t * TILE + in_tile] = values;
       }
   }
@@ -180,11 +170,12 @@ struct Scanner {
 
   DEVICE void drain(int slot, bool closes) {
     if (!shared.queues[slot].drain(job.search, goal, shared.queries[slot], list(slot), nullptr, closes)) return;
-    if (lane_index() == 0) shared.limits[slot] = fminf(shared.limits[slot], limit_of(goal.bound(list(slot)), slot));
+    if (lane_index() == 0 && !closes)
+      shared.limits[slot] = fminf(shared.limits[slot], limits_of(slot).of_square(goal.last(list(slot)).square_above()));
     __syncwarp();
   }
 
-  DEVICE void take_candidates(const Sums& sums, u32 tile) {
+  DEVICE void take_candidates(const Sums& sums, u32 turn) {
     if (VECTORS > 1) read_copies();
     bool any = false;
 #pragma unroll
@@ -192,6 +183,7 @@ struct Scanner {
       any |= least_of(sums[q]) <= limits.at[q];
     if (!__any_sync(ALL_LANES, any)) return;
 
+    const u32 tile = shared.group.tile_order.at(turn);
     u32 mine = 0;
 #pragma unroll
     for (int i = 0; i < WARP; ++i)
@@ -208,32 +200,28 @@ struct Scanner {
     read_copies();
   }
 
-  // Calls visit(sums, tile) for the tiles from place `begin` in their order up to `end`.
+  // Calls visit(sums, turn) for the tiles from turn `begin` in their order up to `end`.
   template <class Visitor>
   DEVICE void for_each_tile(u32 begin, u32 end, Visitor visit) {
     const int row_vectors = STAGE_TILES > 1 ? VECTORS : ceil_div(job.search.pairs.vectors, int(sizeof(Real) / 4));
-    u32 tile = shared.group.tile_order.at(begin);
     for (u32 turn = begin; turn < end; turn += STAGE_TILES) {
       Sums sums = {};
 #pragma unroll 1
       for (int chunk = 0; chunk < row_vectors; chunk += VECTORS) {
         __syncthreads();  // The last stage has been read, and the queries are known.
-        stage_points(tile, chunk);
+        stage_points(turn, chunk);
         if (turn == begin || row_vectors > VECTORS) stage_queries(chunk);
         __syncthreads();
         if (STAGE_TILES == 1 && live > 0) add_chunk(sums, 0);
       }
-      if (live <= 0) {  // Such a warp only helps to stage.
-        for (int t = 0; t < STAGE_TILES; ++t) tile = next_tile(tile);
-        continue;
-      }
+      if (live <= 0) continue;  // Such a warp only helps to stage.
       read_copies();
       const int tiles = min(end - turn, STAGE_TILES);
 #pragma unroll 1
-      for (int t = 0; t < tiles; ++t, tile = next_tile(tile)) {
+      for (int t = 0; t < tiles; ++t) {
         Sums of_short_rows = {};
         if (STAGE_TILES > 1) add_chunk(of_short_rows, t);
-        visit(STAGE_TILES > 1 ? of_short_rows : sums, tile);
+        visit(STAGE_TILES > 1 ? of_short_rows : sums, turn + t);
       }
     }
   }
@@ -256,15 +244,13 @@ struct Scanner {
     float own = 0;
 #pragma unroll 1
     for (int q = 0; q < min(live, WARP_QUERIES); ++q) {
-      const u32* bits = shared.queues[first_slot() + q].entries + lane_index();
-      const float pair[2] = {__uint_as_float(bits[0]), __uint_as_float(bits[WARP])};
-      const float at_rank = score_at_rank([&](int i) { return i < WARP ? pair[0] : pair[1]; }, MINIMA, rank);
+      const u32* bits = shared.queues[first_slot() + q].entries;
+      const float at_rank = score_at_rank<2>([&](int i) { return __uint_as_float(bits[i]); }, MINIMA, rank);
       if (lane_index() == q) own = at_rank;
     }
-    // A sum bounds its reference just as a reference bounds its sum.
     const int slot = first_slot() + lane_index();
     if (lane_index() < live)
-      shared.limits[slot] = fminf(shared.limits[slot], limit_of(limit_of(add_up(own, UNDERFLOW), slot), slot));
+      shared.limits[slot] = fminf(shared.limits[slot], limits_of(slot).of_sum(own));
     __syncwarp();
   }
 
@@ -272,11 +258,11 @@ struct Scanner {
     const u32 tiles = shared.group.tile_order.count, parts = shared.group.parts;
     const u32 begin = u64(part) * tiles / parts, end = u64(part + 1) * tiles / parts;
     open();
-    const int rank = goal.most_kept() + (job.search.own_point >= 0);
+    const int rank = goal.most_kept() + job.search.skips_own();
     // The queries that a sweep has left have their bounds already.
-    if (rank <= MOST_SAMPLED_RANK && !(job.fallback.queries && shared.group.is_swept))
-      limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_RATIO, u32(STAGE_TILES))), rank);
-    for_each_tile(begin, end, [&](const Sums& sums, u32 tile) { take_candidates(sums, tile); });
+    if (rank <= MOST_SAMPLED_RANK && !(job.fallback.queries && shared.group.has_frame))
+      limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_RATIO, u32(LEAST_SAMPLE_TILES))), rank);
+    for_each_tile(begin, end, [&](const Sums& sums, u32 turn) { take_candidates(sums, turn); });
 #pragma unroll 1
     for (int q = 0; q < live; ++q) drain(first_slot() + q, shared.group.parts == 1);
   }
@@ -308,7 +294,9 @@ extern "C" __global__ __launch_bounds__(THREADS, 4) void merge(const __grid_cons
                                                                const __grid_constant__ KeepNearest goal) {
   if (job.search.status->refused) return;
   const Groups& groups = job.search.groups;
-  const u32 end = groups.table ? job.search.pairs.x.count : job.planned(groups.lone).pending;
+  const Group last = job.planned(groups.table ? groups.table[groups.count] : groups.lone);
+  if (groups.table ? last.first_list == 0 : last.parts == 1) return;
+  const u32 end = groups.table ? job.search.pairs.x.count : last.pending;
   for (u32 index = blockIdx.x * WARPS + threadIdx.x / WARP; index < end; index += gridDim.x * WARPS) {
     const Group group = job.planned(groups.of_query(index));
     const u32 position = index - group.first_query;
@@ -319,7 +307,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 4) void merge(const __grid_cons
       const u32 part = first + lane_index();
       for (int i = 0; i < goal.k; ++i) {
         const Neighbour next = part < group.parts ? goal.lists[(list + part) * goal.k + i] : Neighbour::none();
-        if (!goal.take(job.search, query, list, next)) break;
+        if (!goal.take(query, list, next)) break;
       }
     }
     goal.close(job.search, query, list);

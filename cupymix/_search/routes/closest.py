@@ -25,7 +25,7 @@ class Closest(Sweep):
     def suits(shape: SearchShape, forced: str | None) -> bool:
         # Spans are of bounded length, so the clouds' size must be known.
         is_small = shape.largest[1] <= _MOST_POINTS and not shape.is_ragged
-        return shape.rank == 1 and is_small and Sweep.suits(shape, forced)
+        return shape.rank == 1 and not shape.is_self and is_small and Sweep.suits(shape, forced)
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:

@@ -36,6 +36,9 @@ class Filter(Sweep):
         self.capacity = min(BUNDLES * ceil_div(shape.largest[1], TILE), hits)
         return structs.HIT_BYTES * self.capacity + 4 * max(MINIMA, 4 * rank)
 
+    def list_count(self, queries: int) -> int:
+        return max(queries, super().list_count(queries))
+
     def sample_cut(self, slots: int) -> SweepPlan:
         # With four minima for each neighbour, few of the nearest hide behind one another.
         return self.sweeps(slots, self._sample_panels, min(self._sample_panels, ceil_div(4 * self.shape.rank, MINIMA)))

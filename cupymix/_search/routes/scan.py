@@ -12,12 +12,14 @@ from cupymix._pairs.loops import TILE, Loop
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, Outputs, SearchShape
 from cupymix._search.bounds import scan_growth
+from cupymix._search.goals import Nearest
 from cupymix._search.prepared import rows_source
 
 THREADS, WARPS = 128, 4
 BLOCK_QUERIES = 32
 
 _SCRATCH_BYTES = 2**28  # for the lists of one batch of queries
+_COUNTED_LENGTH = 1024  # the mean length of lists up to which counting each pair's rank is faster than a sort
 _BLOCKS = 4  # on a multiprocessor; measured on an H100
 
 
@@ -29,10 +31,12 @@ class Scan:
     """An instance is the route's plan for one shape and card. Making it needs no GPU."""
 
     uses_panels: ClassVar[bool] = False
+    leaves_few: ClassVar[bool] = False  # of the queries to the scan
 
     def __init__(self, shape: SearchShape, card: Card, loop: Loop) -> None:
         self.shape, self.card, self.loop = shape, card, loop
         self._scan, self.report = Scan.sources(shape, loop)
+        self.own_is_first = isinstance(shape.goal, Nearest) and shape.goal.self_first
         # Rounding reads every value, but the small clouds of a ragged batch are not rounded.
         self.inspects_values = self.uses_panels and not shape.is_ragged
         self.stage_tiles = 8 // ceil_div(_chunk_features(shape.features), 4)
@@ -40,6 +44,8 @@ class Scan:
         # Few queries cut up the points among so many blocks, each of which keeps its own lists.
         fitting = max(1, _SCRATCH_BYTES // (4 * BLOCK_QUERIES * self._list_bytes))
         self.most_parts = min(_BLOCKS * card.multiprocessors, fitting)
+        # Other routes usually leave no query, and blocks that find nothing to do should be few.
+        self._most_blocks = self.most_parts if self.leaves_few else 2 * fitting
         self.query_bytes = self._list_bytes + self._plan_lists()
         batches = ceil_div(shape.queries, max(_SCRATCH_BYTES // self.query_bytes, SLOT_RUN))
         self.batch_size = SLOT_RUN * ceil_div(shape.queries, batches * SLOT_RUN)
@@ -55,7 +61,7 @@ class Scan:
         dtype, chunk = shape.compute_dtype, _chunk_features(shape.features)
         return rows_source("scan", dtype, GOAL=shape.goal.struct, CHUNK_FEATURES=chunk), rows_source("report", dtype)
 
-    def least_swept(self) -> tuple[int, int]:
+    def least_framed(self) -> tuple[int, int]:
         """The fewest queries and points in a cloud that gets panels."""
         return 2**32 - 1, 2**32 - 1
 
@@ -68,19 +74,20 @@ class Scan:
         return None
 
     def list_count(self, queries: int) -> int:
-        """The most lists of k neighbours that the scan keeps: one for each query and part."""
-        return queries + self.most_parts * min(queries, BLOCK_QUERIES)
+        """The most lists of k neighbours: for each query and part that is merged, and then for each block's queries."""
+        return BLOCK_QUERIES * (self.most_parts + self._scan_blocks(queries))
+
+    def _scan_blocks(self, queries: int) -> int:
+        return max(self.most_parts, min(ceil_div(queries, BLOCK_QUERIES) + self.shape.clouds - 1, self._most_blocks))
 
     def queue(self, batch: Batch, goal: Structure) -> structs.Scan:
         """Queues all that hands the batch's candidates to the goal."""
         job = structs.Scan(batch.search, growth=scan_growth(self.shape.features), most_parts=self.most_parts)
-        runs = ceil_div(len(batch), BLOCK_QUERIES) + min(self.shape.clouds - 1, len(batch))
         if fallback := self._decide(batch, goal):
-            # Other routes usually leave no query, and blocks that find nothing to do should be few.
-            job.fallback, runs = fallback, min(runs, _BLOCKS * self.card.multiprocessors)
+            job.fallback = fallback
             if batch.plan_scan:
                 batch.plan_scan(fallback.counts)
-        batch.work.launch(self._scan, "scan", max(self.most_parts, runs), THREADS, job, goal)
+        batch.work.launch(self._scan, "scan", self._scan_blocks(len(batch)), THREADS, job, goal)
         return job
 
     def fill_nearest(self, batch: Batch, outputs: Outputs) -> None:
@@ -91,12 +98,14 @@ class Scan:
         if ceil_div(self.shape.largest[1], TILE) >= 2 * self.stage_tiles:  # or no points are cut into parts
             batch.work.launch(self._scan, "merge", blocks, THREADS, job, goal)
 
-    def write_sorted(self, batch: Batch, starts: Any, pairs: int, results: structs.Results, **rows: int) -> None:
+    def write_sorted(self, batch: Batch, counts: Any, pairs: int, results: structs.Results, **rows: int) -> None:
         """Writes pairs that have been counted, by query and then nearest first. `rows` is for `Reporting`."""
         import cupy
 
-        keys = cupy.empty((3, pairs), np.int64)
-        self.queue(batch, structs.KeepWithin(cursors=starts.data.ptr, keys=keys.data.ptr, pairs=pairs))
-        order = cupy.lexsort(keys)
-        job = structs.Reporting(batch.search, results, keys=keys.data.ptr, order=order.data.ptr, pairs=pairs, **rows)
+        keys, cursors = cupy.empty((3, pairs), np.int64), counts.cumsum() - counts
+        are_long = float((counts * (1.0 * counts)).sum()) > _COUNTED_LENGTH * pairs
+        self.queue(batch, structs.KeepWithin(cursors=cursors.data.ptr, keys=keys.data.ptr, pairs=pairs))
+        job = structs.Reporting(batch.search, results, keys=keys.data.ptr, ends=cursors.data.ptr, pairs=pairs, **rows)
+        order = cupy.lexsort(keys) if are_long else None
+        job.order = 0 if order is None else order.data.ptr
         batch.work.launch(self.report, "report_sorted", ceil_div(pairs, 256), 256, job)

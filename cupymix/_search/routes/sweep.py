@@ -35,7 +35,7 @@ def _least_points(shape: SearchShape) -> int:
 
 
 class Sweep(Scan):
-    uses_panels = True
+    uses_panels = leaves_few = True
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
@@ -49,7 +49,7 @@ class Sweep(Scan):
             and shape.features <= MOST_SCORED_FEATURES
         )
 
-    def least_swept(self) -> tuple[int, int]:
+    def least_framed(self) -> tuple[int, int]:
         # At least a panel of points, so that padding takes no more memory than a few times the rows.
         shape = self.shape
         return (_FEW_QUERIES + 1, max(TILE, _least_points(shape))) if shape.is_ragged else shape.largest

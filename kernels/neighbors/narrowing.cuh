@@ -1,0 +1,39 @@
+// The direct formula in float32, as the scan and the tree use it to rule points out.
+#pragma once
+#include "common/ptx.cuh"
+
+using Real = REAL;
+
+constexpr float UNDERFLOW = 0x1p-110f;  // more than all that a sum can lose by it
+
+DEVICE float not_a_number() { return __int_as_float(0x7FFFFFFF); }  // It is under no limit.
+
+// float64 is taken from a finite origin nearby and clamped, which can only bring rows closer.
+DEVICE float narrowed(Real value, Real origin) {
+  return sizeof(Real) == 4 ? value : fminf(fmaxf(float(value - origin), -0x1p126f), 0x1p126f);
+}
+
+// Narrowing moves a query, and a point near it, by 2^-24 of their distances from the origin.
+DEVICE double narrowing_margin(double square_from_origin) {
+  return __fma_ru(__dsqrt_ru(square_from_origin), 0x1.1p-23, 0x1p-130);
+}
+
+struct SumLimits {
+  double growth;  // at least the factor by which rounding can raise a sum
+  double margin;  // of the query, for float64 rows
+
+  // The greatest sum that a point can have if its reference is at most `square`.
+  DEVICE float of_square(double square) const {
+    if (sizeof(Real) == 8) {
+      const double distance = add_up(__dsqrt_ru(square), margin);
+      square = multiply_up(distance, distance);
+    }
+    return __double2float_ru(__fma_ru(square, growth, UNDERFLOW));
+  }
+
+  // At least the reference of a point with this sum. A sum bounds its reference just as a reference bounds its sum.
+  DEVICE float square_above(float sum) const { return of_square(add_up(sum, UNDERFLOW)); }
+
+  // The greatest sum of a point that is no farther than one with this sum.
+  DEVICE float of_sum(float sum) const { return of_square(square_above(sum)); }
+};
