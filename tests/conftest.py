@@ -10,6 +10,8 @@ import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 from cupymix._arrays.placement import gpu_obstacle
+from cupymix._pairs import recipes
+from cupymix._pairs.resident import CheckedWork
 from tests.support import ROOT
 from tests.support.engines import SWEEPS, Engine
 
@@ -78,7 +80,7 @@ def on_each_device(planned):
         yield
 
 
-SEARCHES = [*PLANNED, Engine(True, "scan"), *SWEEPS]
+SEARCHES = [*PLANNED, Engine(True, "scan"), Engine(True, "tree"), *SWEEPS]
 
 
 @pytest.fixture(params=_params(SEARCHES), scope="session")
@@ -117,6 +119,20 @@ def site(_cluster):
     """Two Dask workers: with NumPy blocks, and then with CuPy's under dask-cuda."""
     with _cluster.client.as_current():
         yield _cluster
+
+
+@pytest.fixture
+def scanned(monkeypatch):
+    """How many queries each call has given to the scan."""
+    counts, finish = [], CheckedWork.finish
+
+    def count_and_finish(work):
+        counts.append(work.read_status().rejected)
+        finish(work)
+
+    monkeypatch.setattr(CheckedWork, "finish", count_and_finish)
+    monkeypatch.setattr(recipes, "_MOST_BYTES", 0)  # A packed call has no status to read.
+    return counts
 
 
 @pytest.fixture

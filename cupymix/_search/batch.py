@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cupymix._cuda.arguments import ceil_div
 from cupymix._pairs.loops import TILE
@@ -11,6 +11,9 @@ from cupymix._pairs.prepare import panel_steps
 from cupymix._pairs.resident import CheckedWork
 from cupymix._search import structs
 from cupymix._search.goals import Nearest, Within
+
+if TYPE_CHECKING:
+    from cupymix._search.prepared import PreparedPoints
 
 SLOT_RUN = 2 * TILE  # A group's queries are padded to two panels, which a block on Hopper takes at a time.
 
@@ -25,6 +28,7 @@ class SearchShape(NamedTuple):
     clouds: int = 1
     is_ragged: bool = False  # The clouds' sizes are known only on the GPU.
     is_plain: bool = True  # The values are checked, and there is no radius.
+    has_tree: bool = False  # The points' tree is built, and is known to serve them well.
 
     @property
     def rank(self) -> int:
@@ -84,6 +88,7 @@ class Batch:
     rows: slice  # among all the queries
     search: structs.Search
     layout: GroupLayout
+    points: "PreparedPoints"
     rounded: Rounded | None  # if the route uses panels
     plan_scan: (
         Callable[[int], object] | None

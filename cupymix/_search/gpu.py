@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, Rounded
 from cupymix._search.groups import GroupTable
 from cupymix._search.prepared import Panels, PreparedPoints
-from cupymix._search.routes import Scan
+from cupymix._search.routes import Scan, Tree
 
 _NOBODY = -(2**40)  # an `own_point` that no query has
 _COUNTED_PAIRS = 2**35  # between looks at whether the pairs within a radius will fit
+_SORTED_PAIRS = 2**25  # in a batch, if the next has as many for each query
 _SORTING_BYTES = 64  # for a pair: its keys, their order, and the sort's own scratch
 
 
@@ -64,26 +65,33 @@ class GpuSearch:
             queries.at.panels + 2 * frames.padded_features * first, queries.at.ranges, points.at, errors
         ), queries
 
-    def _batches(self, size: int) -> Iterator[Batch]:
-        work, shape, table, kept = self._work, self._plan.shape, self._table, self._queries.panels
-        for first in range(0, shape.queries, size):
-            rows = slice(first, min(first + size, shape.queries))
-            layout = table.layout(rows.stop - first) if table else GroupLayout.lone(rows.stop - first, shape.points)
+    def _batches(self, next_size: Callable[[], int]) -> Iterator[Batch]:
+        work, plan, table, kept = self._work, self._plan, self._table, self._queries.panels
+        rows = slice(0, 0)
+        while rows.stop < plan.shape.queries:
+            rows = slice(rows.stop, min(rows.stop + next_size(), plan.shape.queries))
+            count, plan_scan = rows.stop - rows.start, functools.partial(table.write, rows) if table else None
+            layout = table.layout(count) if table else GroupLayout.lone(count, plan.shape.points)
             if table:
                 table.write(rows)
-            points = (
-                self._points.rounded(work, layout, kept.frames if kept else None) if self._plan.uses_panels else None
-            )
+            plan.prepare(work, self._points, layout, kept.frames if kept else None)
             with work.step():
-                rounded, _held = self._rounded(rows, layout, points) if points else (None, None)
+                panels = self._points.panels if plan.uses_panels else None
+                rounded, _held = self._rounded(rows, layout, panels) if panels else (None, None)
                 search = self._struct(rows)
                 search.groups = layout.groups
-                yield Batch(
-                    work, rows, search, layout, rounded, functools.partial(table.write, rows) if table else None
-                )
+                yield Batch(work, rows, search, layout, self._points, rounded, plan_scan)
+
+    def tree_wins(self) -> bool:
+        """For a plan that is the tree's. It waits, and the points keep their tree only if it wins."""
+        plan = self._plan
+        assert isinstance(plan, Tree)
+        (wins,) = [plan.wins_trial(batch) for batch in self._batches(lambda: plan.batch_size)]
+        self._points.tree = self._points.tree if wins else None
+        return wins
 
     def fill_nearest(self, outputs: Outputs) -> None:
-        for batch in self._batches(self._plan.batch_size):
+        for batch in self._batches(lambda: self._plan.batch_size):
             self._plan.fill_nearest(batch, outputs)
 
     def measure(self, distances: Any, indices: Any) -> None:
@@ -96,14 +104,16 @@ class GpuSearch:
         import cupy
 
         plan, total, pair_bytes = self._plan, 0, sum(dtype.itemsize for dtype in dtypes)
-        size = SLOT_RUN * ceil_div(_COUNTED_PAIRS * plan.shape.clouds, SLOT_RUN * plan.shape.points)
-        for batch in self._batches(min(plan.batch_size, size)):
+        least = size = SLOT_RUN * ceil_div(_COUNTED_PAIRS * plan.shape.clouds, SLOT_RUN * plan.shape.points)
+        for batch in self._batches(lambda: min(plan.batch_size, size)):  # noqa: B023
             plan.queue(batch, structs.KeepWithin(cursors=(counts := cupy.zeros(len(batch), np.int64)).data.ptr))
             ends = counts.cumsum()
             pairs = int(ends[-1])
             self._work.check()
             offsets[batch.rows.start + 1 : batch.rows.stop + 1] = ends + total
             total += pairs
+            # Batches grow while their lists are short.
+            size = max(least, min(32 * len(batch), _SORTED_PAIRS * len(batch) // max(pairs, 1)) // SLOT_RUN * SLOT_RUN)
             # The pieces are held twice over while they are joined.
             _require_room(max(2 * total * pair_bytes, pairs * _SORTING_BYTES), total, self._work.device)
             piece = [cupy.empty(pairs, dtype) for dtype in dtypes]

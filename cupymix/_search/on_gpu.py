@@ -17,7 +17,7 @@ from cupymix._search.goals import BLANKS, Goal, Nearest, Within
 from cupymix._search.gpu import GpuSearch
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.plan import usable_plan
+from cupymix._search.plan import tree_on_trial, usable_plan
 from cupymix._search.points import Index, device_array, explain_refusal
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.sort import MOST_LISTED
@@ -66,27 +66,37 @@ class OnGpu(Placed):
         is_plain = scope.checks and scope.radius == np.inf
         clouds = (scope.clouds.count, scope.clouds.offsets is not None) if scope.clouds else (1, False)
         sizes = self.count or 1, count, features, self.compute_dtype
-        shape = SearchShape(*sizes, goal if goal.k else Within(), self.queries is None, *clouds, is_plain)
-        prepared = []
+        has_tree = bool(kept and kept.tree)
+        shape = SearchShape(*sizes, goal if goal.k else Within(), self.queries is None, *clouds, is_plain, has_tree)
+        prepared, is_idle = [], not (self.count and goal.k)
+        trial = tree_on_trial(shape, self.device) if scope.checks and not is_idle else None
 
         def queue(work: CheckedWork, arrays: Sequence[Any]) -> None:
             queries, points, radii, *offsets = arrays[:5]
             plan = usable_plan(shape, self.device)
-            inspect = scope.checks and not (self.count and goal.k and plan.inspects_values)
-            points = kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect)
-            prepared.append(points)
-            if queries is not None:
-                queries = PreparedPoints.of(work, queries, *form, inspect=inspect)
-            if self.count and goal.k:
-                limit = radius if radii is None else read_rows(work, radii, "float64")
-                use(
-                    GpuSearch(work, plan, queries or PreparedPoints(points.rows), points, form[0], limit, offsets),
-                    arrays[5:],
-                )
+            inspect = scope.checks and bool(is_idle or trial or not plan.inspects_values)
+            prepared.append(points := kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect))
+            queries = (
+                PreparedPoints(points.rows)
+                if queries is None
+                else PreparedPoints.of(work, queries, *form, inspect=inspect)
+            )
+            if is_idle:
+                return
+            others = (
+                queries,
+                points,
+                index.metric,
+                radius if radii is None else read_rows(work, radii, "float64"),
+                offsets,
+            )
+            if trial and GpuSearch(work, trial, *others).tree_wins():
+                plan = trial
+            use(GpuSearch(work, plan, *others), arrays[5:])
 
         arrays = [*self._arrays(kept), *outputs]
         # A recipe's memory lasts for one call, so points that later searches want are prepared without one.
-        if key and self.count and (kept or not index.is_reused):
+        if key and not (is_idle or trial) and (kept or not index.is_reused):
             key = key, shape, form, radius, scope.checks, kept and kept.identity
             if ran_from_recipe(key, queue, arrays, self.device, self._stream, checks=scope.checks):
                 return

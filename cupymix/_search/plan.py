@@ -12,8 +12,9 @@ from cupymix._pairs.sweeps import sweep_loop
 from cupymix._pairs.switches import Switches, current_switches
 from cupymix._search.batch import SearchShape
 from cupymix._search.groups import GROUPS_SOURCE
-from cupymix._search.prepared import rows_source
-from cupymix._search.routes import ROUTES, Scan
+from cupymix._search.routes import ROUTES, Scan, Tree
+from cupymix._search.routes.sort import Sort
+from cupymix._search.sources import rows_source
 
 
 def plan_search(shape: SearchShape, card: Card, switches: Switches) -> Scan:
@@ -41,3 +42,10 @@ def _usable_plan(shape: SearchShape, device: int, switches: Switches) -> Scan:
 def usable_plan(shape: SearchShape, device: int) -> Scan:
     """The plan, compiled, and without the tensor cores if they fail their test."""
     return _usable_plan(shape, device, current_switches())
+
+
+def tree_on_trial(shape: SearchShape, device: int) -> Scan | None:
+    """The tree's plan, if only a sample of the queries can tell whether it wins, and is worth the time."""
+    if not Tree.is_worth_a_trial(shape) or current_switches().route or type(usable_plan(shape, device)) in (Sort, Tree):
+        return None
+    return usable_plan(shape._replace(has_tree=True), device)

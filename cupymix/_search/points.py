@@ -14,17 +14,19 @@ from cupymix._cuda.staging import order_of
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
 from cupymix._search import host
-from cupymix._search.batch import SearchShape
+from cupymix._search.batch import GroupLayout, SearchShape
 from cupymix._search.goals import Nearest
-from cupymix._search.plan import usable_plan
+from cupymix._search.gpu import GpuSearch
+from cupymix._search.plan import tree_on_trial, usable_plan
 from cupymix._search.prepared import PreparedPoints
+from cupymix._search.routes import Tree
 from cupymix._search.scope import Clouds
 
 MOST_POINTS = 2**31 - 2**16  # on either side, since kernels count them in 32 bits
 
 _LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
 
-_USUAL_QUERIES, _USUAL_K = 2**12, 2  # that a fit prepares for
+_USUAL_QUERIES, _MANY_QUERIES, _USUAL_K = 2**12, 2**22, 5  # that a fit prepares for
 
 
 def check_rows(operand: Operand, metric: str) -> None:
@@ -136,12 +138,18 @@ class Index:
             self.points = Operand("the fitted X", None, Kind.CUPY, own.values, points.device)
         compute_dtype = METRICS[self.metric].compute_dtype(points.array.dtype)
         count, features = points.array.shape
-        sweeps = usable_plan(
-            SearchShape(_USUAL_QUERIES, count, features, compute_dtype, Nearest(_USUAL_K)), work.device
-        ).uses_panels
-        prepared = PreparedPoints.of(work, self.array_on(work.device), self.metric, compute_dtype, inspect=not sweeps)
-        if sweeps:
-            prepared.rounded(work)
+        usual = SearchShape(_USUAL_QUERIES, count, features, compute_dtype, Nearest(min(_USUAL_K, count)))
+        # A tree is built once, so it is judged as if for very many queries, of which the points are a fair sample.
+        many = usual._replace(queries=_MANY_QUERIES)
+        plan, trial = usable_plan(many, work.device), tree_on_trial(many, work.device)
+        plan = plan if isinstance(plan, Tree) else usable_plan(usual, work.device)
+        inspect = bool(trial) or not plan.inspects_values
+        prepared = PreparedPoints.of(work, self.array_on(work.device), self.metric, compute_dtype, inspect=inspect)
+        if trial:
+            trial = usable_plan(usual._replace(queries=count, is_self=True, has_tree=True), work.device)
+            GpuSearch(work, trial, PreparedPoints(prepared.rows), prepared, self.metric).tree_wins()
+        if not prepared.tree:
+            plan.prepare(work, prepared, GroupLayout.lone(count, count))
         work.finish()
         self.keep(work, compute_dtype, prepared)
 

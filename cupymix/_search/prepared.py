@@ -1,28 +1,21 @@
 """Rows as the GPU's search wants them: of unit length for cosine, and rounded to fp16 panels for sweeps."""
 
 import copy
-import functools
 from typing import Any
 
 from cupymix._arrays.points import narrowest_real
 from cupymix._cuda.arena import Layout
 from cupymix._cuda.arguments import ceil_div
-from cupymix._cuda.sources import Source
 from cupymix._metrics import METRICS
 from cupymix._pairs.bounds import OCTET, padded_features
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
-from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.self_test import product_block
 from cupymix._search import structs
 from cupymix._search.batch import GroupLayout
 from cupymix._search.bounds import score_errors
-
-
-@functools.cache
-def rows_source(name: str, dtype: str, **constants: int | str) -> Source:
-    """One of the search's kernel files, for rows of that dtype."""
-    return Source.of(f"neighbors/{name}.cu", "strict", REAL=C_TYPES[dtype], **constants)
+from cupymix._search.sources import rows_source
+from cupymix._search.tree import PointTree
 
 
 def unit_rows(work: CheckedWork, rows: DeviceRows) -> DeviceRows:
@@ -78,11 +71,12 @@ class Panels:
 
 
 class PreparedPoints:
-    """Points or queries on a GPU: the rows that the reference subtracts, and their panels once a sweep needs them."""
+    """Points or queries on a GPU: the rows that are compared, and their panels or tree once a route needs them."""
 
     def __init__(self, rows: DeviceRows) -> None:
         self.rows, self.identity = rows, object()  # which is new whenever the addresses are
         self.panels: Panels | None = None
+        self.tree: PointTree | None = None
 
     @classmethod
     def of(cls, work: CheckedWork, array: Any, metric: str, dtype: str, *, inspect: bool) -> "PreparedPoints":
@@ -92,7 +86,7 @@ class PreparedPoints:
         return cls(read_rows(work, array, dtype, inspect=inspect))
 
     def copy(self) -> "PreparedPoints":
-        """One to which a search may add panels, before other threads can rely on them."""
+        """One to which a search may add panels or a tree, before other threads can rely on them."""
         return copy.copy(self)
 
     def rounded(
@@ -109,3 +103,9 @@ class PreparedPoints:
             frames = frames or Frames(work, self.rows, layout)
             self.panels, self.identity = Panels(work, self.rows, frames, layout, of_queries=as_queries), object()
         return self.panels
+
+    def in_tree(self, work: CheckedWork, layout: GroupLayout, largest: int) -> PointTree:
+        """Their tree, which the first call builds."""
+        if not self.tree:
+            self.tree, self.identity = PointTree(work, self.rows, layout, largest), object()
+        return self.tree

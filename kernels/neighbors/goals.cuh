@@ -71,6 +71,10 @@ struct KeepNearest {
 
   DEVICE int most_kept() const { return k; }
 
+  // A route that gives a query up goes back to a mark that it took at the start. Lists need none.
+  DEVICE u64 mark(u32) const { return 0; }
+  DEVICE void go_back(u32, u64) const {}
+
   DEVICE void open(i64 list) const {
     for (int i = lane_index(); i < k; i += WARP) lists[list * k + i] = Neighbour::none();
     __syncwarp();
@@ -137,6 +141,8 @@ struct KeepWithin {
   i64 pairs;
 
   DEVICE int most_kept() const { return 1 << 30; }
+  DEVICE u64 mark(u32 query) const { return cursors[query]; }
+  DEVICE void go_back(u32 query, u64 mark) const { atomicExch(cursors + query, mark); }
   DEVICE void open(i64) const {}
 
   DEVICE bool take(u32 query, i64, Neighbour candidate) const {

@@ -63,6 +63,7 @@ struct Groups {
   }
 
   DEVICE Group of_query(u32 query) const { return holding<&Group::first_query>(query); }
+  DEVICE Group of_point(u32 point) const { return holding<&Group::first_point>(point); }
   DEVICE Group of_frame(u32 frame) const { return holding<&Group::frame>(frame); }
   DEVICE Group of_slot(u32 slot) const { return holding<&Group::first_slot>(slot); }
   DEVICE Group of_panel(u32 panel) const { return holding<&Group::first_panel>(panel); }

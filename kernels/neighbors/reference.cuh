@@ -7,6 +7,13 @@
 
 using Real = REAL;
 
+// In a row, if the kernel is compiled for one number of features; else 0.
+#ifdef FEATURES
+constexpr int ROW_VECTORS = (FEATURES * sizeof(Real) + 15) / 16;
+#else
+constexpr int ROW_VECTORS = 0;
+#endif
+
 // A function of the squared distance. cupymix/_metrics.py has the values.
 struct Metric {
   double factor;
@@ -126,7 +133,7 @@ struct Search {
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, point);
     double square = 0;
 #pragma unroll 4
-    for (int vector = 0; vector < pairs.vectors; ++vector) square = add_in_order(square, x[vector], y[vector]);
+    for (int vector = 0; vector < (ROW_VECTORS ? ROW_VECTORS : pairs.vectors); ++vector) square = add_in_order(square, x[vector], y[vector]);
     return in_its_band(query, point, square);
   }
 
@@ -144,7 +151,7 @@ struct Search {
   DEVICE double distance(u32 query, Neighbour found) const {
     constexpr int MOST_VECTORS = 20000;  // whose plain sum meets float64's default tolerance
     constexpr double MOST_ERROR = 5e-12;
-    if (sizeof(Real) == 4 || pairs.vectors <= MOST_VECTORS) return value_of(query, found);
+    if (sizeof(Real) == 4 || ROW_VECTORS || pairs.vectors <= MOST_VECTORS) return value_of(query, found);
 
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, found.point);
     auto [sum, unit] = scaled_squared_distance<Real>(x, y, pairs.vectors);

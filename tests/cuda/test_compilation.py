@@ -20,7 +20,7 @@ from cupymix._search import Nearest, Within, groups, merging
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
-from cupymix._search.prepared import rows_source
+from cupymix._search.sources import rows_source
 from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _means
 from cupymix.cluster._cuda import Seeding, cluster_sources

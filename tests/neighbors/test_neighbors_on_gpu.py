@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import cupymix
-from cupymix._pairs import recipes
-from cupymix._pairs.resident import CheckedWork
 from cupymix._search import plan, prepared
 from tests.support.batches import Batch
 from tests.support.engines import SWEEPS, Engine
@@ -13,20 +11,6 @@ from tests.support.searches import Case, drawn_points, forget_plans
 
 pytestmark = pytest.mark.gpu
 f4, rng = np.float32, np.random.default_rng
-
-
-@pytest.fixture
-def scanned(monkeypatch):
-    """How many queries each call has given to the scan."""
-    counts, finish = [], CheckedWork.finish
-
-    def count_and_finish(work):
-        counts.append(work.read_status().rejected)
-        finish(work)
-
-    monkeypatch.setattr(CheckedWork, "finish", count_and_finish)
-    monkeypatch.setattr(recipes, "_MOST_BYTES", 0)  # A packed call has no status to read.
-    return counts
 
 
 @pytest.mark.parametrize("features", [16, 48, 64, 80, 128, 192, 256, 272, 400])

@@ -4,7 +4,8 @@ from cupymix._search.routes.closest import Closest
 from cupymix._search.routes.filter import Filter
 from cupymix._search.routes.scan import Scan
 from cupymix._search.routes.sort import Sort
+from cupymix._search.routes.tree import Tree
 
-ROUTES: tuple[type[Scan], ...] = (Sort, Closest, Filter, Scan)
+ROUTES: tuple[type[Scan], ...] = (Sort, Tree, Closest, Filter, Scan)
 
-__all__ = ["ROUTES", "Scan"]
+__all__ = ["ROUTES", "Scan", "Tree"]

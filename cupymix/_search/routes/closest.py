@@ -9,9 +9,9 @@ from cupymix._pairs.sweeps import SweepPlan
 from cupymix._search import structs
 from cupymix._search.batch import Batch, Outputs, SearchShape
 from cupymix._search.bounds import tie_margins
-from cupymix._search.prepared import rows_source
 from cupymix._search.routes.scan import THREADS, WARPS
 from cupymix._search.routes.sweep import Sweep
+from cupymix._search.sources import rows_source
 
 _SPAN_PANELS = 32  # that `Contenders` can name
 

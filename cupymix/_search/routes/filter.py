@@ -9,9 +9,9 @@ from cupymix._pairs.loops import TILE, Loop
 from cupymix._pairs.sweeps import SweepPlan
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, SearchShape
-from cupymix._search.prepared import rows_source
 from cupymix._search.routes.scan import THREADS, WARPS
 from cupymix._search.routes.sweep import BUNDLES, MINIMA, Sweep
+from cupymix._search.sources import rows_source
 
 _RADIUS_CAPACITY = 2048
 _HIT_COST = 2000  # of listing a bundle, over that of one MMA step for one pair; measured on an H100

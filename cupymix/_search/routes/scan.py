@@ -9,11 +9,13 @@ from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE, Loop
+from cupymix._pairs.resident import CheckedWork
 from cupymix._search import structs
-from cupymix._search.batch import SLOT_RUN, Batch, Outputs, SearchShape
+from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, SearchShape
 from cupymix._search.bounds import scan_growth
 from cupymix._search.goals import Nearest
-from cupymix._search.prepared import rows_source
+from cupymix._search.prepared import PreparedPoints
+from cupymix._search.sources import rows_source
 
 THREADS, WARPS = 128, 4
 BLOCK_QUERIES = 32
@@ -47,12 +49,11 @@ class Scan:
         # Other routes usually leave no query, and blocks that find nothing to do should be few.
         self._most_blocks = self.most_parts if self.leaves_few else 2 * fitting
         self.query_bytes = self._list_bytes + self._plan_lists()
-        batches = ceil_div(shape.queries, max(_SCRATCH_BYTES // self.query_bytes, SLOT_RUN))
-        self.batch_size = SLOT_RUN * ceil_div(shape.queries, batches * SLOT_RUN)
+        self.batch_size = self._batch_size()
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
-        """`forced` is "scan", "sweep" or None."""
+        """`forced` is a private switch: "scan", "sweep", "tree", "dense" for any but the tree, or None."""
         return True
 
     @staticmethod
@@ -62,12 +63,26 @@ class Scan:
         return rows_source("scan", dtype, GOAL=shape.goal.struct, CHUNK_FEATURES=chunk), rows_source("report", dtype)
 
     def least_framed(self) -> tuple[int, int]:
-        """The fewest queries and points in a cloud that gets panels."""
+        """The fewest queries and points in a cloud that gets panels or a tree."""
         return 2**32 - 1, 2**32 - 1
 
     def _plan_lists(self) -> int:
         """Sizes the route's own lists, and returns their bytes for each query."""
         return 0
+
+    def _batch_size(self) -> int:
+        batches = ceil_div(self.shape.queries, max(_SCRATCH_BYTES // self.query_bytes, SLOT_RUN))
+        return SLOT_RUN * ceil_div(self.shape.queries, batches * SLOT_RUN)
+
+    def prepare(self, work: CheckedWork, points: PreparedPoints, layout: GroupLayout, frames: Any = None) -> None:
+        """Gives the points what the route needs of them, unless they have it. `frames` are those of rounded queries."""
+
+    def _lists(self, batch: Batch) -> int:
+        return batch.work.scratch(self._list_bytes * self.list_count(len(batch)))
+
+    def _empty_fallback(self, batch: Batch) -> structs.FallbackQueries:
+        queries = batch.work.scratch(structs.FALLBACK_BYTES * len(batch))
+        return structs.FallbackQueries(queries, counts=batch.work.scratch(4 * self.shape.clouds, zeroed=True))
 
     def _decide(self, batch: Batch, goal: Any) -> structs.FallbackQueries | None:
         """Queues the route's own kernels, and returns the list of queries that they leave. None means all."""
@@ -92,8 +107,9 @@ class Scan:
 
     def fill_nearest(self, batch: Batch, outputs: Outputs) -> None:
         """Writes the batch's rows of the results."""
-        lists = batch.work.scratch(self._list_bytes * self.list_count(len(batch)))
-        goal = structs.KeepNearest(lists=lists, results=outputs.from_row(batch.rows.start), k=self.shape.goal.k)
+        goal = structs.KeepNearest(
+            lists=self._lists(batch), results=outputs.from_row(batch.rows.start), k=self.shape.goal.k
+        )
         job, blocks = self.queue(batch, goal), min(ceil_div(len(batch), WARPS), 16 * self.card.multiprocessors)
         if ceil_div(self.shape.largest[1], TILE) >= 2 * self.stage_tiles:  # or no points are cut into parts
             batch.work.launch(self._scan, "merge", blocks, THREADS, job, goal)

@@ -1,15 +1,17 @@
 """What the routes on the tensor cores share: a sweep scores every pair by one fp16 product."""
 
 from ctypes import Structure
+from typing import Any
 
 from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE
+from cupymix._pairs.resident import CheckedWork
 from cupymix._pairs.structs import Sweeps
 from cupymix._pairs.sweeps import SweepPlan, plan_sweeps
-from cupymix._search import structs
-from cupymix._search.batch import Batch, SearchShape
+from cupymix._search.batch import Batch, GroupLayout, SearchShape
 from cupymix._search.bounds import MOST_SCORED_FEATURES
+from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.scan import Scan
 
 BUNDLES = 4  # in a panel; see kernels/neighbors/findings.cuh
@@ -54,6 +56,9 @@ class Sweep(Scan):
         shape = self.shape
         return (_FEW_QUERIES + 1, max(TILE, _least_points(shape))) if shape.is_ragged else shape.largest
 
+    def prepare(self, work: CheckedWork, points: PreparedPoints, layout: GroupLayout, frames: Any = None) -> None:
+        points.rounded(work, layout, frames)
+
     def sweeps(self, slots: int, panels: int, least_spans: int = 1) -> SweepPlan:
         """How blocks share out the first so many panels of a cloud's points."""
         return plan_sweeps(self.loop, self.card, self.shape.steps, slots, panels, least_spans)
@@ -71,7 +76,3 @@ class Sweep(Scan):
         batch.work.launch(
             source, name, cut.blocks, self.loop.threads, sweeps, arguments, shared_bytes=self.loop.shared_bytes
         )
-
-    def _empty_fallback(self, batch: Batch) -> structs.FallbackQueries:
-        queries = batch.work.scratch(structs.FALLBACK_BYTES * len(batch))
-        return structs.FallbackQueries(queries, counts=batch.work.scratch(4 * self.shape.clouds, zeroed=True))
