@@ -14,7 +14,14 @@ if TYPE_CHECKING:
     from cupymix.cluster import KMeans
     from cupymix.distances import CdistResult, cdist, pdist
     from cupymix.falkon import Falkon, LogisticFalkon
-    from cupymix.neighbors import KNeighborsTransformer, NearestNeighbors, knn, nearest, radius_neighbors
+    from cupymix.neighbors import (
+        KNeighborsTransformer,
+        NearestNeighbors,
+        farthest_points,
+        knn,
+        nearest,
+        radius_neighbors,
+    )
     from cupymix.paper import DistanceResult, controlled_squared_distances, direct_squared_distances
 
 __all__ = [
@@ -31,6 +38,7 @@ __all__ = [
     "cdist",
     "controlled_squared_distances",
     "direct_squared_distances",
+    "farthest_points",
     "get_include",
     "knn",
     "load",
@@ -53,7 +61,7 @@ _HOMES = {
     "cluster": "KMeans",
     "distances": "CdistResult cdist pdist",
     "falkon": "Falkon LogisticFalkon",
-    "neighbors": "KNeighborsTransformer NearestNeighbors knn nearest radius_neighbors",
+    "neighbors": "KNeighborsTransformer NearestNeighbors farthest_points knn nearest radius_neighbors",
     "paper": "DistanceResult controlled_squared_distances direct_squared_distances",
 }
 

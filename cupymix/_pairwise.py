@@ -55,20 +55,20 @@ def pairwise_squared_distances(
 
     Args:
         X, Y: As in `cdist`.
-        metric: "euclidean" and "sqeuclidean" both give squared Euclidean distances, and "cosine" the squares of its.
+        metric: "euclidean" and "sqeuclidean" both give squared Euclidean distances, and the others their squares.
         precision, correction, rho, return_info: Any of these makes it a call of
             `cupymix.paper.pairwise_squared_distances`, which has no guarantee of accuracy.
     """
     metric = "euclidean" if (name := checked_metric(metric)) == "sqeuclidean" else name
     if options := _paper_options(metric, precision=precision, correction=correction, rho=rho, return_info=return_info):
         return paper.pairwise_squared_distances(X, Y, **options)
-    return cdist(X, Y, "sqeuclidean") if metric == "euclidean" else _squared_cosine(X, Y)
+    return cdist(X, Y, "sqeuclidean") if metric == "euclidean" else _squared(X, Y, metric)
 
 
-def _squared_cosine(X: Any, Y: Any) -> Any:
+def _squared(X: Any, Y: Any, metric: str) -> Any:
     refuse_metric_as_y(Y)
     dtypes = [take(name, points).array.dtype for name, points in (("X", X), ("Y", Y)) if points is not None]
     # Squaring doubles a relative error, and rounds once more.
-    distances = take("the result", cdist(X, Y, "cosine", rtol=0.4 * DEFAULT_RTOL[narrowest_real(*dtypes)]))
+    distances = take("the result", cdist(X, Y, metric, rtol=0.4 * DEFAULT_RTOL[narrowest_real(*dtypes)]))
     with on_device_or_host(distances.device, [distances]):
         return copy_as_kind(distances.array * distances.array, distances)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cupymix
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs import blocks
 from cupymix._search import blocks as search_blocks
 from tests.support.engines import Engine
@@ -44,7 +44,7 @@ def cramped(planned, monkeypatch):
     assert max(counts) > 2
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", ANY_WIDTH)
 @pytest.mark.parametrize("kind", KINDS.split(","))
 def test_neighbours_are_the_references(cramped, kind, metric):
     points = drawn_points(kind, 330, 12, rng(0)).astype(f4) + (metric == "cosine")
@@ -137,7 +137,7 @@ def test_a_bad_value_is_named_by_its_row_in_the_whole_array(cramped, dtype, valu
     assert (out == -7).all()
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", ANY_WIDTH)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_distances_into_a_mapped_file(cramped, metric, order, tmp_path):
     x = X + f4([[1000], [-1000]] * 165)

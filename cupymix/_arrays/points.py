@@ -14,6 +14,7 @@ from cupymix._arrays.operand import Operand, take
 MAX_FEATURES = 2**30
 
 _BLOCK_VALUES = 2**20
+_GREATEST_LONGITUDE = 2**20  # whose sine kernels/common/sphere.cuh finds accurately
 
 
 def take_points(name: str, value: Any, *, stacks: bool) -> Operand:
@@ -68,8 +69,8 @@ def may_be_inexact(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 8 or (dtype.kind in "iu" and dtype.itemsize == 8)
 
 
-def check_values(points: Operand, *, finite: bool, nonzero_rows: bool) -> None:
-    """Raises for the first value that float64 cannot hold and, if asked, NaN, infinity or zero row."""
+def check_values(points: Operand, *, finite: bool, nonzero_rows: bool, coordinates: bool = False) -> None:
+    """Raises for the first value that float64 cannot hold; and if asked, NaN, infinity, zero row or bad coordinate."""
     if not (finite or nonzero_rows or may_be_inexact(points.array.dtype)):
         return
     *leading, features = points.array.shape
@@ -78,12 +79,20 @@ def check_values(points: Operand, *, finite: bool, nonzero_rows: bool) -> None:
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
         block = block if points.device is None else as_numpy(block)
-        if fault := _first_fault(block, finite, nonzero_rows):
+        if fault := _first_fault(block, finite, nonzero_rows, coordinates):
             kind, row, column = fault
             raise _describe(points.name, kind, block[row, column], (*np.unravel_index(start + row, leading), column))
 
 
-def _first_fault(block: NDArray[Any], finite: bool, nonzero_rows: bool) -> tuple[str, int, int] | None:
+def coordinates_out_of_range(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    """Of latitudes and longitudes in radians. float32 rounds a pole's latitude up."""
+    pole = np.dtype(narrowest_real(rows.dtype)).type(np.pi / 2)
+    return np.asarray(abs(rows.astype(np.float64)) > np.array([pole, _GREATEST_LONGITUDE], float))
+
+
+def _first_fault(
+    block: NDArray[Any], finite: bool, nonzero_rows: bool, coordinates: bool
+) -> tuple[str, int, int] | None:
     faults = {}
     with np.errstate(all="ignore"):
         if finite and block.dtype.kind not in "biu":
@@ -92,6 +101,8 @@ def _first_fault(block: NDArray[Any], finite: bool, nonzero_rows: bool) -> tuple
             faults["inexact"] = _changed_by_float64(block)
         if nonzero_rows:
             faults["zero row"] = ~(block != 0).any(axis=1, keepdims=True)
+        if coordinates:
+            faults["off the map"] = coordinates_out_of_range(block)
     for kind, found in faults.items():
         if found.any():
             row, column = divmod(int(found.argmax()), found.shape[1])
@@ -110,6 +121,12 @@ def _changed_by_float64(block: NDArray[Any]) -> NDArray[np.bool_]:
 def _describe(name: str, kind: str, value: Any, index: tuple[Any, ...]) -> ValueError:
     if kind == "inexact":
         return inexact_error(name, str(value), index)
+    if kind == "off the map":
+        what = f"longitude {value}, beyond 2^20" if index[-1] else f"latitude {value}, beyond pi/2"
+        return ValueError(
+            f"{name} has the {what}, at {position(index)}. Is it in degrees? Haversine takes latitude and then "
+            "longitude in radians; convert with numpy.radians, or in a command add --degrees"
+        )
     if kind == "zero row":
         row = position(index).replace(", column 0", "")
         return ValueError(f"{name} is all zeros in {row}, which has no cosine distance; drop the row")

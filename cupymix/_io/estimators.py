@@ -10,7 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from cupymix._arrays.placement import to_host
 from cupymix._io.features import Features
-from cupymix._metrics import checked_metric
+from cupymix._metrics import ANY_WIDTH, checked_metric
 from cupymix._search import restored
 from cupymix.cluster import KMeans
 from cupymix.falkon import Falkon, LogisticFalkon
@@ -110,7 +110,7 @@ def _restore_fit(estimator: Any, state: dict[str, Any]) -> None:
     if "feature_names_in_" in state and state["feature_names_in_"].shape != (features,):
         raise ValueError(f"its {features} features have {state['feature_names_in_'].size} names")
     if isinstance(estimator, KMeans):
-        estimator._metric = checked_metric(state["metric"])
+        estimator._metric = checked_metric(state["metric"], ANY_WIDTH)
     elif isinstance(estimator, NearestNeighbors | KNeighborsTransformer):
         estimator._index, estimator.n_samples_fit_ = restored(rows, checked_metric(state["metric"])), len(rows)
         estimator.effective_metric_, estimator.effective_metric_params_ = state["metric"], {}

@@ -67,7 +67,7 @@ def write_result(result: list[Part], path: Path | None, ids: Part | None = None,
         elif suffix == ".npz":
             np.savez(file, **{part.name: _without_objects(part.values) for part in parts})  # type: ignore[arg-type]
         elif suffix == ".parquet":
-            columns = [column for part in parts for column in part.values.reshape(len(part.values), -1).T]
+            columns = [column for part in parts for column in np.atleast_2d(part.values.T)]
             parquet.write_table(pyarrow.table(columns, [name for part in parts for name in part.columns()]), file)
         else:
             with io.TextIOWrapper(file, "utf-8", newline="") as text:

@@ -78,9 +78,11 @@ class DeviceRows:
 
 
 @functools.lru_cache(maxsize=256)
-def _reader(view: View, real: str, device: int, inspect: bool) -> tuple[RowReader, bool]:
+def _reader(view: View, real: str, device: int, inspect: bool, to_sphere: bool) -> tuple[RowReader, bool]:
     layout = Layout()
-    return RowReader((view,), real, layout, device, normalise=False, inspect=inspect), layout.size > 0
+    return RowReader(
+        (view,), real, layout, device, normalise=False, inspect=inspect, to_sphere=to_sphere
+    ), layout.size > 0
 
 
 def inspect_rows(work: CheckedWork, array: Any, real: str) -> None:
@@ -92,12 +94,14 @@ def inspect_rows(work: CheckedWork, array: Any, real: str) -> None:
     work.inspection_is_queued()
 
 
-def read_rows(work: CheckedWork, array: Any, real: str, *, inspect: bool = False, copy: bool = False) -> DeviceRows:
+def read_rows(
+    work: CheckedWork, array: Any, real: str, *, inspect: bool = False, copy: bool = False, to_sphere: bool = False
+) -> DeviceRows:
     """A CuPy matrix with at least one row. A value that `real` cannot hold becomes NaN."""
     # A view that is said to be misaligned is always copied.
     view = View.of(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0 and not copy)
-    reader, copies = _reader(view, real, work.device, inspect)
-    count, features = array.shape
+    reader, copies = _reader(view, real, work.device, inspect, to_sphere)
+    count, features = len(array), 3 if to_sphere else array.shape[1]
     rows = DeviceRows.empty(work, count, features, real) if copies else DeviceRows(array, features)
     work.queue(reader.launches([array.data.ptr], rows.struct.data, work.reporter))
     if inspect:

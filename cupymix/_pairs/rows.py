@@ -54,7 +54,8 @@ class RowReader:
     """Copies the operands that are not in that form, and inspects values if no later step will.
 
     `views` holds X's and Y's, or X's alone when it stands for both. With `any_strides`, only other
-    dtypes are copied, and the rows are found by `strided_rows`.
+    dtypes are copied, and the rows are found by `strided_rows`. `to_sphere` turns latitudes and longitudes
+    into float64 unit vectors.
     """
 
     def __init__(
@@ -67,11 +68,13 @@ class RowReader:
         normalise: bool,
         inspect: bool,
         any_strides: bool = False,
+        to_sphere: bool = False,
     ) -> None:
         self._views, self._normalise, self._device = views, normalise, device
         self._source = convert_source(real)
         self._itemsize = itemsize = np.dtype(real).itemsize
-        self._features = features = views[0].shape[2]
+        self._features = features = 3 if to_sphere else views[0].shape[2]
+        self._to_sphere = to_sphere
         self._vectors = ceil_div(features * itemsize, 16)
         self._block_vectors = block_length(features) * itemsize // 16
         self._padded = self._vectors * 16 // itemsize
@@ -101,7 +104,9 @@ class RowReader:
             return []
         sources = tuple(self._strided(side, addresses[side], scratch) for side in self._read)
         reporter = reporter if self._inspect else structs.Reporter()
-        job = structs.Conversion(sources, reporter, self._features, self._padded, self._lanes, self._normalise)
+        job = structs.Conversion(
+            sources, reporter, self._features, self._padded, self._lanes, self._normalise, self._to_sphere
+        )
         grid = ceil_div(max(source.total for source in sources) * self._lanes, _THREADS), len(sources)
         return [Launch(load_kernel(self._source, "convert", self._device), grid, _THREADS, (job,))]
 

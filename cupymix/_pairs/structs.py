@@ -76,7 +76,7 @@ class Conversion(Structure):
     _fields_ = (
         fields(Strided * 2, "sources")
         + fields(Reporter, "reporter")
-        + fields(c_int32, "features padded_features lanes normalise")
+        + fields(c_int32, "features padded_features lanes normalise to_sphere")
     )
 
 

@@ -46,6 +46,8 @@ class Accuracy(NamedTuple):
             factor *= 1 + _ROOT_ERROR[arithmetic]
         if METRICS[self.metric].on_unit_rows:
             factor *= 1 + (chain_length(self.features) + 8) * UNIT_ROUNDOFF["float64"]
+        if METRICS[self.metric].on_sphere:
+            factor *= 1 + 16 * UNIT_ROUNDOFF["float64"]
         if (arithmetic, self.result) == ("float64", "float32"):
             factor *= 1 + UNIT_ROUNDOFF["float32"]
         return factor
@@ -66,6 +68,7 @@ class Accuracy(NamedTuple):
 
 
 def checked_accuracy(metric: str, rtol: float | None, result: str, features: int) -> Accuracy:
+    features = METRICS[metric].compared_features(features)
     accuracy = Accuracy(metric, DEFAULT_RTOL[result] if rtol is None else rtol, result, features)
     if accuracy.rtol < 4 * UNIT_ROUNDOFF[result] or not accuracy.allows_direct("float64"):
         wider = ", or dtype='float64'" if result == "float32" else ""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._metrics import METRICS
+from cupymix._pairs import sphere
 from cupymix._pairs.bounds import Weights
 from cupymix._pairs.exact import add_exactly, multiply_exactly
 from cupymix._pairs.threads import for_each_block
@@ -80,7 +81,7 @@ def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
 
 
 def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
-    """Between rows that broadcast against each other. For cosine they are normalised already."""
+    """Between rows that broadcast against each other. For cosine and haversine they are unit vectors already."""
     x, y = np.broadcast_arrays(x.astype(np.float64, copy=False), y.astype(np.float64, copy=False))
     differences = np.subtract(x, y, order="C")
     distances = sum_of_squares(differences)
@@ -89,7 +90,7 @@ def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
     if doubtful.any():
         doubtful[doubtful] = differences[doubtful].any(axis=-1)  # Equal rows are common, and need no care.
         distances[doubtful] = _compensated_distances(x[doubtful], y[doubtful], metric)
-    return distances
+    return sphere.angles_between(x, y, distances) if METRICS[metric].on_sphere else distances
 
 
 def find_centre(x: NDArray[Any], y: NDArray[Any]) -> Floats:

@@ -81,8 +81,7 @@ class InBlocks(Placed):
         each = block_row_bytes(queries, *self._form) + _NEIGHBOUR_BYTES * goal.k
         if self.device is None:
             return blocks.rows_in_block(queries, room, each)
-        points, features = self.index.points.array.shape
-        points = points if self._points_stay else self._point_rows
+        points, features = len(self.index.points.array) if self._points_stay else self._point_rows, self.index.features
         goal = Nearest(min(goal.k, points)) if isinstance(goal, Nearest) else Within()
         plan = usable_plan(SearchShape(self.count or 1, points, features, self.compute_dtype, goal), self.device)
         # Only one batch of a block has lists at a time.

@@ -41,7 +41,8 @@ class GpuSearch:
     ) -> None:
         self._work, self._plan, self._queries, self._points, self._radius = work, plan, queries, points, radius
         self._metric = structs.Metric(**{name: getattr(METRICS[metric], name) for name, *_ in structs.Metric._fields_})
-        self._table = GroupTable(work, plan, offsets) if plan.shape.clouds > 1 else None
+        grouping = plan.shape, offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles)
+        self._table = GroupTable(work, *grouping) if plan.shape.clouds > 1 else None
 
     def _struct(self, rows: slice) -> structs.Search:
         pairs = self._queries.rows[rows].against(self._points.rows)

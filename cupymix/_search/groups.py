@@ -10,8 +10,7 @@ from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
 from cupymix._search import structs
-from cupymix._search.batch import SLOT_RUN, GroupLayout
-from cupymix._search.routes import Scan
+from cupymix._search.batch import SLOT_RUN, GroupLayout, SearchShape
 
 GROUPS_SOURCE = Source.of("neighbors/groups.cu")
 
@@ -31,15 +30,22 @@ class Grouping(Structure):
 class GroupTable:
     """The host never reads it, and sizes memory and grids by bounds that hold for any offsets."""
 
-    def __init__(self, work: CheckedWork, plan: Scan, offsets: Sequence[Any]) -> None:
-        self._work, self._plan, shape = work, plan, plan.shape
+    def __init__(
+        self,
+        work: CheckedWork,
+        shape: SearchShape,
+        offsets: Sequence[Any],
+        least_framed: tuple[int, int],
+        scan_parts: tuple[int, int] = (1, 1),
+    ) -> None:
+        """`least_framed` is a route's. `scan_parts` has the most parts in all, and the fewest tiles in one."""
+        self._work, self._shape, self._least_framed = work, shape, least_framed
         self._memory = work.memory(ctypes.sizeof(structs.Group) * (shape.clouds + 1))
         x, y = (0 if side is None else side.data.ptr for side in offsets)
-        self._job = Grouping(
+        self._job = job = Grouping(
             Clouds(x, shape.queries), Clouds(y, shape.points), self._memory.address, count=shape.clouds
         )
-        self._job.least_queries, self._job.least_points = plan.least_framed()
-        self._job.most_parts, self._job.least_part_tiles = plan.most_parts, plan.stage_tiles
+        (job.least_queries, job.least_points), (job.most_parts, job.least_part_tiles) = least_framed, scan_parts
 
     def write(self, rows: slice, pending: int = 0) -> None:
         """Queues the table for a batch of the queries. `pending` has each group's count of those left to the scan."""
@@ -49,7 +55,7 @@ class GroupTable:
 
     def layout(self, queries: int) -> GroupLayout:
         """For a batch of so many queries."""
-        shape, (least_queries, least_points) = self._plan.shape, self._plan.least_framed()
+        shape, (least_queries, least_points) = self._shape, self._least_framed
         frames = max(1, min(shape.clouds, shape.queries // least_queries, shape.points // least_points))
         # A batch may begin and end inside a group.
         runs = max(1, (queries + (SLOT_RUN - 1) * min(frames, queries // least_queries + 2)) // SLOT_RUN)

@@ -1,15 +1,16 @@
 """Exact neighbours on the host: float64 BLAS rules most points out, and the reference ranks the rest."""
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cupymix._arrays.results import require_host_memory
 from cupymix._cuda.arguments import ceil_div
 from cupymix._metrics import METRICS
-from cupymix._pairs import twin
+from cupymix._pairs import sphere, twin
 from cupymix._pairs.bounds import reference_gap_weights
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search.goals import Nearest, Within
@@ -26,17 +27,21 @@ class Pairs(NamedTuple):
     points: Array
     squares: Array  # references, or else the least that those can be
     bands: Array  # of references
+    values: Array  # of the metric, from those
 
     @classmethod
     def referenced(
         cls, x: Array, y: Array, i: Array, j: Array, radii: Array | None, metric: str, *, skips_self: bool = False
     ) -> "Pairs":
         """Those of (x[i], y[j]) that are finite, and within their queries' radii."""
-        found = cls(i, j, *reference_squares(x, y, i, j))
+        values = metric_values(*(references := reference_squares(x, y, i, j)), metric)
+        found = cls(
+            i, j, *references, sphere.angles_between(x[i], y[j], values) if METRICS[metric].on_sphere else values
+        )
         counts = np.isfinite(found.squares) & ((i != j) | (not skips_self))
         if radii is not None:
-            counts &= metric_values(found.squares, found.bands, metric) <= radii[i]
-        return found.where(counts)
+            counts &= found.values <= radii[i]
+        return found if counts.all() else found.where(counts)
 
     @classmethod
     def joined(cls, parts: list["Pairs"]) -> "Pairs":
@@ -46,7 +51,14 @@ class Pairs(NamedTuple):
         return Pairs(*(values[chosen] for values in self))
 
     def sorted(self) -> "Pairs":
-        return self.where(np.lexsort((self.points, self.squares, self.bands, self.queries)))
+        """By query, reference and point. Only the lists that are out of order are sorted, since a tree's seldom are."""
+        queries, points, squares, bands, _ = self
+        order, steps = np.arange(len(queries)), np.diff(queries)
+        is_nearer = (squares[:-1] < squares[1:]) | ((squares[:-1] == squares[1:]) & (points[:-1] < points[1:]))
+        is_before = (steps > 0) | (bands[:-1] < bands[1:]) | ((bands[:-1] == bands[1:]) & is_nearer)
+        some = order if (steps < 0).any() else np.flatnonzero(np.isin(queries, queries[1:][~is_before]))
+        order[some] = some[np.lexsort((points[some], squares[some], bands[some], queries[some]))]
+        return self.where(order) if len(some) else self
 
     def ranks(self) -> Array:
         """Each sorted pair's place in its query's list."""
@@ -68,6 +80,8 @@ def _up(values: Array) -> Array:
 
 def compared_rows(given: Array, metric: str) -> Array:
     """The rows that the reference subtracts."""
+    if METRICS[metric].on_sphere:
+        return sphere.unit_vectors(given)
     return unit_rows(given) if METRICS[metric].on_unit_rows else given
 
 
@@ -81,7 +95,11 @@ class Index:
     def __init__(self, rows: Array, metric: str, centre: Array | None = None) -> None:
         self.rows, self.metric = rows, metric
         self.centre = twin.find_centre(self.rows, self.rows) if centre is None else centre
-        self.prepared = prepare(self.rows, self.centre, is_y=True)
+        self.tree: Any = None  # SciPy's, once a search has built it
+
+    @functools.cached_property
+    def prepared(self) -> twin.Prepared:
+        return prepare(self.rows, self.centre, is_y=True)
 
 
 class Queries(NamedTuple):
@@ -122,7 +140,7 @@ class _Block:
         hits, members = np.nonzero(lower_ends <= thresholds[queries, None])
         points = self._first_point + members * len(self._bundle_shares) + bundles[hits]
         least = -_up(self._query_shares[queries[hits]] + _up(-lower_ends[hits, members]))
-        return Pairs(queries[hits], points, least, np.zeros(len(points), np.int8))
+        return Pairs(queries[hits], points, least, np.zeros(len(points), np.int8), least)
 
 
 class Search:
@@ -131,7 +149,7 @@ class Search:
     def __init__(self, index: Index, queries: Queries | None, radii: Array | None = None) -> None:
         self._index, self._skips_self, self._radii = index, queries is None, radii
         self._queries = queries or Queries.of(index.rows, index.centre)
-        self._of_thread = threading.local()
+        self._points, self._of_thread = index.prepared, threading.local()
 
     def _cut(self, least_points: int) -> tuple[list[slice], list[slice]]:
         n, m = len(self._queries.rows), len(self._index.rows)
@@ -144,7 +162,7 @@ class Search:
         return rows, [slice(left, min(left + width, m)) for left in range(0, m, width)]
 
     def _block(self, rows: slice, columns: slice, bundle: int) -> _Block:
-        queries, points = self._queries.prepared, self._index.prepared
+        queries, points = self._queries.prepared, self._points
         x, y = queries.operand[rows], points.operand[columns]
         # A thread keeps its memory from block to block, since threads wait for each other over new pages.
         if len(getattr(self._of_thread, "memory", ())) < len(x) * len(y):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cupymix._search import host
+from cupymix._search import host, host_tree
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.reference import Array
 from cupymix._search.scope import Clouds
@@ -46,10 +46,11 @@ def visit(
     pairs = np.diff(x_offsets) * np.diff(y_offsets)
 
     def search(queries: Array, points: Array) -> None:
-        index = host.Index(y[points], metric)
-        own = None if skips_self else host.Queries.of(x[queries], index.centre)
-        host.Search(index, own, radii[queries]).visit(
-            goal, lambda found: take(found._replace(queries=queries[found.queries], points=points[found.points]))
+        def take_by_row(found: host.Pairs) -> None:
+            take(found._replace(queries=queries[found.queries], points=points[found.points]))
+
+        host_tree.visit(
+            goal, host.Index(y[points], metric), None if skips_self else x[queries], radii[queries], take_by_row
         )
 
     for first, end in _runs(pairs):

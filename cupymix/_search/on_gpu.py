@@ -61,11 +61,11 @@ class OnGpu(Placed):
         With a `key` that settles what `use` does, later calls with the same one are packed.
         """
         index, scope, form = self.index, self.scope, (self.index.metric, self.compute_dtype)
-        kept, (count, features) = index.kept(self.device, self.compute_dtype), index.points.array.shape
+        kept = index.kept(self.device, self.compute_dtype)
         radius = np.inf if isinstance(scope.radius, Operand) else scope.radius
         is_plain = scope.checks and scope.radius == np.inf
         clouds = (scope.clouds.count, scope.clouds.offsets is not None) if scope.clouds else (1, False)
-        sizes = self.count or 1, count, features, self.compute_dtype
+        sizes = self.count or 1, len(index.points.array), index.features, self.compute_dtype
         has_tree = bool(kept and kept.tree)
         shape = SearchShape(*sizes, goal if goal.k else Within(), self.queries is None, *clouds, is_plain, has_tree)
         prepared, is_idle = [], not (self.count and goal.k)

@@ -8,18 +8,18 @@ import numpy as np
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import check_values
-from cupymix._search import host, host_clouds
+from cupymix._metrics import METRICS
+from cupymix._search import host, host_clouds, host_tree
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.points import check_rows
-from cupymix._search.reference import Array, metric_values, reported_distances
+from cupymix._search.reference import Array, reported_distances
 
 
 class OnHost(Placed):
     def _checked_rows(self, operand: Operand) -> Array:
         """As the reference compares them."""
         if self.scope.checks:
-            check_rows(operand, self.index.metric)
+            METRICS[self.index.metric].check(operand)
         else:
             check_values(operand, finite=False, nonzero_rows=False)
         return host.compared_rows(to_host(operand).array, self.index.metric)
@@ -28,22 +28,17 @@ class OnHost(Placed):
         radius = self.scope.on_host().radius
         return np.broadcast_to(np.float64(radius.array[:, 0] if isinstance(radius, Operand) else radius), self.count)
 
-    def _search(self) -> host.Search:
-        x = None if self.queries is None else self._checked_rows(self.queries)
-        index = self.index.on_host()
-        return host.Search(index, None if x is None else host.Queries.of(x, index.centre), self._radii())
-
     def _visit(self, goal: Nearest | Within, take: Callable[[host.Pairs], None]) -> None:
         if self.scope.checks and not self.scope.clouds and len(self.index.points.array):
-            return self._search().visit(goal, take)
+            x = None if self.queries is None else self._checked_rows(self.queries)
+            return host_tree.visit(goal, self.index.on_host(), x, self._radii(), take)
         sides = [self._checked_rows(operand) for operand in self.inputs]
         return host_clouds.visit(goal, sides, self.scope.clouds, self._radii(), self.index.metric, take)
 
     def _columns(self, found: host.Pairs) -> tuple[Array, ...]:
         """The pairs' entries in each of the results."""
         x, y, metric = self.inputs[0].array, self.index.points.array, self.index.metric
-        values = metric_values(found.squares, found.bands, metric)
-        distances = reported_distances(values, x, y, found.queries, found.points, metric, self.dtype)
+        distances = reported_distances(found.values, x, y, found.queries, found.points, metric, self.dtype)
         cloud_points = self.scope.cloud_points(len(y))
         return distances, found.points % cloud_points if cloud_points else found.points, found.squares, found.bands
 
@@ -62,7 +57,8 @@ class OnHost(Placed):
         return found
 
     def _labels(self) -> tuple[Any, ...]:
-        return (self._search().closest().astype(np.int32),)
+        x, index = self._checked_rows(self.inputs[0]), self.index.on_host()
+        return (host.Search(index, host.Queries.of(x, index.centre)).closest().astype(np.int32),)
 
     def _within(self, goal: Within) -> tuple[Any, ...]:
         pieces, offsets = [[np.empty(0, dtype)] for dtype in self._dtypes(goal)], np.zeros(self.count + 1, INDEX)

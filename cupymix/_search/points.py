@@ -29,10 +29,6 @@ _LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: 
 _USUAL_QUERIES, _MANY_QUERIES, _USUAL_K = 2**12, 2**22, 5  # that a fit prepares for
 
 
-def check_rows(operand: Operand, metric: str) -> None:
-    check_values(operand, finite=True, nonzero_rows=METRICS[metric].on_unit_rows)
-
-
 def check_searchable(name: str, count: int) -> None:
     if not count:
         raise ValueError(f"{name} has no rows, so there is nothing to search")
@@ -41,7 +37,7 @@ def check_searchable(name: str, count: int) -> None:
 def explain_refusal(operands: list[Operand], metric: str) -> ValueError:
     """Raises the error that names the value, unless that has changed since a kernel refused it."""
     for operand in operands:
-        check_rows(operand, metric)
+        METRICS[metric].check(operand)
     return ValueError("X or Y held a value that is not finite, and changed while it was being read")
 
 
@@ -97,6 +93,7 @@ class Index:
 
     def __init__(self, points: Operand, metric: str, *, is_reused: bool = True) -> None:
         self.points, self.metric, self.is_reused = points, metric, is_reused
+        self.features = METRICS[metric].compared_features(points.array.shape[1])
         self._on_host: host.Index | None = None
         self._on_gpu: dict[tuple[int, str], PreparedPoints] = {}
         self._is_fitted = self._awaits_preparing = False
@@ -106,7 +103,7 @@ class Index:
         """Checks, copies and prepares the points, where queries as many as they are would be searched."""
         index = cls(points, metric)
         if points.device is None:
-            check_rows(points, metric)
+            index.check()
             index.points = Operand("the fitted X", None, Kind.NUMPY, points.array.copy(), None)
         index._prepare()
         index._is_fitted = True
@@ -137,7 +134,7 @@ class Index:
             own = read_rows(work, device_array(points), narrowest_real(points.array.dtype), copy=True)
             self.points = Operand("the fitted X", None, Kind.CUPY, own.values, points.device)
         compute_dtype = METRICS[self.metric].compute_dtype(points.array.dtype)
-        count, features = points.array.shape
+        count, features = len(points.array), self.features
         usual = SearchShape(_USUAL_QUERIES, count, features, compute_dtype, Nearest(min(_USUAL_K, count)))
         # A tree is built once, so it is judged as if for very many queries, of which the points are a fair sample.
         many = usual._replace(queries=_MANY_QUERIES)
@@ -192,7 +189,7 @@ class Index:
         return self.points.device == device or any(its_device == device for its_device, _ in self._on_gpu)
 
     def check(self) -> None:
-        check_rows(self.points, self.metric)
+        METRICS[self.metric].check(self.points)
 
     def on_host(self) -> host.Index:
         if self._on_host is None:

@@ -83,7 +83,7 @@ class PreparedPoints:
         """From a CuPy matrix. Without `inspect`, values are checked only if the rows are normalised or rounded."""
         if METRICS[metric].on_unit_rows:
             return cls(unit_rows(work, read_rows(work, array, narrowest_real(array.dtype))))
-        return cls(read_rows(work, array, dtype, inspect=inspect))
+        return cls(read_rows(work, array, dtype, inspect=inspect, to_sphere=METRICS[metric].on_sphere))
 
     def copy(self) -> "PreparedPoints":
         """One to which a search may add panels or a tree, before other threads can rely on them."""

@@ -5,6 +5,7 @@ trusted range is summed again from differences scaled by 2^600 or 2^-600, and it
 ordered by band, and then by square.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from cupymix._pairs import twin
 Array = NDArray[Any]
 
 _VALUES_AT_ONCE = 2**16
+_FEW_FEATURES = 16  # for which adding whole columns is faster
 _BAND_EXPONENT = 600
 # Up to this width a sum in feature order meets float64's default tolerance. Wider ones are checked.
 _MOST_FEATURES, _MOST_ERROR = 40_000, 5e-12
@@ -23,6 +25,8 @@ _MOST_FEATURES, _MOST_ERROR = 40_000, 5e-12
 
 def _sum_in_order(squares: Array) -> Array:
     """Unlike `sum`, a running total has a defined order."""
+    if squares.shape[1] <= _FEW_FEATURES:
+        return np.array(functools.reduce(np.add, squares.T))
     return np.asarray(np.add.accumulate(squares, axis=1)[:, -1])
 
 
@@ -39,11 +43,16 @@ def _in_batches(count: int, features: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
+def _taken(rows: Array, chosen: Array) -> Array:
+    """`take` is several times faster than indexing for short rows, but would copy all of a strided array."""
+    return rows.take(chosen, axis=0) if rows.flags.c_contiguous else rows[chosen]
+
+
 def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Array]:
     """The squares and bands of the pairs (x[i], y[j]). Callers silence floating-point warnings."""
     squares, bands = np.empty(len(i)), np.zeros(len(i), np.int8)
     for some in _in_batches(len(i), x.shape[1]):
-        a, b = x[i[some]].astype(np.float64), y[j[some]].astype(np.float64)
+        a, b = (np.asarray(_taken(rows, chosen[some]), np.float64) for rows, chosen in ((x, i), (y, j)))
         sums = _sum_in_order(np.square(a - b))
         if (outside := ~twin.in_trusted_range(sums)).any():
             tiny, huge, unit = outside & (sums < 1), outside & (sums > 1), 2.0**_BAND_EXPONENT

@@ -77,7 +77,7 @@ class Results(Structure):
 
 
 class Metric(Structure):
-    _fields_ = fields(c_double, "factor") + fields(c_int32, "takes_root on_unit_rows")
+    _fields_ = fields(c_double, "factor") + fields(c_int32, "takes_root on_unit_rows on_sphere")
 
 
 class Search(Structure):

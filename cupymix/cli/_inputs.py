@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupymix._arrays.points import check_values, take_points
+from cupymix._arrays.points import take_points
 from cupymix._io.choice import Choice, Names, check_not_in_doubt, chosen_columns, columns_note
 from cupymix._io.columns import Column, Options, Table, listed
 from cupymix._io.features import Features, mean_and_deviation
 from cupymix._io.results import Part
 from cupymix._io.tables import read_table
+from cupymix._metrics import METRICS
 from cupymix.cli._parser import note
 
 _DOMINANT_SHARE, _SAMPLE_VALUES = 0.99, 2**21
@@ -129,11 +130,12 @@ def unscaled_points(given: Input, features: Features, source: str = "") -> Any:
 
 def final_points(points: Any, given: Input, features: Features, options: Namespace) -> Any:
     """Scaled, and then rounded to any --dtype."""
-    final, is_cosine = features.scaled(points), vars(options).get("metric") == "cosine"
+    final, metric = features.scaled(points), METRICS[vars(options).get("metric", "euclidean")]
+    final = np.radians(final, dtype=np.float64) if vars(options).get("degrees") else final
     with np.errstate(over="ignore"):
         final = final.astype(options.dtype, copy=False) if options.dtype else final
-    if final is not points or is_cosine:
-        check_values(take_points(given.table.file, final, stacks=False), finite=True, nonzero_rows=is_cosine)
+    if final is not points or metric.on_unit_rows or metric.on_sphere:
+        metric.check(take_points(given.table.file, final, stacks=False))
     return final
 
 
@@ -147,6 +149,14 @@ def _note_dominant_column(points: Any, features: Features) -> None:
             )
 
 
+def _check_coordinates(features: Features, options: Namespace) -> None:
+    names = features.feature_names()
+    if options.standardize:
+        raise ValueError("--standardize would move places on the map; drop it, or choose another metric")
+    if len(names) != 2 or names[0].lower().startswith(("lon", "lng")) or names[1].lower().startswith("lat"):
+        raise ValueError(f"haversine takes latitude and then longitude, not {listed(names)}; name them with --columns")
+
+
 def points_to_compare(options: Namespace, *, by_second: bool = False) -> tuple[Features, list[Input], list[Any]]:
     """For one file or two. The scaling is that of the longer file, or of the second if `by_second`."""
     tables = [read(path, options) for path in (options.x, vars(options).get("y")) if path]
@@ -155,7 +165,11 @@ def points_to_compare(options: Namespace, *, by_second: bool = False) -> tuple[F
     inputs += [matched_input(table, features, choice, inputs[0]) for table in tables[1:]]
     points = [unscaled_points(given, features, tables[0].file) for given in inputs]
     basis = len(points) - 1 if by_second or len(points[-1]) > len(points[0]) else 0
-    if options.standardize:
+    if vars(options).get("degrees") and options.metric != "haversine":
+        raise ValueError("--degrees is for latitudes and longitudes; add --metric haversine")
+    if options.metric == "haversine":
+        _check_coordinates(features, options)
+    elif options.standardize:
         features = features.standardising(points[basis])
         note(f"standardised each column by its mean and deviation in {tables[basis].file}")
     else:

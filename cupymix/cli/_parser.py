@@ -83,9 +83,14 @@ def _on_files(commands: Any, name: str, summary: str, example: str) -> Any:
     return command
 
 
-def _with_metric(command: Any) -> Any:
+def _with_metric(command: Any, *, on_maps: bool = True) -> Any:
     command.add_argument("x", type=Path, metavar="POINTS", help=_FILES)
-    command.add_argument("--metric", choices=("euclidean", "sqeuclidean", "cosine"), default="euclidean")
+    command.add_argument(
+        "--metric", choices=("euclidean", "sqeuclidean", "cosine", *["haversine"] * on_maps), default="euclidean"
+    )
+    if on_maps:
+        degrees = "for haversine: latitude and longitude are in degrees; distances are still angles in radians"
+        command.add_argument("--degrees", action="store_true", help=degrees)
     command.add_argument("--standardize", action="store_true", help="bring each column to mean 0 and variance 1")
     return command
 
@@ -115,7 +120,13 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("y", type=Path, nargs="?", metavar="SEARCHED", help="by default, the other rows of POINTS")
     command.add_argument("-k", type=_count, default=5, help="how many; the default is 5")
 
-    command = _with_metric(_on_files(commands, "kmeans", "each row's cluster", "points.csv -k 8 --plot clusters.png"))
+    command = _with_metric(_on_files(commands, "radius", "every pair of rows within a distance", "points.csv -r 0.5"))
+    command.add_argument("y", type=Path, nargs="?", metavar="SEARCHED", help="by default, the other rows of POINTS")
+    command.add_argument("-r", "--radius", type=float, required=True, help="the greatest distance")
+
+    command = _with_metric(
+        _on_files(commands, "kmeans", "each row's cluster", "points.csv -k 8 --plot clusters.png"), on_maps=False
+    )
     command.add_argument("-k", type=_count, default=8, help="the number of clusters; the default is 8")
     command.add_argument("--init", choices=("k-means++", "k-means||", "random"), default="k-means++")
     command.add_argument("--plot", type=Path, metavar="IMAGE", help="draw the clusters in a .png, .svg or .pdf file")

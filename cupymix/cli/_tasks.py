@@ -69,6 +69,20 @@ def knn(options: Namespace) -> None:
     write_result(result, options.output, ids)
 
 
+def radius(options: Namespace) -> None:
+    from cupymix import neighbors
+
+    check_set_up(options)
+    _, inputs, points = _inputs.points_to_compare(options, by_second=True)
+    found, indices, offsets = neighbors.radius_neighbors(*points, radius=options.radius, metric=options.metric)
+    sides, pairs = np.stack([np.arange(len(points[0])).repeat(np.diff(offsets)), indices]), []
+    for name, rows, ids in zip(("query", "neighbor"), sides, (inputs[0].ids(), inputs[-1].ids()), strict=True):
+        pairs.append(Part(name, ids.values[rows] if ids else rows))
+    if options.output and options.output.suffix.lower() == ".npy":  # which holds one array
+        pairs = [Part("pairs", np.column_stack([side.values for side in pairs]))]
+    write_result([*pairs, Part("distance", found)], options.output)
+
+
 def kmeans(options: Namespace) -> None:
     from cupymix.cluster import KMeans
 

@@ -24,7 +24,7 @@ from cupymix._estimators import (
     match_features,
     take_samples,
 )
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH, METRICS, checked_metric
 from cupymix._search import Index, Labels, Nearest, find
 from cupymix._search.goals import check_k
 from cupymix.cluster._fit import Fit, Fitted, Request
@@ -103,7 +103,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             checked_count(self.max_iter, "max_iter"),
         )
         return Request(
-            clusters, init, self._runs(), steps, tol, effective_metric(self.metric), random, bool(self.verbose)
+            clusters, init, self._runs(), steps, tol, checked_metric(self.metric, ANY_WIDTH), random, bool(self.verbose)
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -13,7 +13,6 @@ from cupymix._arrays.points import check_values
 from cupymix._metrics import METRICS
 from cupymix._pairs.twin import find_centre
 from cupymix._search import host
-from cupymix._search.points import check_rows
 from cupymix._search.reference import metric_values, reference_squares
 from cupymix.cluster._points import Array, Averages, Points, means_from_sums
 
@@ -56,7 +55,7 @@ class HostPoints(Points):
 
     @classmethod
     def of(cls, samples: Operand, weights: Any, metric: str, dtype: np.dtype[Any]) -> "HostPoints":
-        check_rows(samples, metric)
+        METRICS[metric].check(samples)
         return cls(np.ascontiguousarray(host.compared_rows(samples.array, metric), np.float64), weights, metric, dtype)
 
     def take(self, rows: Array) -> Array:

@@ -57,9 +57,11 @@ class Call:
         return results.written(out) if out else results.hand_back(result, self._like), outcome
 
     def _check_values(self, *operands: Operand) -> None:
-        nonzero_rows = self._check_finite and METRICS[self._problem.accuracy.metric].on_unit_rows
         for operand in operands:
-            check_values(operand, finite=self._check_finite, nonzero_rows=nonzero_rows)
+            if self._check_finite:
+                METRICS[self._problem.accuracy.metric].check(operand)
+            else:
+                check_values(operand, finite=False, nonzero_rows=False)
 
     def _to_host(self, device: int | None) -> tuple[Any, _cuda.Outcome]:
         """`device` holds an input, if any does."""

@@ -23,7 +23,7 @@ from cupymix._pairs.switches import Switches, current_switches
 from cupymix.distances._plan import PARTS, Plan, Problem, plan_direct, plan_distances, sources_for_any_rows
 
 _STATUS_BYTES = ctypes.sizeof(structs.Status)
-_PAIRS_PER_BLOCK = 16
+_BLOCK_PAIRS = {"direct_pairs": 16, "angles": 4 * TEAM_THREADS}
 
 
 class Output(Structure):
@@ -58,8 +58,16 @@ class Pipeline:
         accuracy, loop = problem.accuracy, plan.loop
         self.layout = layout = Layout()
         layout.reserve(_STATUS_BYTES)
-        normalise = METRICS[accuracy.metric].on_unit_rows
-        self._reader = RowReader(inputs, plan.real, layout, device, normalise=normalise, inspect=loop is None)
+        metric = METRICS[accuracy.metric]
+        self._reader = RowReader(
+            inputs,
+            plan.real,
+            layout,
+            device,
+            normalise=metric.on_unit_rows,
+            inspect=loop is None,
+            to_sphere=metric.on_sphere,
+        )
         shape = problem.matrices, problem.rows, problem.columns
         self._aligned = out.has_rows_on(32) and problem.layout != "CONDENSED"
         order, triangular = TileOrder(), problem.layout != "FULL"
@@ -95,7 +103,9 @@ class Pipeline:
             return [*launches, Launch(kernel, grid, loop.threads, arguments)]
 
         entries = problem.matrices * problem.rows * problem.columns
-        blocks = schedule.tiles if plan.route == "direct_tiles" else min(ceil_div(entries, _PAIRS_PER_BLOCK), 2**20)
+        blocks = (
+            schedule.tiles if plan.route == "direct_tiles" else min(ceil_div(entries, _BLOCK_PAIRS[plan.route]), 2**20)
+        )
         job = DirectJob(pairs, output, scratch, problem.matrices, schedule)
         return [*launches, Launch(load_kernel(source, plan.route, self._device), (blocks,), TEAM_THREADS, (job,))]
 

@@ -44,7 +44,7 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    route: str  # a key of PARTS, "direct_tiles" or "direct_pairs"
+    route: str  # a key of PARTS, "direct_tiles", "direct_pairs" or "angles"
     real: str  # the type of the direct formula
     loop: Loop | None = None
     weights: Weights | None = None
@@ -60,8 +60,8 @@ class Plan:
         }
         if self.loop:
             return self.loop.source("distances/expanded.cu", **constants)
-        if self.route == "direct_pairs":
-            return Source.of("distances/direct_pairs.cu", "strict", **constants)
+        if self.route != "direct_tiles":
+            return Source.of(f"distances/{self.route}.cu", "strict", **constants)
         one_block = accuracy.features <= block_length(accuracy.features)
         return Source.of("distances/direct_tiles.cu", "strict", ONE_BLOCK=one_block, **constants)
 
@@ -106,6 +106,8 @@ def plan_direct(problem: Problem) -> Plan:
 
 
 def plan_distances(problem: Problem, card: Card, switches: Switches) -> Plan:
+    if METRICS[problem.accuracy.metric].on_sphere:
+        return Plan("angles", "float64")
     route = switches.route if switches.route in _ROUTES else _choose_route(problem, card)
     if route not in PARTS:
         return Plan(route, _direct_type(problem))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._metrics import METRICS
-from cupymix._pairs import twin
+from cupymix._pairs import sphere, twin
 from cupymix._pairs.bounds import Weights, float64_bound
 from cupymix._pairs.switches import current_switches
 from cupymix.distances._plan import Problem
@@ -31,12 +31,15 @@ def compute(problem: Problem, inputs: list[Array], out: Array) -> int:
     rounding = 2.0**-24 * (1 + accuracy.rtol) if out.dtype == np.float32 else 0
     bound = float64_bound(accuracy._replace(rtol=accuracy.rtol - rounding))
     weights = bound.weights if bound and bound.typical_share < 1 else None
+    weights = None if METRICS[accuracy.metric].on_sphere else weights
     if weights and switches.repair_all:
         weights = dataclasses.replace(weights, floor=math.inf)
     stack = out.shape[:-2]
     with np.errstate(all="ignore"):
         if METRICS[accuracy.metric].on_unit_rows:
             inputs = [twin.normalised(points) for points in inputs]
+        if METRICS[accuracy.metric].on_sphere:
+            inputs = [sphere.unit_vectors(points) for points in inputs]
         x, y = (np.broadcast_to(points, stack + points.shape[-2:]) for points in (inputs[0], inputs[-1]))
         if problem.rows * problem.columns * accuracy.features <= _SMALL_MATRIX and switches.route is None:
             _small_matrices(problem, x, y, out)

@@ -13,7 +13,7 @@ from dask.base import is_dask_collection
 
 from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Kind, Operand
-from cupymix._arrays.points import check_values, take_points
+from cupymix._arrays.points import take_points
 from cupymix._metrics import METRICS
 from cupymix.distributed import _tasks
 
@@ -98,7 +98,7 @@ def place_array(name: str, rows: da.Array) -> da.Array:
 def check_chunk(place: Place, block: Any, metric: str | None = None) -> None:
     points = place.take(block)
     with place.whole_array_rows():
-        check_values(points, finite=True, nonzero_rows=metric is not None and METRICS[metric].on_unit_rows)
+        METRICS[metric or "euclidean"].check(points)
 
 
 @contextlib.contextmanager

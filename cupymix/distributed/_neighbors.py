@@ -9,7 +9,7 @@ import numpy as np
 
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.points import check_widths, narrowest_real
-from cupymix._metrics import checked_metric
+from cupymix._metrics import METRICS, checked_metric
 from cupymix._search import merging
 from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points
 from cupymix._search.points import check_searchable
@@ -35,6 +35,7 @@ def knn(
     x = take_rows("X", X, keep=True)
     y = x if Y is None else take_rows("Y", Y, keep=True)
     check_widths(x.shape[1], y.shape[1])
+    METRICS[metric].compared_features(x.shape[1])
     check_searchable("X" if Y is None else "Y", len(y))
     k = check_k(k, "k", len(y), skips_self=Y is None and not include_self)
     metas = [meta_of(dtype, 2, x, y) for dtype in (narrowest_real(x.dtype, y.dtype), np.int64)]

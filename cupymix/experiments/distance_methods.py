@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
 from cupymix.distances import cdist
@@ -70,7 +70,7 @@ METHODS = {
     "cdist": Method(
         _cdist,
         {
-            "metric": one_of(*METRICS),
+            "metric": one_of(*ANY_WIDTH),
             "rtol": or_null(Node.number),
             "dtype": _FLOATS,
             "check_finite": Node.boolean,
@@ -81,5 +81,5 @@ METHODS = {
     "formula": Method(_formula, {"metric": one_of("euclidean", "sqeuclidean"), "dtype": _FLOATS}),
     "torch.cdist": Method(_torch_cdist, {"dtype": _FLOATS, "compute_mode": one_of(*_COMPUTE_MODES)}),
     "sklearn.euclidean_distances": Method(_sklearn, {"dtype": _FLOATS}),
-    "scipy.cdist": Method(_scipy, {"metric": one_of(*METRICS)}),
+    "scipy.cdist": Method(_scipy, {"metric": one_of(*ANY_WIDTH)}),
 }

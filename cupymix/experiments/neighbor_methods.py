@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cupymix import neighbors
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
 from cupymix.experiments import peers
@@ -91,7 +91,7 @@ def _flashlib(points: Points, on_gpu: bool, k: int, dtype: str = "float16") -> B
     return Bound(functools.partial(search, *peers.tensors(points, on_gpu, dtype), k, backend="triton"))
 
 
-_METRIC = {"metric": one_of(*METRICS)}
+_METRIC = {"metric": one_of(*ANY_WIDTH)}
 
 METHODS = {
     "knn": Method(

@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from cupymix.neighbors._api import knn, nearest, radius_neighbors
+from cupymix.neighbors._farthest import farthest_points
 
 if TYPE_CHECKING:
     from cupymix.neighbors._estimators import KNeighborsTransformer, NearestNeighbors
 
-__all__ = ["KNeighborsTransformer", "NearestNeighbors", "knn", "nearest", "radius_neighbors"]
+__all__ = ["KNeighborsTransformer", "NearestNeighbors", "farthest_points", "knn", "nearest", "radius_neighbors"]
 
 
 def __getattr__(name: str) -> Any:

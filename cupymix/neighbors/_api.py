@@ -50,7 +50,8 @@ def knn(
         Y: The points searched, of shape (m, r) or (..., m, r). Stacks broadcast as in `cdist`, and their indices
             count within each cloud. None means X, with each row left out of its own list.
         k: From 1 up to the number of points that a query can have. With offsets or a radius it may be more.
-        metric: "euclidean" (or "l2"), "sqeuclidean" or "cosine".
+        metric: "euclidean" (or "l2"), "sqeuclidean", "cosine", or "haversine" for latitudes and longitudes in
+            radians, whose distances are angles.
         include_self: With Y=None, make each row the first of its own k neighbours.
         radius: Only points at most this far are found. It is a number, or an array with one for each query.
         x_offsets: For clouds of different sizes in one matrix: cloud b has the rows from x_offsets[b] up to

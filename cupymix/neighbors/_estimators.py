@@ -76,7 +76,7 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
 class NearestNeighbors(_Neighbors):
     """Exact neighbours, with the parameters and methods of `sklearn.neighbors.NearestNeighbors`.
 
-    The metric is "euclidean", "sqeuclidean", "cosine", or "minkowski" with p=2. `algorithm`,
+    The metric is "euclidean", "sqeuclidean", "cosine", "haversine", or "minkowski" with p=2. `algorithm`,
     `leaf_size` and `n_jobs` are accepted and ignored.
     """
 

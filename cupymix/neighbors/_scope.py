@@ -13,7 +13,7 @@ from cupymix._arrays.points import is_real
 from cupymix._search import Clouds
 
 
-def _take_offsets(name: str, value: Any, points: Operand, checks: bool) -> Operand:
+def take_offsets(name: str, value: Any, points: Operand, checks: bool) -> Operand:
     offsets, rows = take(name, value), len(points.array)
     if offsets.array.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, not {offsets.array.dtype}")
@@ -42,8 +42,8 @@ def take_clouds(x_offsets: Any, y_offsets: Any, inputs: list[Operand], *, checks
         raise ValueError("y_offsets needs Y; with Y=None, x_offsets serves both sides")
     if len(inputs) == 2 and (x_offsets is None or y_offsets is None):
         raise ValueError("with Y, pass both x_offsets and y_offsets; or neither, if every query may find every point")
-    x = _take_offsets("x_offsets", x_offsets, inputs[0], checks)
-    y = x if y_offsets is None else _take_offsets("y_offsets", y_offsets, inputs[1], checks)
+    x = take_offsets("x_offsets", x_offsets, inputs[0], checks)
+    y = x if y_offsets is None else take_offsets("y_offsets", y_offsets, inputs[1], checks)
     if len(x.array) != len(y.array):
         raise ValueError(
             f"x_offsets has {len(x.array)} entries but y_offsets has {len(y.array)}; give both the same clouds"

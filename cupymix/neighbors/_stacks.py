@@ -37,7 +37,7 @@ def axes_of(x: results.Shape, y: results.Shape) -> _Axes:
     return _Axes(queries, (*(order if moves else range(len(order))), len(order)), math.prod(own))
 
 
-def _as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand]) -> Operand:
+def as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand]) -> Operand:
     """With `axes`, it is broadcast to the queries and put in the search's order."""
     array, features = operand.array, operand.array.shape[-1]
     if axes and (array.shape[:-1] != axes.queries or axes.order != tuple(sorted(axes.order))):
@@ -69,9 +69,9 @@ def find_in_stacks(goal: Nearest | Within, inputs: list[Operand], metric: str, s
         results.leading_operand(inputs),
         inputs + scope.operands,
     )
-    index = Index(_as_matrix(inputs[-1], None, beside), metric, is_reused=False)
-    queries = _as_matrix(inputs[0], axes, beside) if len(inputs) == 2 else None
-    radius = _as_matrix(scope.radius, axes, beside) if isinstance(scope.radius, Operand) else scope.radius
+    index = Index(as_matrix(inputs[-1], None, beside), metric, is_reused=False)
+    queries = as_matrix(inputs[0], axes, beside) if len(inputs) == 2 else None
+    radius = as_matrix(scope.radius, axes, beside) if isinstance(scope.radius, Operand) else scope.radius
     scope = Scope(
         radius,
         Clouds(axes.clouds) if axes.clouds > 1 and 0 not in axes.queries else None,

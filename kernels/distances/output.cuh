@@ -8,7 +8,7 @@ using Result = RESULT;
 enum Layout { FULL, SYMMETRIC, CONDENSED };
 constexpr bool TRIANGULAR = LAYOUT != FULL;
 
-enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE };
+enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE };
 
 template <class Value>
 DEVICE Value from_square(Value square) {

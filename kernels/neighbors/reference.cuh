@@ -2,6 +2,7 @@
 #pragma once
 #include "common/compensated.cuh"
 #include "common/ptx.cuh"
+#include "common/sphere.cuh"
 #include "common/status.cuh"
 #include "neighbors/groups.cuh"
 
@@ -17,16 +18,16 @@ constexpr int ROW_VECTORS = 0;
 // A function of the squared distance. cupymix/_metrics.py has the values.
 struct Metric {
   double factor;
-  int takes_root, on_unit_rows;
+  int takes_root, on_unit_rows, on_sphere;
 
-  // For the squared distance square * unit^2.
+  // For the squared distance square * unit^2. On the sphere it is the chord.
   DEVICE double value_of(double square, double unit) const {
     return takes_root ? __dsqrt_rn(square) * unit : factor * square * unit * unit;
   }
 
   // At least the reference square of any point within the radius.
   DEVICE double square_of_radius(double radius) const {
-    return (takes_root ? radius * radius : radius / factor) * (1 + 0x1p-50) + 0x1p-1073;
+    return (takes_root ? radius * radius : radius / factor) * (1 + 0x1p-40) + 0x1p-1073;
   }
 };
 
@@ -145,7 +146,14 @@ struct Search {
     return square < infinity<double>() ? Neighbour{square, point, band} : Neighbour::none();
   }
 
-  DEVICE double value_of(u32, Neighbour found) const { return metric.value_of(found.square, found.unit()); }
+  DEVICE double value_of(u32 query, Neighbour found) const {
+    const double value = metric.value_of(found.square, found.unit());
+    if constexpr (sizeof(Real) == 8 && (!ROW_VECTORS || ROW_VECTORS == 2))
+      if (metric.on_sphere)
+        return angle_between(reinterpret_cast<const double*>(pairs.x.row(0, query)),
+                             reinterpret_cast<const double*>(pairs.y.row(0, found.point)), value);
+    return value;
+  }
 
   // The reference's own value, so that lists come out sorted; unless very wide rows have made that inaccurate.
   DEVICE double distance(u32 query, Neighbour found) const {

@@ -1,7 +1,8 @@
-// Reads points of any dtype and strides, inspects them, and writes them as `Rows<REAL>`, exactly or
-// normalised. A group of `lanes` lanes owns a row; blockIdx.y chooses the operand.
+// Reads points of any dtype and strides, inspects them, and writes them as `Rows<REAL>`, exactly,
+// normalised, or as unit vectors from latitude and longitude. A group of `lanes` lanes owns a row; blockIdx.y chooses the operand.
 #include "common/compensated.cuh"
 #include "common/ptx.cuh"
+#include "common/sphere.cuh"
 #include "common/status.cuh"
 
 using Real = REAL;
@@ -34,7 +35,7 @@ struct Strided {
 struct Conversion {
   Strided sources[2];
   Reporter reporter;  // null when a later kernel inspects the rows
-  int features, padded_features, lanes, normalise;
+  int features, padded_features, lanes, normalise, to_sphere;
 };
 
 template <class T>
@@ -101,6 +102,14 @@ extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant_
   if (!exists) return;
 
   Inspector<Real> inspector;
+  if (sizeof(Real) == 8 && job.to_sphere) {
+    const UnitVector place = unit_vector(feature(0), feature(1), source.dtype == FLOAT32);
+#pragma unroll
+    for (int k = 0; k < 4; ++k) source.rows[4 * index + k] = k < 3 ? place.at[k] : 0;
+    inspector.see(place.at[0]);
+    if (job.reporter.status) inspector.report(job.reporter);
+    return;
+  }
   constexpr int WIDTH = 16 / sizeof(Real);
   for (int vector = lane; vector * WIDTH < job.padded_features; vector += lanes) {
     Vector<Real> values;

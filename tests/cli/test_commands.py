@@ -435,3 +435,50 @@ def test_a_slip_in_a_method_fails_the_run(run, monkeypatch, slip):
     monkeypatch.setattr("cupymix.distances._api._request", slip)
     write("e.yaml", "{version: 1, task: distances, data: [{name: iris}], methods: [{name: cdist}]}")
     assert "cdist on iris failed with" in run("run e.yaml", 1).err
+
+
+CITIES = "name,lat,lon\nParis,48.857,2.352\nLondon,51.507,-0.128\n=Suva,-18.14,178.44\nApia,-13.83,-171.77\n"
+ON_MAP = ["--metric", "haversine", "--id", "name"]
+
+
+def test_radius_lists_pairs(tmp_path, capsys):
+    (path := tmp_path / "line.csv").write_text("x,y\n0,0\n3,4\n3,5\n90,90\n")
+    assert main(["radius", str(path), "-r", "5"]) == 0
+    assert capsys.readouterr().out == "query,neighbor,distance\n0,1,5.0\n1,2,1.0\n1,0,5.0\n2,1,1.0\n"
+    assert main(["radius", str(path), str(path), "-r", "1", "-o", str(tmp_path / "pairs.npy")]) == 0
+    assert np.load(tmp_path / "pairs.npy").tolist() == [[0, 0], [1, 1], [1, 2], [2, 2], [2, 1], [3, 3]]
+    for name in "none.csv", "none.parquet", "none.npz":
+        assert main(["radius", str(path), "-r", "0.5", "-o", str(tmp_path / name)]) == 0
+    assert (tmp_path / "none.csv").read_text() == "query,neighbor,distance\n"
+
+
+def test_commands_take_places_in_degrees(tmp_path, capsys):
+    (path := tmp_path / "cities.csv").write_text(CITIES)
+    assert main(["radius", str(path), "-r", "0.2", "--degrees", *ON_MAP]) == 0
+    rows = [line.split(",") for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [row[:2] for row in rows] == [
+        ["Paris", "London"],
+        ["London", "Paris"],
+        ["'=Suva", "Apia"],
+        ["Apia", "'=Suva"],
+    ]
+    assert 6371 * float(rows[0][2]) == pytest.approx(343.5, abs=0.5)
+    for command in "knn -k 1", "cdist":
+        assert main([*command.split(), str(path), "--degrees", *ON_MAP]) == 0
+        assert rows[0][2] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (ON_MAP, "add --degrees"),
+        (["--degrees"], "add --metric haversine"),
+        ([*ON_MAP, "--degrees", "--columns", "lon,lat"], "latitude and then longitude"),
+        ([*ON_MAP, "--degrees", "--standardize"], "would move places"),
+        (["-r=-1"], "radius must be zero or more"),
+    ],
+)
+def test_mistakes_about_places_and_radii_are_explained(tmp_path, capsys, options, message):
+    (path := tmp_path / "cities.csv").write_text(CITIES)
+    assert main(["radius", str(path), "-r", "1", *options]) == 2
+    assert message in capsys.readouterr().err

@@ -16,10 +16,11 @@ from cupymix._pairs import structs
 from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
-from cupymix._search import Nearest, Within, groups, merging
+from cupymix._search import Nearest, Within, farthest, groups, merging, tree
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
+from cupymix._search.routes.tree import Walk
 from cupymix._search.sources import rows_source
 from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _means
@@ -68,6 +69,7 @@ def search_sources(card, widths, loop=None):
     for real, features, goal in itertools.product(("float32", "float64"), widths, (Within(), Nearest(1))):
         found |= all_sources(SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
         found |= cluster_sources(real) | {rows_source("normalise", real)}
+        found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 8))}
         found |= {groups.GROUPS_SOURCE, merging.MERGE_SOURCE}
     return found
 
@@ -128,6 +130,9 @@ def builds():
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, HOPPER_FALKON_CASES)}
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, FALKON_SWEEPS, "sm80")}
     chosen |= {(source, "sm_90a") for source in octree_sources(HOPPER, OCTREE_CASES)}
+    for card, layout in itertools.product((HOPPER, OTHERS[0]), LAYOUTS[:2]):
+        angles = Problem(Accuracy("haversine", 1e-2, "float32", 3), 1, 1, 1, layout, True)
+        chosen |= {(source, card.architecture) for source in sources_for_any_rows(angles, card, Switches())}
     for card in OTHERS:
         chosen |= {(source, card.architecture) for source in octree_sources(card, OCTREE_CASES[:3], 1)}
         chosen |= {(source, card.architecture) for source in falkon_sources(card, FALKON_CASES)}
@@ -195,6 +200,8 @@ SIZES = {
         "Contenders[QUAD]": search_structs.CONTENDERS_BYTES,
     },
     "neighbors/quantise.cu": {"PanelRange": search_structs.PANEL_RANGE_BYTES},
+    "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES},
+    "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }
 
@@ -234,6 +241,9 @@ SHARED_DECLARATIONS = {
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
     "neighbors/groups.cu": (named(groups, "Clouds Grouping") | named(search_structs, "Group Groups"), []),
+    "neighbors/tree_build.cu": (named(tree, "Tree Building"), []),
+    "neighbors/tree_walk.cu": ({"Walk": Walk}, []),
+    "neighbors/farthest.cu": (named(farthest, "Sampling LeafClaims"), []),
     "neighbors/merge.cu": (named(merging, "Lists Merging"), []),
     "groups/sort.cu": (named(sort, "SortPass"), []),
     "cluster/ordered_sums.cu": (

@@ -43,6 +43,7 @@ COUNTS = {
     "pdist": (2, 2, 1),
     "nearest": (3, 3, 1),
     "knn": (2, 3, 1),
+    "farthest_points": (2, 4, 1),
     "radius_neighbors": (3, 13, 3),
     "NearestNeighbors": (4, 8, 4),
     "KNeighborsTransformer": (4, 8, 4),
@@ -107,6 +108,7 @@ def test_every_call_frees_its_memory_without_the_garbage_collector(name, card):
 
 
 ROUNDING = "centre choose_scale quantise quantise"
+BUILD = "start_parts choose_splits route_members place_children move_members make_leaves make_parents make_parents"
 FILTER = "sample_minima set_limits list_hits refine scan merge"
 
 
@@ -117,24 +119,29 @@ FILTER = "sample_minima set_limits list_hits refine scan merge"
         (4096, 65536, 128, {"k": 10}, f"{ROUNDING} {FILTER}"),
         (4096, 65536, 128, {"k": 10, "metric": "cosine"}, f"normalise normalise {ROUNDING} {FILTER}"),
         (4096, 65536, 128, {"k": 1}, f"{ROUNDING} closest settle scan merge report_nearest"),
-        (4096, 65536, 3, {"k": 10}, "convert convert scan merge"),
+        (256, 65536, 3, {"k": 10}, "convert convert scan merge"),
+        (65536, 65536, 3, {"k": 10}, f"convert convert {BUILD} walk scan merge"),
         (1, 65536, 128, {"k": 10}, "convert convert scan merge"),
         (8, 8192, 128, {"k": 5000}, "convert convert scan report_sorted"),
     ],
-    ids=["filter", "cosine", "closest", "few features", "one query", "sort"],
+    ids=["filter", "cosine", "closest", "few features", "tree", "one query", "sort"],
 )
 def test_each_route_of_a_search_has_its_launches(queries, points, features, options, launches, loop, card):
     with switched(loop=loop):
         record = card.warm(cupymix.knn, card.rows(queries, features), card.rows(points, features), **options)
     assert " ".join(record.of("launch")) == launches
-    assert record.of("wait") == ["an event"] * (1 + ("sorted" in launches))  # for the check of the values alone
+    assert record.of("wait") == [
+        "an event",
+        *["a copy", "an event"] * ("sorted" in launches),
+    ]  # Events are for the check.
 
 
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize("features", [3, 64])
 def test_a_batchs_launches_and_memory_do_not_grow_with_its_clouds(ragged, features, card):
-    x, found = card.rows(2**16, features), []
-    for clouds in (2, 16, 4096, 2**16) if ragged else (2, 16):
+    found = []
+    for clouds in (2, 16, 4096, 2**16) if ragged else (16, 20):
+        x = card.rows(2**16 if ragged else 4096 * clouds, features)
         offsets = card.cupy.arange(0, len(x) + 1, len(x) // clouds) if ragged else None
         points = x if ragged else x.reshape(clouds, -1, features)
         record = card.warm(cupymix.knn, points, k=20, x_offsets=offsets, check_finite=False)

@@ -68,7 +68,7 @@ def test_an_unchecked_inexact_integer_is_never_rounded_in_silence(cupy):
         ((X[:, :0],), {}, ValueError, "X has 0 features"),
         ((X.reshape(3, 50, 20), X.reshape(2, 75, 20)), {}, ValueError, r"stack of shape \(3,\) and Y of shape \(2,\)"),
         ((X.astype("c8"),), {}, TypeError, "X must hold real numbers, not complex64"),
-        ((X, None, "manhattan"), {}, ValueError, "euclidean, sqeuclidean, cosine, not 'manhattan'"),
+        ((X, None, "manhattan"), {}, ValueError, "euclidean, sqeuclidean, cosine, haversine, not 'manhattan'"),
         ((X, None, ["cosine"]), {}, ValueError, "metric must be one of"),
         ((X,), {"dtype": "f2"}, TypeError, "dtype must be float32 or float64, not float16"),
         ((X,), {"dtype": "big"}, TypeError, "dtype must be float32 or float64"),

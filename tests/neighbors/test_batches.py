@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cupymix
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from cupymix._search import host_clouds
 from cupymix._search.routes import scan, sort
 from tests.support.batches import Batch, offsets_of
@@ -43,7 +43,7 @@ def test_drawn_ragged_batches(engines, seed):
         random.choice([0, 1e4]) * random.random((clouds, 1)),
     )
     x, y = (drawn_clouds(sizes, features, random, *form) for sizes in (x_sizes, y_sizes))
-    metric = str(random.choice([*METRICS]))
+    metric = str(random.choice([*ANY_WIDTH]))
     for batch in Batch(engines, x, y, x_sizes, y_sizes, metric), Batch(engines, y, None, y_sizes, None, metric):
         batch.knn(1)
         batch.knn(int(random.choice([2, 5, 20, 40])), include_self=batch.y is None and seed % 2)
@@ -61,7 +61,7 @@ def test_drawn_stacks(engines, seed):
     )
     form = KINDS.split(",")[seed], random.choice(["f4", "f8"]), random.choice([0, 1e4]) * random.random((clouds, 1))
     x, y = (drawn_clouds([size] * clouds, features, random, *form).reshape(clouds, size, -1) for size in (n, m))
-    metric = str(random.choice([*METRICS]))
+    metric = str(random.choice([*ANY_WIDTH]))
     for batch in Batch.of_stacks(engines, x, y, metric), Batch.of_stacks(engines, y, None, metric):
         batch.knn(1)
         batch.knn(min(20, m - 1), include_self=batch.y is None and seed % 2)

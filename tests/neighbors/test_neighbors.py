@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cupymix
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from cupymix._search import host
 from cupymix._search.routes import scan, sort
 from tests.support.problems import DATA_SETS, problems
@@ -58,7 +58,7 @@ def test_sizes_that_need_many_tiles(every_searcher, kind, seed):
     )
     points = drawn_points(kind, random.integers(3000, 6000), features, random).astype(dtype)
     is_query = random.random(len(points)) < 0.06
-    case = Case(every_searcher, points[is_query], points[~is_query], str(random.choice([*METRICS])))
+    case = Case(every_searcher, points[is_query], points[~is_query], str(random.choice([*ANY_WIDTH])))
     case.knn(1, 2, 10, 33, 100)
     case.radius_of_share(0.002)
 
@@ -205,7 +205,7 @@ def test_a_power_of_two_changes_no_neighbour_even_among_ties(searcher, exponent)
         assert (searcher.search(cupymix.knn, *np.split(np.ldexp(x, exponent), [200]), **options)[1] == wanted).all()
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", ANY_WIDTH)
 @pytest.mark.parametrize(("dtype", "features"), [("f4", 2), ("f4", 70), ("f8", 70), ("f8", 41_000)])
 def test_a_reported_distance_as_a_radius_has_its_point_inside(searcher, metric, dtype, features):
     x, y = rng(0).standard_normal((2, 12, features)).astype(dtype)

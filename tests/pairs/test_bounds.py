@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs import self_test
 from cupymix._pairs.bounds import float64_bound, half_bound, scaled_length
 from cupymix._pairs.rounding import round_down, round_up, sqrt_up
@@ -22,7 +22,7 @@ MODELS = pytest.mark.parametrize("model", [emulator.AMPERE, emulator.HOPPER], id
 
 accuracies = st.builds(
     Accuracy,
-    st.sampled_from([*METRICS]),
+    st.sampled_from([*ANY_WIDTH]),
     st.floats(-6.6, 0.5).map(lambda exponent: 10**exponent),
     st.sampled_from(["float32", "float64"]),
     st.integers(1, 300) | st.integers(1, 2**17),
@@ -95,7 +95,7 @@ def test_float64_weights_are_never_below_what_the_argument_needs(accuracy):
     assert Fraction(bound.weights.norm) * slack_of(accuracy, "float64", theta, U64) >= needed
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", ANY_WIDTH)
 @pytest.mark.parametrize("result", ["float32", "float64"])
 @pytest.mark.parametrize("features", [1, 2, 128, 10**6, 2**30])
 def test_the_default_is_met_at_any_width_and_a_refusal_names_one_that_is(metric, result, features):

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from cupymix._metrics import METRICS
+from cupymix._metrics import ANY_WIDTH
 from tests.support import adversaries
 
 DATA_SETS = (
@@ -38,4 +38,4 @@ def problems(draw):
 
     x = operand()
     y = draw(st.sampled_from([lambda: None, x.copy, operand]))()
-    return x, y, draw(st.sampled_from([*METRICS])), draw(st.sampled_from([None, None, 1e-6, 1e-4, 1e-3, 0.3]))
+    return x, y, draw(st.sampled_from([*ANY_WIDTH])), draw(st.sampled_from([None, None, 1e-6, 1e-4, 1e-3, 0.3]))

@@ -57,6 +57,7 @@ CALLS = {
     "pdist": lambda a: cupymix.pdist(a.x),
     "nearest": lambda a: cupymix.nearest(a.x, a.y),
     "knn": lambda a: cupymix.knn(a.x, k=3),
+    "farthest_points": lambda a: cupymix.farthest_points(a.x, k=5),
     "radius_neighbors": lambda a: cupymix.radius_neighbors(a.x, a.y, radius=1),
     "NearestNeighbors": lambda a: cupymix.NearestNeighbors().fit(a.x).kneighbors(a.y),
     "KNeighborsTransformer": lambda a: cupymix.KNeighborsTransformer().fit(a.x).kneighbors(a.y),

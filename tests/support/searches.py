@@ -74,3 +74,21 @@ def drawn_points(kind, count, features, random):
 
 
 KINDS = "normal,shifted,tight blobs,loose blobs,small integers,duplicates,heavy tails,a sorted line"
+
+
+def awkward_points(kind, count, features, random):
+    noise = random.standard_normal((count, features))
+    return {
+        "normal": lambda: noise,
+        "lattice": lambda: random.integers(0, round(count ** (1 / features)) + 1, noise.shape) / 10,
+        "equal": lambda: np.full(noise.shape, 0.3),
+        "repeats": lambda: np.where(random.random((count, 1)) < 0.4, noise[0], noise),
+        "line": lambda: noise[:, :1] * noise[0],
+        "stray": lambda: np.where(np.arange(count)[:, None] == count // 2, 1e12, noise),
+        "any magnitude": lambda: np.sign(noise) * 10.0 ** random.uniform(-30, 30, (count, 1)) * abs(noise),
+        "signed zeros": lambda: np.where(abs(noise) < 1, np.copysign(0, noise), noise.round()),
+        "far from zero": lambda: 1e9 + noise,
+    }[kind]()
+
+
+AWKWARD = ["normal", "lattice", "equal", "repeats", "line", "stray", "any magnitude", "signed zeros", "far from zero"]

@@ -18,7 +18,7 @@ from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.scan import THREADS, WARPS, Scan
 from cupymix._search.sources import rows_source
 
-_LEAST_QUERIES, _LEAST_POINTS = 32, 512  # in a cloud of a ragged batch that is worth a tree
+_LEAST_QUERIES, _LEAST_POINTS = 32, 1024  # in a cloud that is worth a tree
 _TRIED_QUERIES = 256
 _WARP_ITEMS = 8  # that a warp claims at a time, if there are enough
 
@@ -80,14 +80,17 @@ class Tree(Scan):
             return forced == "tree" and shape.features <= tree.MOST_FEATURES
         steps = _worst_steps(shape)
         time = _build_time(shape) + steps * _STEP_LATENCY + shape.queries * (_QUERY_TIME + steps * _STEP_TIME)
-        return shape.has_tree or 1.25 * time < shape.queries * _dense_time(shape)
+        return shape.has_tree or (
+            shape.largest[1] >= _LEAST_POINTS and 1.25 * time < shape.queries * _dense_time(shape)
+        )
 
     @staticmethod
     @functools.lru_cache(maxsize=1024)
     def is_worth_a_trial(shape: SearchShape) -> bool:
         """Whether building the tree and trying a few queries would cost next to nothing if it then lost."""
         trial = _build_time(shape) + _even_steps(shape) * _STEP_LATENCY
-        return shape.features <= tree.MOST_FEATURES and trial < _MOST_TRIAL_SHARE * shape.queries * _dense_time(shape)
+        is_possible = shape.features <= tree.MOST_FEATURES and shape.largest[1] >= 8 * _LEAST_POINTS
+        return is_possible and trial < _MOST_TRIAL_SHARE * shape.queries * _dense_time(shape)
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
