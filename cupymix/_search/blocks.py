@@ -17,7 +17,7 @@ from cupymix._search.merging import Candidates, merge
 from cupymix._search.on_gpu import whole_search
 from cupymix._search.placed import Placed
 from cupymix._search.plan import usable_plan
-from cupymix._search.points import Index, block_row_bytes, located_errors, row_bytes
+from cupymix._search.points import Index, LocatedErrors, block_row_bytes, row_bytes
 from cupymix._search.scope import Scope
 
 _POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The rest is for what a pool cannot reuse.
@@ -91,7 +91,7 @@ class InBlocks(Placed):
         )
 
     def _visit_queries(self, goal: Nearest | Within, use: Callable[[int, Operand], None]) -> None:
-        with on_device_or_host(self.device, self.inputs), located_errors(self.inputs, self.index.metric):
+        with on_device_or_host(self.device, self.inputs), LocatedErrors(self.inputs, self.index.metric):
             rows = self._query_rows(goal)
             if not self.count and self.scope.checks:
                 self.index.check()

@@ -12,6 +12,7 @@ from cupymix._arrays.points import narrowest_real
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
+from cupymix._cuda.sources import Source
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, DeviceRows, InvalidValue, read_rows
 from cupymix._pairs.switches import current_switches
@@ -23,14 +24,14 @@ from cupymix._search.groups import GroupTable
 from cupymix._search.points import device_array, explain_refusal, row_bytes
 from cupymix._search.reference import Array, reference_squares
 from cupymix._search.sources import rows_source
-from cupymix._search.tree import LEAF, PointTree, Tree
+from cupymix._search.tree import LEAF, PointTree, Tree, leaf_count
 
 CLAIM_BYTES = 16
 
 _INDEX = np.dtype(np.int64)
-_THREADS = 1024
+_THREADS, _SHARED_BYTES = 1024, 80 * 1024
 # Measured on an H100.
-_MOST_TREE_FEATURES, _LEAST_TREE_POINTS, _LEAST_TREE_SAMPLES = 8, 4096, 64
+_MOST_TREE_FEATURES, _LEAST_TREE_POINTS, _LEAST_TREE_SAMPLES = 6, 4096, 64
 _BLOCK_VALUES = 2**17  # in a cloud with no tree, beyond which a launch for each sample is faster than one block
 
 
@@ -71,9 +72,15 @@ def _on_host(rows: Array, offsets: Array, starts: Array, indices: Array) -> None
         )
 
 
+def _source(rows: DeviceRows) -> Source:
+    return rows_source(
+        "farthest", rows.real, **{"FEATURES": rows.features} if rows.features <= _MOST_TREE_FEATURES else {}
+    )
+
+
 def _queue_parts(work: CheckedWork, rows: DeviceRows, job: Sampling, largest: int) -> None:
-    clouds, kernel = job.search.groups.count, load_kernel(rows_source("farthest", rows.real), "farthest", work.device)
-    threads = min(_THREADS // 2, 32 * ceil_div(largest, 32))
+    clouds, kernel = job.search.groups.count, load_kernel(_source(rows), "farthest", work.device)
+    threads = min(_THREADS if rows.features <= _MOST_TREE_FEATURES else _THREADS // 2, 32 * ceil_div(largest, 32))
     if largest * rows.features > _BLOCK_VALUES:
         job.parts = min(ceil_div(largest, threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
         job.parts = max(1, min(job.parts, len(rows) // clouds))  # so that memory follows the rows, and not the clouds
@@ -114,9 +121,12 @@ def _queue(work: CheckedWork, rows: DeviceRows, offsets: Array, starts: Array, i
     tree = PointTree(work, rows, layout, largest)
     leaves = LeafClaims(tree.struct, growth=scan_growth(rows.features))
     leaves.of_points = work.scratch(CLAIM_BYTES * LEAF * tree.leaves)
-    leaves.of_leaves = work.scratch(CLAIM_BYTES * tree.leaves, zeroed=True)
-    source = rows_source("farthest", rows.real, FEATURES=rows.features)
-    return work.launch(source, "farthest_in_tree", clouds, _THREADS, job, leaves)
+    # A cloud's leaves may begin and end inside a node.
+    fits = CLAIM_BYTES * (leaf_count(largest, tree.struct.rounds, 1) + 3 * LEAF) <= _SHARED_BYTES
+    leaves.of_leaves = 0 if fits else work.scratch(CLAIM_BYTES * tree.leaves, zeroed=True)
+    return work.launch(
+        _source(rows), "farthest_in_tree", clouds, _THREADS, job, leaves, shared_bytes=_SHARED_BYTES * fits
+    )
 
 
 def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shape, *, is_stack: bool) -> Any:

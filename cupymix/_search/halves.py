@@ -8,7 +8,7 @@ import numpy as np
 from cupymix._arrays.operand import Operand, take
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.points import Index, located_errors
+from cupymix._search.points import Index, LocatedErrors
 from cupymix._search.scope import Clouds, Scope
 
 
@@ -44,7 +44,7 @@ class InHalves(Placed):
                 offsets = clouds.offsets and (take("x_offsets", x - x[0]), take("y_offsets", y - y[0]))
                 scope = scope._replace(clouds=Clouds(end - first, offsets))
             index = Index(_rows(points, slice(y[0], y[-1])), metric, is_reused=False)
-            with located_errors(self.inputs if self.scope.checks else [], metric):
+            with LocatedErrors(self.inputs if self.scope.checks else [], metric):
                 found = self._find_half(goal, index, self.queries and _rows(self.queries, rows), None, scope)
             if clouds.offsets:
                 found[1][found[1] >= 0] += y[0]

@@ -1,7 +1,5 @@
 """The points that are searched, prepared at most once for the host and once for a GPU."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,19 +39,23 @@ def explain_refusal(operands: list[Operand], metric: str) -> ValueError:
     return ValueError("X or Y held a value that is not finite, and changed while it was being read")
 
 
-@contextlib.contextmanager
-def located_errors(operands: list[Operand], metric: str) -> Iterator[None]:
-    """If the work on a block refuses a value, finds it again to say where it is in the whole array."""
-    try:
-        yield
-    except (InvalidValue, ValueError) as error:
-        try:
-            unlocated = explain_refusal(operands, metric)
-        except ValueError as located:
-            raise located from None
-        if isinstance(error, InvalidValue):
-            raise unlocated from None
-        raise
+class LocatedErrors:
+    """If the work on a part refuses a value, finds it again to say where it is in the whole array."""
+
+    def __init__(self, operands: list[Operand], metric: str) -> None:
+        self._operands, self._metric = operands, metric
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error and isinstance(error, InvalidValue | ValueError):
+            try:
+                unlocated = explain_refusal(self._operands, self._metric)
+            except ValueError as located:
+                raise located from None
+            if isinstance(error, InvalidValue):
+                raise unlocated from None
 
 
 def row_bytes(operand: Operand, metric: str, compute_dtype: str, device: int | None) -> int:

@@ -21,7 +21,7 @@ _UNEVENNESS = 1.5  # the largest child that a sample's splits usually give, over
 
 
 class Tree(Structure):
-    _fields_ = fields(Pointer, "points boxes origins") + fields(c_uint32 * 7, "first_runs") + fields(c_uint32, "rounds")
+    _fields_ = fields(Pointer, "points boxes origins") + fields(c_uint32 * 6, "first_runs") + fields(c_uint32, "rounds")
 
 
 class Building(Structure):
@@ -42,18 +42,24 @@ def rounds_for(points: int) -> int:
     return rounds
 
 
+def leaf_count(points: int, rounds: int, clouds: int) -> int:
+    """Those that stay empty included."""
+    return points // LEAF + rounds * (points // _PART_POINTS) + clouds
+
+
 class PointTree:
     """Queues the build. `largest` bounds the points in a cloud."""
 
     def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, largest: int) -> None:
         rounds, features = rounds_for(largest), rows.features
-        self.leaves = len(rows) // LEAF + rounds * (len(rows) // _PART_POINTS) + layout.frames
+        self.leaves = leaf_count(len(rows), rounds, layout.frames)
         runs = [ceil_div(self.leaves, LEAF)]  # of 32 boxes, in each level
         while len(runs) < 2 or runs[-1] > 1:
             runs.append(ceil_div(runs[-1], LEAF))
         self._points = work.memory(LEAF * self.leaves * 16 * ceil_div(features + 1, 4))
         self._boxes = work.memory(LEAF * sum(runs) * 16 * ceil_div(2 * features + 1, 4), zeroed=True)
         self._origins = work.memory(8 * features * layout.frames)
+        self.top = len(runs) - 1
         first_runs = 0, *itertools.accumulate(runs[:-1])
         self.struct = Tree(self._points.address, self._boxes.address, self._origins.address, first_runs, rounds)
         with work.step():

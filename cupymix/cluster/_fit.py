@@ -14,7 +14,7 @@ from cupymix._arrays.points import narrowest_real
 from cupymix._cuda import capacity
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, InvalidValue
-from cupymix._search.points import explain_refusal, located_errors, repays_copy, row_bytes
+from cupymix._search.points import LocatedErrors, explain_refusal, repays_copy, row_bytes
 from cupymix.cluster import _scaling
 from cupymix.cluster._cuda import DevicePoints
 from cupymix.cluster._lloyd import Clustering, SumOverflow, lloyd, mean_variance
@@ -150,7 +150,7 @@ class Fit:
 
     def _streamed(self, device: int | None) -> Fitted:
         samples, request, inputs = self._samples, self._request, [self._samples, *self._given]
-        with on_device_or_host(device, inputs) as stream, located_errors(inputs, request.metric):
+        with on_device_or_host(device, inputs) as stream, LocatedErrors(inputs, request.metric):
             work = None if device is None else CheckedWork(device, stream)
             fitted = self._best_run(StreamedPoints(samples, self._weights, request.metric, request.clusters, work))
             if work:

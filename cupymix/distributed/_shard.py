@@ -10,7 +10,7 @@ import numpy as np
 from cupymix._arrays.library import as_numpy
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._pairs.resident import CheckedWork
-from cupymix._search.points import located_errors, row_bytes
+from cupymix._search.points import LocatedErrors, row_bytes
 from cupymix.cluster._fit import fits, wanted_device
 from cupymix.cluster._part import Centres, Part
 from cupymix.cluster._points import Array
@@ -48,7 +48,7 @@ class Shard:
         self._device = device = device if fits(rows, metric, device) else None
         if device is None:
             self._host_bytes = len(rows.array) * row_bytes(rows, metric, "float64", None)
-        with on_device_or_host(device, [rows]) as stream, place.whole_array_rows(), located_errors([rows], metric):
+        with on_device_or_host(device, [rows]) as stream, place.whole_array_rows(), LocatedErrors([rows], metric):
             return Part(rows, weights, metric, clusters, None if device is None else CheckedWork(device, stream))
 
     @contextlib.contextmanager

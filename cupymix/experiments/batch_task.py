@@ -1,4 +1,4 @@
-"""The `batches` task: the k nearest in each of many clouds, with each point among its own."""
+"""The tasks on many clouds. `batches` finds each point's k nearest, itself included, and `farthest` picks k points."""
 
 import functools
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from cupymix.experiments import peers
 from cupymix.experiments.data import Points, Source
 from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound, Method
-from cupymix.experiments.nodes import whole_number
+from cupymix.experiments.nodes import one_of, whole_number
 from cupymix.experiments.search_scoring import exact_indices, on_host, share_wrong
 
 _CHECKED_QUERIES = 64  # in each of the first, middle and last clouds
@@ -52,8 +52,34 @@ class BatchReference:
         return {"wrong": float(np.mean(shares))}
 
 
+class SampleReference:
+    """Checks that each of the first cloud's first samples is as far as any point from the samples before it."""
+
+    def __init__(self, batch: Batch, seed: int) -> None:
+        self._points = batch.points.reshape(-1, batch.points.shape[-1])[: batch.offsets[1]].astype(np.float64)
+        self.rows = range(min(len(self._points), 4 * _CHECKED_QUERIES))
+
+    def figures(self, bound: Bound) -> dict[str, float | None]:
+        squares, wrong = np.full(len(self._points), np.inf), []
+        for sample in on_host(bound.call())[0, : len(self.rows)]:
+            wrong.append(squares[sample] < squares.max())
+            squares = np.minimum(squares, np.square(self._points - self._points[sample]).sum(axis=1))
+        return {"wrong": float(np.mean(wrong))}
+
+
+def _placed(batch: Batch, on_gpu: bool) -> Points:
+    """The points, and any offsets."""
+    return peers.placed(Points(batch.points, batch.offsets if batch.points.ndim == 2 else None), on_gpu)
+
+
+def _tensor(batch: Batch, on_gpu: bool) -> Any:
+    if batch.points.ndim == 2:
+        raise Skipped("PyTorch needs clouds of one size")
+    return peers.tensors(Points(batch.points, None), on_gpu, None)[0]
+
+
 def _knn(batch: Batch, on_gpu: bool, k: int) -> Bound:
-    x, offsets = peers.placed(Points(batch.points, batch.offsets if batch.points.ndim == 2 else None), on_gpu)
+    x, offsets = _placed(batch, on_gpu)
     return Bound(functools.partial(neighbors.knn, x, k=k, include_self=True, x_offsets=offsets))
 
 
@@ -65,10 +91,22 @@ def _even_stack(batch: Batch, on_gpu: bool, k: int) -> Bound:
 
 
 def _torch(batch: Batch, on_gpu: bool, k: int) -> Bound:
-    if batch.points.ndim == 2:
-        raise Skipped("PyTorch needs clouds of one size")
-    (x, _), torch = peers.tensors(Points(batch.points, None), on_gpu, None), peers.pytorch(on_gpu)
+    x, torch = _tensor(batch, on_gpu), peers.pytorch(on_gpu)
     return Bound(lambda: torch.cdist(x, x).topk(k, largest=False))
 
 
+def _farthest(batch: Batch, on_gpu: bool, k: int) -> Bound:
+    x, offsets = _placed(batch, on_gpu)
+    return Bound(functools.partial(neighbors.farthest_points, x, k=k, offsets=offsets))
+
+
+def _quickfps(batch: Batch, on_gpu: bool, k: int, function: str = "sample_idx") -> Bound:
+    sample = getattr(peers.installed("torch_quickfps", "torch-quickfps"), function)
+    return Bound(functools.partial(sample, _tensor(batch, on_gpu), k, start_idx=0))
+
+
+FARTHEST_METHODS = {
+    "farthest_points": Method(_farthest, {}),
+    "torch_quickfps": Method(_quickfps, {"function": one_of("sample_idx", "sample_idx_baseline")}),
+}
 METHODS = {"knn": Method(_knn, {}), "even_stack": Method(_even_stack, {}), "torch.topk": Method(_torch, {})}

@@ -1,6 +1,7 @@
 """The points of a case: a bundled sample, a generator or a file."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ _COMMON: dict[str, Parser] = {
     "y": one_of("self", "copy", "separate"),
     "dtype": one_of("uint8", "int32", "float16", "float32", "float64"),
     "shift": _shift,
+    "stray": Node.number,
+    "repeated": Node.number,
 }
 
 
@@ -98,11 +101,30 @@ def read_file(entry: Entry, usual_target: str | None = None) -> Stored:
     return Stored(Features.of(table, columns).unscaled(table, columns), target, notes)
 
 
-def _file(entry: Entry, _: np.random.Generator) -> Draw:
+def _tiled(table: Array, rng: np.random.Generator, rows: int | None) -> Array:
+    """Copies side by side along the first two features, shuffled."""
+    tile, copies = table - table.min(axis=0), np.arange(-(-(rows or len(table)) // len(table)))
+    places = np.zeros((len(copies), 1, max(tile.shape[1], 2)))
+    places[:, 0, 1], places[:, 0, 0] = np.divmod(
+        copies, math.ceil(math.sqrt(len(copies))) if tile.shape[1] > 1 else len(copies)
+    )
+    return rng.permutation(np.concatenate(tile + places[..., : tile.shape[1]] * tile.max(axis=0))[:rows])
+
+
+def _jittered(table: Array, rng: np.random.Generator, rows: int | None) -> Array:
+    """Rows drawn again and again, with each value moved by about 1%."""
+    return np.asarray((1 + 0.01 * _noise(table.shape[1], rng, rows := rows or len(table))) * rng.choice(table, rows))
+
+
+_GROWERS = {"tile": _tiled, "jitter": _jittered}
+
+
+def _file(entry: Entry, rng: np.random.Generator) -> Draw:
     assert entry.file
     if not entry.file.exists():
         raise Skipped(f"{entry.file} does not exist")
-    return _in_order(read_file(entry).points)
+    table, grower = read_file(entry).points, _GROWERS.get(entry.settings.get("grow", ""))
+    return functools.partial(grower, table, rng) if grower else _in_order(table)
 
 
 def _noise(features: int, rng: np.random.Generator, rows: int | None) -> Array:
@@ -111,6 +133,10 @@ def _noise(features: int, rng: np.random.Generator, rows: int | None) -> Array:
 
 def _gaussian(entry: Entry, rng: np.random.Generator) -> Draw:
     return functools.partial(_noise, entry.settings["features"], rng)
+
+
+def _uniform(entry: Entry, rng: np.random.Generator) -> Draw:
+    return lambda rows: rng.random(out=empty_on_host((rows or 0, entry.settings["features"]), np.dtype(np.float64)))
 
 
 def _blobs(entry: Entry, rng: np.random.Generator) -> Draw:
@@ -123,6 +149,7 @@ _GENERATED = {**_COMMON, "features": whole_number(1)}
 SOURCES = {
     **dict.fromkeys(("breast_cancer", "diabetes", "digits", "iris", "wine"), Source(_sample, _COMMON)),
     "gaussian": Source(_gaussian, _GENERATED, ("rows", "features"), "float32", "separate"),
+    "uniform": Source(_uniform, _GENERATED, ("rows", "features"), "float32"),
     "blobs": Source(_blobs, {**_GENERATED, "centers": whole_number(1)}, ("rows", "features"), "float32", "copy"),
 }
 FILE_OPTIONS: dict[str, Parser] = {
@@ -135,7 +162,7 @@ FILE_OPTIONS: dict[str, Parser] = {
     "encoding": Node.text,
     "sheet": Node.text,
 }
-FILE = Source(_file, {**_COMMON, **FILE_OPTIONS})
+FILE = Source(_file, {**_COMMON, **FILE_OPTIONS, "grow": one_of(*_GROWERS)})
 
 
 def check_file(entry: Entry) -> None:
@@ -165,6 +192,10 @@ def make_points(entry: Entry, seed: int) -> Points:
 
     def points(rows: int | None) -> Array:
         drawn = draw(rows)
+        drawn[: round(max(settings.get("repeated", 0), 0) * len(drawn))] = drawn[-1]
+        if "stray" in settings:
+            drawn = drawn.astype(np.result_type(drawn, np.float32), copy=False)
+            drawn[len(drawn) // 2] = settings["stray"]
         dtype = settings.get("dtype") or source.dtype or drawn.dtype.newbyteorder("=")
         return _shifted_and_cast(drawn, settings.get("shift", 0), dtype)
 

@@ -8,10 +8,12 @@ from cupymix import neighbors
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
+from cupymix._pairs.threads import thread_count
 from cupymix.experiments import peers
 from cupymix.experiments.data import Points
+from cupymix.experiments.entry import Skipped
 from cupymix.experiments.method import Bound, Method
-from cupymix.experiments.nodes import one_of, or_null, whole_number
+from cupymix.experiments.nodes import Node, one_of, or_null, whole_number
 
 _BLOCK_ENTRIES = 2**28  # of the matrix that PyTorch holds at a time
 
@@ -23,12 +25,18 @@ def _knn(
     metric: str = "euclidean",
     mainloop: str | None = None,
     pool_limit: int | None = None,
+    tree: bool = True,
 ) -> Bound:
     peers.check_mainloop(mainloop, on_gpu)
     x, y = points if pool_limit else peers.placed(points, on_gpu)
     call = functools.partial(neighbors.knn, x, y, k=k, metric=metric, include_self=y is None)
     limited = _in_pool(call, on_gpu, pool_limit) if pool_limit else call
-    return Bound(limited, metric, context=functools.partial(switched, loop=mainloop))
+    return Bound(limited, metric, context=functools.partial(switched, None if tree else "dense", mainloop))
+
+
+def _within(points: Points, on_gpu: bool, k: int, radius: float = 1, tree: bool = True) -> Bound:
+    call = functools.partial(neighbors.radius_neighbors, *peers.placed(points, on_gpu), radius=radius)
+    return Bound(call, is_judged=False, context=functools.partial(switched, None if tree else "dense"))
 
 
 def _in_pool(call: Callable[[], Any], on_gpu: bool, limit: int) -> Callable[[], Any]:
@@ -91,12 +99,51 @@ def _flashlib(points: Points, on_gpu: bool, k: int, dtype: str = "float16") -> B
     return Bound(functools.partial(search, *peers.tensors(points, on_gpu, dtype), k, backend="triton"))
 
 
+def _jztree(points: Points, on_gpu: bool, k: int) -> Bound:
+    peers.require_gpu("jztree", on_gpu)
+    search, jax = peers.installed("jztree.knn", "jztree").knn.jit, peers.installed("jax", "JAX")
+    if points.y is not None:
+        raise Skipped("jztree is run on points in themselves")
+    x = jax.numpy.asarray(points.x)
+    return Bound(lambda: jax.block_until_ready(search(x, k=k)))
+
+
+def _cupy_knn(points: Points, on_gpu: bool, k: int) -> Bound:
+    """After a build that is not timed."""
+    peers.require_gpu("cupy-knn", on_gpu)
+    index, (x, y) = (
+        peers.installed("cupy_knn", "cupy-knn").LBVHIndex(),
+        peers.placed(peers.as_floats(points, "float32"), True),
+    )
+    index.build(x if y is None else y)
+    index.prepare_knn_default(k)
+    return Bound(lambda: index.query_knn(x)[1::-1])
+
+
+def _scipy(points: Points, on_gpu: bool, k: int) -> Bound:
+    """With its build, and as many threads as `knn` has."""
+    from scipy.spatial import cKDTree
+
+    searched = points.x if points.y is None else points.y
+    return Bound(lambda: cKDTree(searched).query(points.x, range(1, k + 1), workers=thread_count()), on_host=True)
+
+
 _METRIC = {"metric": one_of(*ANY_WIDTH)}
 
 METHODS = {
     "knn": Method(
-        _knn, {**_METRIC, "mainloop": or_null(one_of(*LOOP_NAMES)), "pool_limit": or_null(whole_number(1, 2**50))}
+        _knn,
+        {
+            **_METRIC,
+            "mainloop": or_null(one_of(*LOOP_NAMES)),
+            "pool_limit": or_null(whole_number(1, 2**50)),
+            "tree": Node.boolean,
+        },
     ),
+    "radius_neighbors": Method(_within, {"radius": Node.number, "tree": Node.boolean}),
+    "jztree": Method(_jztree, {}),
+    "cupy_knn": Method(_cupy_knn, {}),
+    "scipy.cKDTree": Method(_scipy, {}),
     "pinned_copy": Method(_pinned_copy, {}),
     "NearestNeighbors": Method(_estimator, _METRIC),
     "sklearn.NearestNeighbors": Method(_sklearn, {**_METRIC, "algorithm": one_of("brute", "kd_tree", "ball_tree")}),

@@ -124,3 +124,4 @@ TASKS = {
         make_case=octree_cases.make_case,
     ),
 }
+TASKS["farthest"] = replace(TASKS["batches"], methods=batch_task.FARTHEST_METHODS, judge=batch_task.SampleReference)

@@ -10,7 +10,7 @@ from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import take_points
 from cupymix._search.farthest import farthest
 from cupymix._search.goals import check_k
-from cupymix._search.points import located_errors
+from cupymix._search.points import LocatedErrors
 from cupymix.neighbors._scope import take_offsets
 from cupymix.neighbors._stacks import as_matrix
 
@@ -57,5 +57,5 @@ def farthest_points(X: Any, *, k: int, start: Any = 0, offsets: Any = None) -> A
     if k > _MOST_SAMPLES:
         raise ValueError(f"k={k} must be at most {_MOST_SAMPLES}")
     starts, matrix = _starts(start, tuple(stack), np.diff(bounds)), as_matrix(points, None, [points])
-    with located_errors([points], "euclidean"):
+    with LocatedErrors([points], "euclidean"):
         return farthest(matrix, bounds, starts, (*stack, k), is_stack=offsets is None)

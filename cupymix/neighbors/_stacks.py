@@ -12,7 +12,7 @@ from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._arrays.stacks import broadcast_stacks
 from cupymix._search import Clouds, Index, Nearest, Scope, Within, find
-from cupymix._search.points import located_errors
+from cupymix._search.points import LocatedErrors
 
 
 class _Axes(NamedTuple):
@@ -20,11 +20,9 @@ class _Axes(NamedTuple):
 
     queries: results.Shape  # in the results
     order: tuple[int, ...]  # of those axes in the search, where Y's own come first
-    clouds: int
-
-    @property
-    def in_search(self) -> results.Shape:
-        return tuple(self.queries[axis] for axis in self.order)
+    is_moved: bool  # Those two differ.
+    in_search: results.Shape
+    clouds: Clouds | None
 
 
 @functools.lru_cache(maxsize=256)
@@ -34,16 +32,18 @@ def axes_of(x: results.Shape, y: results.Shape) -> _Axes:
     is_shared = [length == 1 < its for length, its in zip(own, queries, strict=True)]
     order = sorted(range(len(queries) - 1), key=is_shared.__getitem__)
     moves = [axis for axis in order if queries[axis] > 1] != [axis for axis, its in enumerate(queries[:-1]) if its > 1]
-    return _Axes(queries, (*(order if moves else range(len(order))), len(order)), math.prod(own))
+    order = [*(order if moves else range(len(order))), len(order)]
+    clouds = Clouds(math.prod(own)) if math.prod(own) > 1 and 0 not in queries else None
+    return _Axes(queries, tuple(order), moves, tuple(queries[axis] for axis in order), clouds)
 
 
 def as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand]) -> Operand:
     """With `axes`, it is broadcast to the queries and put in the search's order."""
     array, features = operand.array, operand.array.shape[-1]
-    if axes and (array.shape[:-1] != axes.queries or axes.order != tuple(sorted(axes.order))):
+    if axes and (array.shape[:-1] != axes.queries or axes.is_moved):
         array = module_of(array).broadcast_to(array, (*axes.queries, features)).transpose(*axes.order, len(axes.order))
     if operand.device is None or array.flags.c_contiguous:
-        return operand._replace(array=array.reshape(-1, features))
+        return Operand(*operand[:3], array.reshape(-1, features), operand.device)
     with on_device_or_host(operand.device, beside, None):
         # As integers, a copy cannot change a value and needs no support for the dtype.
         return operand._replace(array=array.view(f"u{array.itemsize}").reshape(-1, features).view(array.dtype))
@@ -72,14 +72,9 @@ def find_in_stacks(goal: Nearest | Within, inputs: list[Operand], metric: str, s
     index = Index(as_matrix(inputs[-1], None, beside), metric, is_reused=False)
     queries = as_matrix(inputs[0], axes, beside) if len(inputs) == 2 else None
     radius = as_matrix(scope.radius, axes, beside) if isinstance(scope.radius, Operand) else scope.radius
-    scope = Scope(
-        radius,
-        Clouds(axes.clouds) if axes.clouds > 1 and 0 not in axes.queries else None,
-        scope.checks,
-        axes.in_search,
-    )
-    with located_errors(inputs if scope.checks else [], metric):
-        if axes.order == tuple(sorted(axes.order)):
+    scope = Scope(radius, axes.clouds, scope.checks, axes.in_search)
+    with LocatedErrors(inputs if scope.checks else [], metric):
+        if not axes.is_moved:
             return find(goal, index, queries, like, scope)
         found = find(goal, index, queries, None if like.device is None else like._replace(kind=Kind.CUPY), scope)
     with on_device_or_host(like.device, beside, None):

@@ -17,6 +17,8 @@ struct alignas(16) Claim {
     return {u32(found.band - TINY + 1) << 30 | u32(square >> 33), u32(square >> 1), u32(square) << 31 | (~found.point & INDEX)};
   }
 
+  static DEVICE Claim untouched() { return {~0u, ~0u, ~0u}; }
+
   DEVICE u32 point() const { return ~low & INDEX; }
 
   DEVICE double square_above() const {
@@ -48,17 +50,13 @@ struct Sampling {
   i64* indices;        // [cloud][sample]
   i64 first_step, end_step;
   u32 k, parts, counts_within_clouds;
-
-  // A claim, after a new sample.
-  DEVICE Claim updated(Claim* stored, u32 point, u32 sample, bool is_first) const {
-    const Claim fresh = point == sample ? Claim{} : Claim::of(search.reference(sample, point));
-    if (!is_first) {
-      const Claim before = *stored;
-      if (!(fresh < before)) return before;
-    }
-    return *stored = fresh;
-  }
 };
+
+// A point's claim, after a new sample at that distance.
+DEVICE Claim updated(Claim before, Neighbour found, u32 sample) {
+  const Claim fresh = found.point == sample ? Claim{} : Claim::of(found);
+  return fresh < before ? fresh : before;
+}
 
 // Calls update(sample, its claim, is_first), which returns the greatest claim of the warp's points, for each sample.
 template <class Update>
@@ -87,30 +85,50 @@ DEVICE void take_samples(const Sampling& job, const Group& group, u32 part, Upda
   }
 }
 
+// A thread keeps the claim of its first point in registers.
 DEVICE void sample_every_point(const Sampling& job, const Group& group, u32 part) {
+  const u32 stride = job.parts * blockDim.x, end = group.first_point + group.points;
+  const u32 first = group.first_point + part * blockDim.x + threadIdx.x;
+  Claim held = first >= end ? Claim{} : job.first_step ? job.claims[first] : Claim::untouched();
   take_samples(job, group, part, [&](u32 sample, Claim, bool is_first) {
-    Claim own = {};
-    for (u32 i = part * blockDim.x + threadIdx.x; i < group.points; i += job.parts * blockDim.x)
-      own = greater_of(own, job.updated(job.claims + group.first_point + i, group.first_point + i, sample, is_first));
+    Claim own = held = updated(held, job.search.reference(sample, min(first, end - 1)), sample);
+#pragma unroll 1
+    for (u32 point = first + stride; point < end; point += stride) {
+      const Claim before = is_first ? Claim::untouched() : job.claims[point];
+      const Claim after = updated(before, job.search.reference(sample, point), sample);
+      if (after < before) job.claims[point] = after;
+      own = greater_of(own, after);
+    }
     return greatest_over_lanes(own);
   });
+  if (first < end) job.claims[first] = held;
 }
 
 DEVICE Group group_of(const Sampling& job, u32 number) {
   return job.search.groups.table ? job.search.groups.table[number] : job.search.groups.lone;
 }
 
-#ifndef FEATURES
-extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest(const __grid_constant__ Sampling job) {
-  if (!job.search.status->refused) sample_every_point(job, group_of(job, blockIdx.x / job.parts), blockIdx.x % job.parts);
+extern "C" __global__ __launch_bounds__(ROW_FEATURES ? 1024 : 512, 1) void farthest(const __grid_constant__ Sampling job) {
+  const Group group = group_of(job, blockIdx.x / job.parts);
+  if (!job.search.status->refused) sample_every_point(job, group, blockIdx.x % job.parts);
 }
 
-#else
+#ifdef FEATURES
 struct LeafClaims {
   Tree tree;
-  Claim *of_points, *of_leaves;  // by place; and the greatest in each leaf, which are zeros to begin with
+  Claim* of_points;  // by place
+  Claim* of_leaves;  // the greatest in each; zeros to begin with. Null if each cloud's fit in shared memory.
   double growth;
 };
+
+// A leaf holds float32 rows exactly, which saves reading them again.
+DEVICE Neighbour reference_to(const Search& search, u32 sample, const Point& at_sample, const LeafPoint& other) {
+  if (sizeof(Real) == 8) return search.reference(sample, other.id);
+  double square = 0;
+#pragma unroll
+  for (int k = 0; k < FEATURES; ++k) square = add_in_order(square, {at_sample.at[k]}, {other.point.at[k]}, 1);
+  return {square, other.id};
+}
 
 // Warp w owns the w-th leaf of each node, since the leaves near a sample are mostly in one node. A lane tests a node.
 extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest_in_tree(const __grid_constant__ Sampling job,
@@ -120,6 +138,14 @@ extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest_in_tree(co
   if (!group.has_frame) return sample_every_point(job, group, 0);
   const Tree& tree = leaves.tree;
   const u32 first_leaf = tree.first_leaf(group), last_leaf = tree.last_leaf(group), warp = threadIdx.x / WARP;
+  // In shared memory, each warp's lie side by side.
+  extern __shared__ __align__(16) char shared_bytes[];
+  const u32 nodes = last_leaf / WARP - first_leaf / WARP + 1;
+  Claim* in_shared = reinterpret_cast<Claim*>(shared_bytes) + warp * nodes;
+  const auto of_leaf = [&](u32 node) -> Claim& {
+    return leaves.of_leaves ? leaves.of_leaves[node * WARP + warp] : in_shared[node - first_leaf / WARP];
+  };
+  for (u32 node = lane_index(); !leaves.of_leaves && node < nodes; node += WARP) in_shared[node] = {};
   Claim of_warp = {};
   take_samples(job, group, 0, [&](u32 sample, Claim best, bool is_first) {
     const Located row = tree.located(job.search.pairs.y, sample, group.frame);
@@ -131,20 +157,24 @@ extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest_in_tree(co
       bool is_near = leaf >= first_leaf && leaf <= last_leaf && gap_between(row.point, tree.box(1, node / WARP, node % WARP)) <= reach;
       if (is_near) {
         const Box box = tree.box(0, node, warp);
-        is_near = box.tag && (is_first || gap_between(row.point, box) <= limits.of_square(leaves.of_leaves[leaf].square_above()));
+        is_near = box.tag && (is_first || gap_between(row.point, box) <= limits.of_square(of_leaf(node).square_above()));
       }
       for (u32 left = __ballot_sync(ALL_LANES, is_near); left; left &= left - 1) {
-        const u32 owner = __ffs(left) - 1, near = (first_node + owner) * WARP + warp, id = tree.points.load(near, lane_index()).id;
-        Claim* stored = leaves.of_points + i64(near) * WARP + lane_index();
-        const Claim greatest = greatest_over_lanes(id == NO_ID ? Claim{} : job.updated(stored, id, sample, is_first));
-        if (lane_index() == owner) leaves.of_leaves[near] = greatest;
+        const u32 owner = __ffs(left) - 1, near = (first_node + owner) * WARP + warp;
+        Claim& stored = leaves.of_points[i64(near) * WARP + lane_index()];
+        const Claim before = is_first ? Claim::untouched() : stored;
+        const LeafPoint other = tree.points.load(near, lane_index());
+        const Claim after = other.id == NO_ID ? Claim{} : updated(before, reference_to(job.search, sample, row.point, other), sample);
+        stored = after;
+        const Claim greatest = greatest_over_lanes(after);
+        if (lane_index() == owner) of_leaf(node) = greatest;
         has_changed = true;
       }
     }
     if (!has_changed) return of_warp;
     Claim own = {};
     for (u32 leaf = (first_leaf / WARP + lane_index()) * WARP + warp; leaf <= last_leaf; leaf += WARP * WARP)
-      if (leaf >= first_leaf) own = greater_of(own, leaves.of_leaves[leaf]);
+      if (leaf >= first_leaf) own = greater_of(own, of_leaf(leaf / WARP));
     return of_warp = greatest_over_lanes(own);
   });
 }

@@ -35,5 +35,9 @@ struct SumLimits {
   DEVICE float square_above(float sum) const { return of_square(add_up(sum, UNDERFLOW)); }
 
   // The greatest sum of a point that is no farther than one with this sum.
-  DEVICE float of_sum(float sum) const { return of_square(square_above(sum)); }
+  DEVICE float of_sum(float sum) const {
+    if (sizeof(Real) == 8) return of_square(square_above(sum));
+    const float factor = __double2float_ru(growth);  // The same in float32, which most cards do much faster.
+    return __fmaf_ru(__fmaf_ru(add_up(sum, UNDERFLOW), factor, UNDERFLOW), factor, UNDERFLOW);
+  }
 };

@@ -10,10 +10,11 @@ using Real = REAL;
 
 // In a row, if the kernel is compiled for one number of features; else 0.
 #ifdef FEATURES
-constexpr int ROW_VECTORS = (FEATURES * sizeof(Real) + 15) / 16;
+constexpr int ROW_FEATURES = FEATURES;
 #else
-constexpr int ROW_VECTORS = 0;
+constexpr int ROW_FEATURES = 0;
 #endif
+constexpr int WIDTH = 16 / sizeof(Real), ROW_VECTORS = (ROW_FEATURES + WIDTH - 1) / WIDTH;
 
 // A function of the squared distance. cupymix/_metrics.py has the values.
 struct Metric {
@@ -68,9 +69,9 @@ DEVICE Band band_of(double plain_square) {
 }
 
 // Vectors are taken by value, or they would be loaded a value at a time.
-DEVICE double add_in_order(double sum, Vector<Real> x, Vector<Real> y) {
+DEVICE double add_in_order(double sum, Vector<Real> x, Vector<Real> y, int features = WIDTH) {
 #pragma unroll
-  for (int k = 0; k < 16 / sizeof(Real); ++k) {
+  for (int k = 0; k < WIDTH && k < features; ++k) {
     const double difference = __dsub_rn(x.at[k], y.at[k]);
     sum = __dadd_rn(sum, __dmul_rn(difference, difference));
   }
@@ -133,8 +134,9 @@ struct Search {
   DEVICE Neighbour reference(u32 query, u32 point) const {
     const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, point);
     double square = 0;
-#pragma unroll 4
-    for (int vector = 0; vector < (ROW_VECTORS ? ROW_VECTORS : pairs.vectors); ++vector) square = add_in_order(square, x[vector], y[vector]);
+#pragma unroll(ROW_VECTORS ? ROW_VECTORS : 4)
+    for (int vector = 0; vector < (ROW_VECTORS ? ROW_VECTORS : pairs.vectors); ++vector)
+      square = add_in_order(square, x[vector], y[vector], ROW_VECTORS ? ROW_FEATURES - vector * WIDTH : WIDTH);
     return in_its_band(query, point, square);
   }
 
@@ -148,7 +150,7 @@ struct Search {
 
   DEVICE double value_of(u32 query, Neighbour found) const {
     const double value = metric.value_of(found.square, found.unit());
-    if constexpr (sizeof(Real) == 8 && (!ROW_VECTORS || ROW_VECTORS == 2))
+    if constexpr (sizeof(Real) == 8 && (ROW_FEATURES == 0 || ROW_FEATURES == 3))
       if (metric.on_sphere)
         return angle_between(reinterpret_cast<const double*>(pairs.x.row(0, query)),
                              reinterpret_cast<const double*>(pairs.y.row(0, found.point)), value);

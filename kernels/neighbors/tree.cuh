@@ -7,7 +7,7 @@
 #include "neighbors/groups.cuh"
 #include "neighbors/narrowing.cuh"
 
-constexpr int LEVEL_BITS = 5, MOST_LEVELS = 7;  // enough for 2^32 leaves
+constexpr int LEVEL_BITS = 5, MOST_LEVELS = 6;  // enough for 2^30 leaves
 constexpr u32 PART_POINTS = 1024;               // at which the build's rounds aim
 constexpr u32 NO_ID = ~0u;
 

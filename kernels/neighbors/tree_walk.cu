@@ -1,13 +1,21 @@
 // The tree's route. A warp walks it for one query, depth first and nearest box first, and its lanes test a node's
 // children or a leaf's points. A query that takes too long goes to the scan, which spreads it over the card.
+//
+// Constants: FEATURES, GOAL, LEVELS (at least the tree's) and WALKING_BLOCKS (on a multiprocessor).
 #include "neighbors/goals.cuh"
 #include "neighbors/ranks.cuh"
 #include "neighbors/tree.cuh"
 
 constexpr int WARPS = 4, MOST_WARP_ITEMS = 8;
-constexpr int MOST_SELECTED_RANK = 28;  // up to which float32 sums lower a limit, with no reference
 constexpr u32 DRAIN_STEPS = 8;          // what the references of 32 candidates cost, in nodes or leaves
-constexpr u32 PASSED = ~0u, NO_HOME = ~0u;
+constexpr int LEAST_NORMAL = 1 << 23, FIRST_STEP = 2 << 23;  // as bits of float32; the second is a factor of 4
+constexpr u32 NO_HOME = ~0u;
+
+// It tells the compiler that a value is the same across the warp, which makes branches on it cheaper.
+template <class T>
+DEVICE T from_first_lane(T value) {
+  return __shfl_sync(ALL_LANES, value, 0);
+}
 
 struct Walk {
   Search search;
@@ -21,138 +29,159 @@ struct Walk {
   // are close then follow one another, and find their nodes in the cache.
   u32 stride;
   u32 budget;  // of steps for a query
+  int top;     // the highest level of boxes
+  // With more candidates than this waiting, the sum of that rank among them lowers the limit, unless the rank is 0.
+  int most_waiting, selected_rank;
 };
 
-struct WarpMemory {
-  CandidateQueue queue;
-  float sums[2 * WARP];  // of the queue's entries
-  // For each level above the one in hand, the children's keys. The depth is fixed, so it cannot overflow.
-  u32 keys[MOST_LEVELS][WARP];
-  // These are seldom read, and would take registers from the walk.
-  u32 queries[MOST_WARP_ITEMS], next_claim;
+// What a lane works out for a query, before the warp takes that up.
+struct alignas(16) Start {
+  u32 query, first_leaf, last_leaf;
+  float limit;  // negative if the query is not finite
+  Point point;
   double margin;
   u64 mark;
 };
 
+struct WarpMemory {
+  Start starts[MOST_WARP_ITEMS];
+  CandidateQueue queue;
+  float sums[2 * WARP];         // of the queue's entries
+  int keys[LEVELS][WARP];  // of the children of the nodes above the one in hand
+};
+
+// The walk is bound by its instructions, so each level has a loop of its own. There is no stack to overflow.
 struct Walker {
   const Walk& job;
   const Goal& goal;
   WarpMemory& memory;
-  u32 query, home;  // its own leaf, if it is a point
-  u32 first_leaf, last_leaf;
-  Point point;
-  float limit;
-  int waiting = 0;  // in the queue
-  u32 steps = 0;
-  bool has_list = false, has_new_last = false;
+  const Start& start;
+  u32 list, home;  // The second is the query's own leaf, if it is a point.
+  Point point = start.point;
+  float limit = start.limit;  // negative once the walk is given up
+  int waiting = 0;            // in the queue
+  u32 steps = 0, parent = 0;
+  bool has_list = false;
 
-  static DEVICE i64 list() { return blockIdx.x * WARPS + threadIdx.x / WARP; }
-  DEVICE SumLimits limits() const { return {job.growth, memory.margin}; }
+  DEVICE SumLimits limits() const { return {job.growth, start.margin}; }
 
-  // A child's key is its gap, with its lane in the last bits. That rounds the gap down. The way home comes first.
-  DEVICE u32 key_of_child(int level, u32 parent) const {
-    const u32 child = parent * WARP + lane_index(), shift = LEVEL_BITS * level;
-    const Box box = job.tree.box(level, parent, lane_index());
-    const u32 gap = child == home >> shift && home != NO_HOME ? 0 : max(__float_as_uint(gap_between(point, box)), u32(WARP));
-    return box.tag && child >= first_leaf >> shift && child <= last_leaf >> shift ? gap / WARP * WARP + lane_index() : PASSED;
+  // A child's key is its gap, with its lane in the last bits. That rounds the gap down.
+  template <int LEVEL>
+  DEVICE int key_of_child() const {
+    const u32 child = parent * WARP + lane_index();
+    const Box box = job.tree.box(LEVEL, parent, lane_index());
+    bool is_open = bool(box.tag) & !(LEVEL == 1 && child == home / WARP);
+    if (job.search.groups.table) is_open &= child >= start.first_leaf >> LEVEL_BITS * LEVEL && child <= start.last_leaf >> LEVEL_BITS * LEVEL;
+    return __float_as_int(gap_between(point, box)) & -WARP | (is_open ? lane_index() : ABSENT);
   }
 
   // Equal points are all under the limit, and only their ids can rule them out. Whether this lane's child has any that
   // may come before the last in the list.
-  DEVICE bool may_win_tie(int level, u32 parent) const {
-    const Neighbour last = goal.last(list());
+  DEVICE bool may_win_tie(int level) const {
+    // A query that is to come first must meet its own point.
+    if (job.search.own_is_first && (home == NO_HOME || (level == 0 && parent * WARP + lane_index() == home))) return true;
+    const Neighbour last = goal.last(list);
     const Box box = job.tree.box(level, parent, lane_index());
-    if (last.square == 0) return job.search.number_of(query, box.least_id()) < last.point;
+    if (last.square == 0) return job.search.number_of(start.query, box.least_id()) < last.point;
     if (!box.is_uniform() || !last.exists()) return true;
-    Neighbour first = job.search.reference(query, box.least_id());
-    first.point = job.search.number_of(query, box.least_id());
+    Neighbour first = job.search.reference(start.query, box.least_id());
+    first.point = job.search.number_of(start.query, box.least_id());
     return first < last;
   }
 
   DEVICE void drain(bool closes) {
     if (lane_index() == 0) memory.queue.length = waiting, memory.queue.has_list = has_list;
     __syncwarp();
-    if (memory.queue.drain(job.search, goal, query, list(), nullptr, closes) && !closes)
-      limit = fminf(limit, limits().of_square(goal.last(list()).square_above())), has_new_last = true;
+    if (memory.queue.drain(job.search, goal, start.query, list, nullptr, closes) && !closes)
+      limit = fminf(limit, from_first_lane(limits().of_square(goal.last(list).square_above())));
     waiting = max(waiting - WARP, 0), has_list = true, steps += DRAIN_STEPS;
   }
 
   DEVICE void enqueue(bool wanted, u32 id, float sum) {
     const u32 lanes = __ballot_sync(ALL_LANES, wanted);
-    if (wanted) memory.queue.entries[waiting + lanes_before(lanes)] = id, memory.sums[waiting + lanes_before(lanes)] = sum;
+    const int entry = waiting + lanes_before(lanes);
+    if (wanted) memory.queue.entries[entry] = id, memory.sums[entry] = sum;
     waiting += __popc(lanes);
   }
 
-  // Lowers the limit to that of the rank-th sum in the queue, and drops what is above it.
+  // Lowers the limit to a sum with `rank` of the queue's at or under it, or a few more, and drops what is above that.
   DEVICE void select(int rank) {
     __syncwarp();
-    const int lane = lane_index(), count = waiting;
-    const float sums[2] = {memory.sums[lane], memory.sums[WARP + lane]};
+    const int lane = lane_index();
     const u32 ids[2] = {memory.queue.entries[lane], memory.queue.entries[WARP + lane]};
-    const int at_rank = key_at_rank<2>([&](int i) { return __float_as_int(i < WARP ? sums[0] : sums[1]); }, min(count, 2 * WARP), rank);
-    limit = fminf(limit, limits().of_sum(__int_as_float(at_rank)));
-    __syncwarp();
+    const float sums[2] = {lane < waiting ? memory.sums[lane] : not_a_number(),
+                           WARP + lane < waiting ? memory.sums[WARP + lane] : not_a_number()};
+    int high = rank == 1 ? __reduce_min_sync(ALL_LANES, __float_as_int(fminf(sums[0], sums[1])))
+                         : __reduce_max_sync(ALL_LANES, __float_as_int(fmaxf(fmaxf(sums[0], sums[1]), 0)));
+    // Sums' bits are in their order. The answer is seldom far under the greatest, so the first steps are short.
+    for (int low = rank == 1 ? high : 0, step = FIRST_STEP; low < high; step += step < 1 << 29 ? step : 0) {
+      const int middle = max(low + (high - low) / 2, high - step);
+      const int under = __reduce_add_sync(ALL_LANES, (__float_as_int(sums[0]) <= middle) + (__float_as_int(sums[1]) <= middle));
+      if (under < rank) low = middle + 1;
+      else high = middle, low = under <= rank + rank / 8 || middle < LEAST_NORMAL ? middle : low;
+    }
+    limit = fminf(limit, from_first_lane(limits().of_sum(__int_as_float(high))));
     waiting = 0;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) enqueue(h * WARP + lane < count && sums[h] <= limit, ids[h], sums[h]);
+    for (int h = 0; h < 2; ++h) enqueue(sums[h] <= limit, ids[h], sums[h]);
   }
 
-  DEVICE void visit(u32 leaf) {
+  DEVICE void visit_leaf(u32 leaf) {
     const LeafPoint other = job.tree.points.load(leaf, lane_index());
     const float sum = sum_between(point, other.point);
     enqueue(sum <= limit, other.id, sum);
-    const int rank = goal.most_kept() + job.search.skips_own();
-    if (rank <= MOST_SELECTED_RANK && waiting > min(2 * rank, WARP)) select(rank);
+    if (waiting <= job.most_waiting) return;
+    if (job.selected_rank) select(job.selected_rank);
     if (waiting > WARP) drain(false);
   }
 
-  // Returns whether it got through the tree within its budget.
-  DEVICE bool walk() {
-    const int top = first_leaf == last_leaf ? 0 : (31 - __clz(first_leaf ^ last_leaf)) / LEVEL_BITS;
-    int level = top;
-    u32 parent = first_leaf >> LEVEL_BITS * top >> LEVEL_BITS, key = key_of_child(level, parent);
+  // Goes through the children of `parent`, which are at that level, nearest first.
+  template <int LEVEL>
+  DEVICE void visit_node() {
+    // Above the top, one child holds all the points.
+    int key = LEVEL <= job.top ? key_of_child<LEVEL>() : lane_index() ? ABSENT : 0;
     while (true) {
-      // A query that is to come first must meet its own point, which it does at once only if it knows its home.
-      const bool may_skip_ties = has_new_last && (home != NO_HOME || !job.search.own_is_first);
-      if (may_skip_ties && key != PASSED && !may_win_tie(level, parent)) key = PASSED;
-      has_new_last = false;
-      const u32 nearest = __reduce_min_sync(ALL_LANES, key), child = parent * WARP + nearest % WARP;
-      if (nearest > (__float_as_uint(limit) | (WARP - 1))) {
-        if (level == top) return true;
-        key = memory.keys[++level][lane_index()], parent /= WARP, has_new_last = has_list;
-        continue;
-      }
-      if (++steps > job.budget) return false;
-      if (key == nearest) key = PASSED;
-      if (level == 0) {
-        visit(child);
+      if (has_list && key != ABSENT && LEVEL <= job.top && !may_win_tie(LEVEL)) key = ABSENT;
+      const int nearest = __reduce_min_sync(ALL_LANES, key);
+      if (nearest > (__float_as_int(limit) | (WARP - 1))) return;
+      if (key == nearest) key = ABSENT;
+      const u32 child = parent * WARP + (nearest & (WARP - 1));
+      if constexpr (LEVEL > 0) {
+        memory.keys[LEVEL][lane_index()] = key, parent = child;
+        visit_node<LEVEL - 1>();
+        key = memory.keys[LEVEL][lane_index()], parent /= WARP;
       } else {
-        memory.keys[level][lane_index()] = key;
-        key = key_of_child(--level, parent = child), has_new_last = has_list;
+        visit_leaf(child);
       }
+      if (LEVEL < 2 && ++steps > job.budget) limit = -fabsf(limit);
     }
+  }
+
+  DEVICE void run() {
+    // A point's own node gives it a good limit at once.
+    if (home != NO_HOME) parent = home / WARP, visit_node<0>(), parent = 0;
+    visit_node<LEVELS - 1>();
+    if (job.steps) {
+      if (lane_index() == 0) atomicAdd(job.steps, u64(steps));
+    } else if (__float_as_int(limit) >= 0 || start.limit < 0) {
+      drain(true);
+    } else if (lane_index() == 0) {
+      goal.go_back(start.query, start.mark);
+      job.fallback.add(job.search.groups.of_query(start.query), start.query, limits().square_above(fabsf(limit)));
+    }
+    __syncwarp();
   }
 };
 
-DEVICE void search_for(const Walk& job, const Goal& goal, WarpMemory& memory, u32 query, u32 home) {
+// Returns whether the query is for the tree.
+DEVICE bool set_up(Start& start, const Walk& job, const Goal& goal, u32 query) {
   const Group group = job.search.groups.of_query(query);
-  if (!group.has_frame) return;
+  if (!group.has_frame) return false;
   const Located row = job.tree.located(job.search.pairs.x, query, group.frame);
-  if (lane_index() == 0) memory.margin = row.margin, memory.mark = goal.mark(query);
-  __syncwarp();
-  Walker walker = {job, goal, memory, query, home, job.tree.first_leaf(group), job.tree.last_leaf(group), row.point};
-  const bool has_radius = job.search.radius_of(query) != infinity<double>();
-  walker.limit = has_radius ? walker.limits().of_square(job.search.square_of_radius(query)) : infinity<float>();
-  const bool is_done = !row.is_finite || walker.walk();
-  if (job.steps) {
-    if (lane_index() == 0) atomicAdd(job.steps, u64(walker.steps));
-  } else if (is_done) {
-    walker.drain(true);
-  } else if (lane_index() == 0) {
-    goal.go_back(query, memory.mark);
-    job.fallback.add(job.search.groups.of_query(query), query, walker.limits().square_above(walker.limit));
-  }
-  __syncwarp();
+  const float limit = SumLimits{job.growth, row.margin}.of_square(job.search.square_of_radius(query));
+  start = {query, job.tree.first_leaf(group), job.tree.last_leaf(group), row.is_finite && limit >= 0 ? limit : -1,
+           row.point, row.margin, goal.mark(query)};
+  return true;
 }
 
 extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(const __grid_constant__ Walk job,
@@ -166,20 +195,19 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(
       if (!group.has_frame) job.fallback.add(group, query, infinity<double>());
     }
 
+  const u32 warp = from_first_lane(threadIdx.x / WARP), list = blockIdx.x * WARPS + warp;
+  WarpMemory& memory = memories[warp];
   // `warp_items` divides 32, so a warp's places are in one leaf.
-  WarpMemory& memory = memories[threadIdx.x / WARP];
-  for (u32 claim = Walker::list(); u64(claim) * job.warp_items < job.items; claim = memory.next_claim) {
+  for (u32 claim = list; u64(claim) * job.warp_items < job.items;) {
     const u32 first = claim * job.warp_items, item = first + lane_index(), home = job.stride ? NO_HOME : first / WARP;
     u32 own = NO_ID;
     if (lane_index() < job.warp_items && item < job.items) {
       if (job.stride) own = item * job.stride;
       else if (job.tree.box(0, home / WARP, home % WARP).tag) own = job.tree.points.load(home, item % WARP).id;
     }
+    u32 left = __ballot_sync(ALL_LANES, own != NO_ID && set_up(memory.starts[lane_index()], job, goal, own));
     __syncwarp();
-    if (lane_index() == 0) memory.next_claim = gridDim.x * WARPS + atomicAdd(job.claimed, 1);
-    if (lane_index() < MOST_WARP_ITEMS) memory.queries[lane_index()] = own;
-    __syncwarp();
-#pragma unroll 1
-    for (int i = 0; i < MOST_WARP_ITEMS && memory.queries[i] != NO_ID; ++i) search_for(job, goal, memory, memory.queries[i], home);
+    for (; left; left &= left - 1) Walker{job, goal, memory, memory.starts[__ffs(left) - 1], list, home}.run();
+    claim = from_first_lane(lane_index() ? 0 : gridDim.x * WARPS + atomicAdd(job.claimed, 1));
   }
 }

@@ -14,13 +14,14 @@ from cupymix._cuda.sources import Source, kernel_root
 from cupymix._groups import reduce, sort
 from cupymix._pairs import structs
 from cupymix._pairs.rows import DTYPES
+from cupymix._pairs.sweeps import sweep_loop
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
 from cupymix._search import Nearest, Within, farthest, groups, merging, tree
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
-from cupymix._search.routes.tree import Walk
+from cupymix._search.routes.tree import Tree, Walk
 from cupymix._search.sources import rows_source
 from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _means
@@ -69,9 +70,9 @@ def search_sources(card, widths, loop=None):
     for real, features, goal in itertools.product(("float32", "float64"), widths, (Within(), Nearest(1))):
         found |= all_sources(SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
         found |= cluster_sources(real) | {rows_source("normalise", real)}
-        found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 8))}
+        found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
         found |= {groups.GROUPS_SOURCE, merging.MERGE_SOURCE}
-    return found
+    return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
 
 def indexing_sources():

@@ -36,7 +36,7 @@ def sampled(engine, points, **options):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_one_cloud(engines, kind, dtype):
     random = rng([*kind.encode(), *dtype.encode()])
-    points = awkward_points(kind, random.integers(900, 5000), random.choice([1, 3, 3, 8, 20]), random).astype(dtype)
+    points = awkward_points(kind, random.integers(900, 5000), random.choice([1, 3, 3, 6, 20]), random).astype(dtype)
     wanted = by_a_loop(points, 80, 17)
     for engine in engines:
         found = sampled(engine, points, k=80, start=17)
@@ -61,6 +61,7 @@ def test_a_power_of_two_changes_nothing(engines, exponent):
 def test_stacks_and_ragged_batches(engines, in_parts, monkeypatch):
     if in_parts:
         monkeypatch.setattr(farthest, "_BLOCK_VALUES", 0)
+        monkeypatch.setattr(farthest, "_SHARED_BYTES", 0)
     points, sizes, starts = rng(0).random((3, 4400), f4).T, [0, 2300, 5, 0, 1, 1100, 994], [0, 9, 4, 7, 0, 1099, 3]
     offsets, stack = offsets_of(sizes), points.reshape(2, 2, -1, 3)
     wanted = np.full((len(sizes), 20), -1)

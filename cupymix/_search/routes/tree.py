@@ -2,7 +2,7 @@
 
 import functools
 import math
-from ctypes import Structure, c_double, c_uint32, c_uint64
+from ctypes import Structure, c_double, c_int32, c_uint32, c_uint64
 from typing import Any
 
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
@@ -20,6 +20,7 @@ from cupymix._search.sources import rows_source
 
 _LEAST_QUERIES, _LEAST_POINTS = 32, 1024  # in a cloud that is worth a tree
 _TRIED_QUERIES = 256
+_MOST_SELECTED_RANK = 28  # up to which float32 sums alone lower a limit
 _WARP_ITEMS = 8  # that a warp claims at a time, if there are enough
 
 # Times in nanoseconds, measured on an H100. A step is a node or a leaf.
@@ -36,6 +37,7 @@ class Walk(Structure):
         + fields(Pointer, "claimed steps")
         + fields(c_double, "growth")
         + fields(c_uint32, "items warp_items stride budget")
+        + fields(c_int32, "top most_waiting selected_rank")
     )
 
 
@@ -65,9 +67,10 @@ def _even_steps(shape: SearchShape) -> float:
     return (_dense_time(shape) - _QUERY_TIME) / _STEP_TIME
 
 
-def _walking_blocks(shape: SearchShape) -> int:
+def _walking_blocks(shape: SearchShape, loop: Loop) -> int:
     """On a multiprocessor: as many as leave the kernel registers enough."""
-    return 8 if shape.features <= 4 and shape.compute_dtype == "float32" else 6 if shape.features <= 9 else 5
+    most = 7 if loop.name == "sm90" else 6
+    return 4 if shape.features > 9 else most - (shape.features > 4) - (shape.compute_dtype == "float64")
 
 
 class Tree(Scan):
@@ -96,7 +99,12 @@ class Tree(Scan):
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         if shape.features > tree.MOST_FEATURES:
             return ()
-        dtype, constants = shape.compute_dtype, {"GOAL": shape.goal.struct, "WALKING_BLOCKS": _walking_blocks(shape)}
+        dtype, constants = (
+            shape.compute_dtype,
+            {"GOAL": shape.goal.struct, "WALKING_BLOCKS": _walking_blocks(shape, loop)},
+        )
+        leaves = tree.leaf_count(shape.points, tree.rounds_for(shape.largest[1]), shape.clouds)
+        constants["LEVELS"] = 4 if leaves <= tree.LEAF**4 else 6
         return (
             rows_source("tree_walk", dtype, FEATURES=shape.features, **constants),
             rows_source("tree_build", dtype, FEATURES=shape.features),
@@ -123,8 +131,13 @@ class Tree(Scan):
     def _queue_walk(self, batch: Batch, goal: Structure, job: Walk) -> None:
         assert batch.points.tree
         job.search, job.tree, job.growth = batch.search, batch.points.tree.struct, scan_growth(self.shape.features)
+        job.top, rank = batch.points.tree.top, self.shape.rank
+        job.selected_rank = rank if rank <= _MOST_SELECTED_RANK else 0
+        job.most_waiting = min(2 * job.selected_rank or tree.LEAF, tree.LEAF)
         job.claimed = batch.work.scratch(4, zeroed=True)
-        blocks = min(_walking_blocks(self.shape) * self.card.multiprocessors, self.list_count(len(batch)) // WARPS)
+        blocks = min(
+            _walking_blocks(self.shape, self.loop) * self.card.multiprocessors, self.list_count(len(batch)) // WARPS
+        )
         job.warp_items = _WARP_ITEMS if job.items > 8 * _WARP_ITEMS * WARPS * blocks else 1
         batch.work.launch(self._walk, "walk", min(blocks, ceil_div(job.items, WARPS)), THREADS, job, goal)
 
