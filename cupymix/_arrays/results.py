@@ -67,7 +67,10 @@ def empty_on_device(shape: Shape, dtype: np.dtype[Any], like: Operand) -> tuple[
             )
         except torch.cuda.OutOfMemoryError:
             raise _too_large(shape, dtype, "the GPU") from None
-        return tensor, take("the result", tensor).array
+        # The form is known, so the view needs no DLPack, which would take as long as a small call's launches.
+        cupy = sys.modules["cupy"]
+        memory = cupy.cuda.UnownedMemory(tensor.data_ptr(), tensor.nbytes, tensor, like.device)
+        return tensor, cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
     try:
         array = sys.modules["cupy"].ndarray(shape, dtype)
     except MemoryError:

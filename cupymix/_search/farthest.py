@@ -29,7 +29,7 @@ from cupymix._search.tree import LEAF, PointTree, Tree, leaf_count
 CLAIM_BYTES = 16
 
 _INDEX = np.dtype(np.int64)
-_THREADS, _SHARED_BYTES = 1024, 80 * 1024
+_THREADS, _HELD_POINTS, _SHARED_BYTES = 1024, 4, 80 * 1024
 # Measured on an H100.
 _MOST_TREE_FEATURES, _LEAST_TREE_POINTS, _LEAST_TREE_SAMPLES = 6, 4096, 64
 _BLOCK_VALUES = 2**17  # in a cloud with no tree, beyond which a launch for each sample is faster than one block
@@ -80,9 +80,10 @@ def _source(rows: DeviceRows) -> Source:
 
 def _queue_parts(work: CheckedWork, rows: DeviceRows, job: Sampling, largest: int) -> None:
     clouds, kernel = job.search.groups.count, load_kernel(_source(rows), "farthest", work.device)
-    threads = min(_THREADS if rows.features <= _MOST_TREE_FEATURES else _THREADS // 2, 32 * ceil_div(largest, 32))
+    held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES else 1
+    threads = min(_THREADS // 2, 32 * ceil_div(largest, 32 * held))
     if largest * rows.features > _BLOCK_VALUES:
-        job.parts = min(ceil_div(largest, threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
+        job.parts = min(ceil_div(largest, held * threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
         job.parts = max(1, min(job.parts, len(rows) // clouds))  # so that memory follows the rows, and not the clouds
     if job.parts == 1:
         return Launch(kernel, (clouds,), threads, (job,)).queue()

@@ -85,15 +85,22 @@ DEVICE void take_samples(const Sampling& job, const Group& group, u32 part, Upda
   }
 }
 
-// A thread keeps the claim of its first point in registers.
+// A thread keeps the claims of its first HELD points in registers.
+template <int HELD>
 DEVICE void sample_every_point(const Sampling& job, const Group& group, u32 part) {
   const u32 stride = job.parts * blockDim.x, end = group.first_point + group.points;
   const u32 first = group.first_point + part * blockDim.x + threadIdx.x;
-  Claim held = first >= end ? Claim{} : job.first_step ? job.claims[first] : Claim::untouched();
+  Claim held[HELD];
+#pragma unroll
+  for (u32 h = 0, point = first; h < HELD; ++h, point += stride)
+    held[h] = point >= end ? Claim{} : job.first_step ? job.claims[point] : Claim::untouched();
   take_samples(job, group, part, [&](u32 sample, Claim, bool is_first) {
-    Claim own = held = updated(held, job.search.reference(sample, min(first, end - 1)), sample);
+    Claim own = {};
+#pragma unroll
+    for (u32 h = 0, point = first; h < HELD; ++h, point += stride)
+      own = greater_of(own, held[h] = updated(held[h], job.search.reference(sample, min(point, end - 1)), sample));
 #pragma unroll 1
-    for (u32 point = first + stride; point < end; point += stride) {
+    for (u32 point = first + HELD * stride; point < end; point += stride) {
       const Claim before = is_first ? Claim::untouched() : job.claims[point];
       const Claim after = updated(before, job.search.reference(sample, point), sample);
       if (after < before) job.claims[point] = after;
@@ -101,16 +108,18 @@ DEVICE void sample_every_point(const Sampling& job, const Group& group, u32 part
     }
     return greatest_over_lanes(own);
   });
-  if (first < end) job.claims[first] = held;
+#pragma unroll
+  for (u32 h = 0, point = first; h < HELD; ++h, point += stride)
+    if (point < end) job.claims[point] = held[h];
 }
 
 DEVICE Group group_of(const Sampling& job, u32 number) {
   return job.search.groups.table ? job.search.groups.table[number] : job.search.groups.lone;
 }
 
-extern "C" __global__ __launch_bounds__(ROW_FEATURES ? 1024 : 512, 1) void farthest(const __grid_constant__ Sampling job) {
+extern "C" __global__ __launch_bounds__(512, 1) void farthest(const __grid_constant__ Sampling job) {
   const Group group = group_of(job, blockIdx.x / job.parts);
-  if (!job.search.status->refused) sample_every_point(job, group, blockIdx.x % job.parts);
+  if (!job.search.status->refused) sample_every_point<ROW_FEATURES ? 4 : 1>(job, group, blockIdx.x % job.parts);
 }
 
 #ifdef FEATURES
@@ -135,7 +144,7 @@ extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest_in_tree(co
                                                                           const __grid_constant__ LeafClaims leaves) {
   if (job.search.status->refused) return;
   const Group group = group_of(job, blockIdx.x);
-  if (!group.has_frame) return sample_every_point(job, group, 0);
+  if (!group.has_frame) return sample_every_point<1>(job, group, 0);
   const Tree& tree = leaves.tree;
   const u32 first_leaf = tree.first_leaf(group), last_leaf = tree.last_leaf(group), warp = threadIdx.x / WARP;
   // In shared memory, each warp's lie side by side.

@@ -1,14 +1,15 @@
 // The tree's route. A warp walks it for one query, depth first and nearest box first, and its lanes test a node's
 // children or a leaf's points. A query that takes too long goes to the scan, which spreads it over the card.
 //
-// Constants: FEATURES, GOAL, LEVELS (at least the tree's) and WALKING_BLOCKS (on a multiprocessor).
+// Constants: FEATURES, GOAL, IS_BATCH, LEVELS (at least the tree's) and WALKING_BLOCKS (on a multiprocessor).
 #include "neighbors/goals.cuh"
 #include "neighbors/ranks.cuh"
 #include "neighbors/tree.cuh"
 
 constexpr int WARPS = 4, MOST_WARP_ITEMS = 8;
 constexpr u32 DRAIN_STEPS = 8;          // what the references of 32 candidates cost, in nodes or leaves
-constexpr int LEAST_NORMAL = 1 << 23, FIRST_STEP = 2 << 23;  // as bits of float32; the second is a factor of 4
+// A bucket of sums is an eighth of a power of two. In more features, the number of points grows faster with the sum.
+constexpr int BUCKET_BITS = FEATURES <= 4 ? 20 : 19;
 constexpr u32 NO_HOME = ~0u;
 
 // It tells the compiler that a value is the same across the warp, which makes branches on it cheaper.
@@ -46,21 +47,23 @@ struct alignas(16) Start {
 struct WarpMemory {
   Start starts[MOST_WARP_ITEMS];
   CandidateQueue queue;
-  float sums[2 * WARP];         // of the queue's entries
+  int sums[2 * WARP];      // of the queue's entries, as bits
+  int counts[WARP];
   int keys[LEVELS][WARP];  // of the children of the nodes above the one in hand
 };
 
 // The walk is bound by its instructions, so each level has a loop of its own. There is no stack to overflow.
+template <bool KEEPS_LIST>
 struct Walker {
   const Walk& job;
   const Goal& goal;
   WarpMemory& memory;
   const Start& start;
   u32 list, home;  // The second is the query's own leaf, if it is a point.
+  float limit;     // negative once the walk is given up
+  u32 steps, parent = 0;
   Point point = start.point;
-  float limit = start.limit;  // negative once the walk is given up
-  int waiting = 0;            // in the queue
-  u32 steps = 0, parent = 0;
+  int waiting = 0;  // in the queue
   bool has_list = false;
 
   DEVICE SumLimits limits() const { return {job.growth, start.margin}; }
@@ -71,7 +74,7 @@ struct Walker {
     const u32 child = parent * WARP + lane_index();
     const Box box = job.tree.box(LEVEL, parent, lane_index());
     bool is_open = bool(box.tag) & !(LEVEL == 1 && child == home / WARP);
-    if (job.search.groups.table) is_open &= child >= start.first_leaf >> LEVEL_BITS * LEVEL && child <= start.last_leaf >> LEVEL_BITS * LEVEL;
+    if (IS_BATCH) is_open &= child >= start.first_leaf >> LEVEL_BITS * LEVEL && child <= start.last_leaf >> LEVEL_BITS * LEVEL;
     return __float_as_int(gap_between(point, box)) & -WARP | (is_open ? lane_index() : ABSENT);
   }
 
@@ -90,6 +93,11 @@ struct Walker {
   }
 
   DEVICE void drain(bool closes) {
+    if (!KEEPS_LIST) {
+      __syncwarp();
+      const u32 id = memory.queue.entries[lane_index()];
+      return goal.take_only(job.search, start.query, lane_index() < waiting ? job.search.candidate(start.query, id) : Neighbour::none());
+    }
     if (lane_index() == 0) memory.queue.length = waiting, memory.queue.has_list = has_list;
     __syncwarp();
     if (memory.queue.drain(job.search, goal, start.query, list, nullptr, closes) && !closes)
@@ -97,42 +105,49 @@ struct Walker {
     waiting = max(waiting - WARP, 0), has_list = true, steps += DRAIN_STEPS;
   }
 
-  DEVICE void enqueue(bool wanted, u32 id, float sum) {
+  DEVICE void enqueue(bool wanted, u32 id, int sum) {
     const u32 lanes = __ballot_sync(ALL_LANES, wanted);
     const int entry = waiting + lanes_before(lanes);
     if (wanted) memory.queue.entries[entry] = id, memory.sums[entry] = sum;
     waiting += __popc(lanes);
   }
 
-  // Lowers the limit to a sum with `rank` of the queue's at or under it, or a few more, and drops what is above that.
-  DEVICE void select(int rank) {
-    __syncwarp();
+  // Lowers the limit to a sum with at least `rank` of the queue's at or under it, and drops what is above that. Sums'
+  // bits are in their order, so a histogram of the bits, down from the greatest, shows such a sum. Returns whether
+  // there may be a much lower one, under the histogram's end.
+  DEVICE bool select(int rank) {
     const int lane = lane_index();
+    memory.counts[lane] = 0;
+    __syncwarp();
     const u32 ids[2] = {memory.queue.entries[lane], memory.queue.entries[WARP + lane]};
-    const float sums[2] = {lane < waiting ? memory.sums[lane] : not_a_number(),
-                           WARP + lane < waiting ? memory.sums[WARP + lane] : not_a_number()};
-    int high = rank == 1 ? __reduce_min_sync(ALL_LANES, __float_as_int(fminf(sums[0], sums[1])))
-                         : __reduce_max_sync(ALL_LANES, __float_as_int(fmaxf(fmaxf(sums[0], sums[1]), 0)));
-    // Sums' bits are in their order. The answer is seldom far under the greatest, so the first steps are short.
-    for (int low = rank == 1 ? high : 0, step = FIRST_STEP; low < high; step += step < 1 << 29 ? step : 0) {
-      const int middle = max(low + (high - low) / 2, high - step);
-      const int under = __reduce_add_sync(ALL_LANES, (__float_as_int(sums[0]) <= middle) + (__float_as_int(sums[1]) <= middle));
-      if (under < rank) low = middle + 1;
-      else high = middle, low = under <= rank + rank / 8 || middle < LEAST_NORMAL ? middle : low;
-    }
-    limit = fminf(limit, from_first_lane(limits().of_sum(__int_as_float(high))));
+    const int bits[2] = {lane < waiting ? memory.sums[lane] : -1, WARP + lane < waiting ? memory.sums[WARP + lane] : -1};
+    const int greatest = __reduce_max_sync(ALL_LANES, max(bits[0], bits[1]));
+#pragma unroll
+    for (const int own : bits)
+      if (own >= 0) atomicAdd(memory.counts + max(WARP - 1 - (greatest - own >> BUCKET_BITS), 0), 1);
+    __syncwarp();
+    const int spare = __popc(__ballot_sync(ALL_LANES, running_sum_over_lanes(memory.counts[lane]) >= rank)) - 1;
+    int bound = greatest - (spare << BUCKET_BITS);
+    if (rank == 1) bound = __reduce_min_sync(ALL_LANES, min(u32(bits[0]), u32(bits[1])));
+    limit = fminf(limit, limits().of_sum(__int_as_float(bound)));
+    const int before = waiting;
     waiting = 0;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) enqueue(sums[h] <= limit, ids[h], sums[h]);
+    for (int h = 0; h < 2; ++h) enqueue(u32(bits[h]) <= __float_as_uint(limit), ids[h], bits[h]);
+    return spare == WARP - 1 && waiting > rank && waiting < before;
   }
+
+  DEVICE void give_up() { limit = -fabsf(limit); }
 
   DEVICE void visit_leaf(u32 leaf) {
     const LeafPoint other = job.tree.points.load(leaf, lane_index());
     const float sum = sum_between(point, other.point);
-    enqueue(sum <= limit, other.id, sum);
+    enqueue(sum <= limit, other.id, __float_as_int(sum));
     if (waiting <= job.most_waiting) return;
-    if (job.selected_rank) select(job.selected_rank);
-    if (waiting > WARP) drain(false);
+    while (job.selected_rank && select(job.selected_rank)) {}
+    if (waiting <= WARP) return;
+    if (KEEPS_LIST) drain(false);
+    else give_up();
   }
 
   // Goes through the children of `parent`, which are at that level, nearest first.
@@ -141,7 +156,7 @@ struct Walker {
     // Above the top, one child holds all the points.
     int key = LEVEL <= job.top ? key_of_child<LEVEL>() : lane_index() ? ABSENT : 0;
     while (true) {
-      if (has_list && key != ABSENT && LEVEL <= job.top && !may_win_tie(LEVEL)) key = ABSENT;
+      if (KEEPS_LIST && has_list && key != ABSENT && LEVEL <= job.top && !may_win_tie(LEVEL)) key = ABSENT;
       const int nearest = __reduce_min_sync(ALL_LANES, key);
       if (nearest > (__float_as_int(limit) | (WARP - 1))) return;
       if (key == nearest) key = ABSENT;
@@ -153,25 +168,39 @@ struct Walker {
       } else {
         visit_leaf(child);
       }
-      if (LEVEL < 2 && ++steps > job.budget) limit = -fabsf(limit);
+      if (LEVEL < 2 && ++steps > job.budget) give_up();
     }
   }
 
-  DEVICE void run() {
+  // Returns whether it got to the end.
+  DEVICE bool run() {
     // A point's own node gives it a good limit at once.
     if (home != NO_HOME) parent = home / WARP, visit_node<0>(), parent = 0;
     visit_node<LEVELS - 1>();
-    if (job.steps) {
-      if (lane_index() == 0) atomicAdd(job.steps, u64(steps));
-    } else if (__float_as_int(limit) >= 0 || start.limit < 0) {
-      drain(true);
-    } else if (lane_index() == 0) {
-      goal.go_back(start.query, start.mark);
-      job.fallback.add(job.search.groups.of_query(start.query), start.query, limits().square_above(fabsf(limit)));
-    }
-    __syncwarp();
+    return __float_as_int(limit) >= 0 || start.limit < 0;
   }
 };
+
+template <bool KEEPS_LIST>
+DEVICE void finish(Walker<KEEPS_LIST>& walker) {
+  if (!walker.job.steps) walker.drain(true);
+  else if (lane_index() == 0) atomicAdd(walker.job.steps, u64(walker.steps));
+  __syncwarp();
+}
+
+// Most queries never have more than 32 candidates left. The others start again, from the limit that they have reached.
+DEVICE void search_for(const Walk& job, const Goal& goal, WarpMemory& memory, const Start& start, u32 list, u32 home) {
+  Walker<false> quick = {job, goal, memory, start, list, home, start.limit, 0};
+  if (quick.run()) return finish(quick);
+  __syncwarp();
+  Walker<true> thorough = {job, goal, memory, start, list, home, fabsf(quick.limit), quick.steps};
+  if (thorough.run() || job.steps) return finish(thorough);
+  if (lane_index() == 0) {
+    goal.go_back(start.query, start.mark);
+    job.fallback.add(job.search.groups.of_query(start.query), start.query, thorough.limits().square_above(fabsf(thorough.limit)));
+  }
+  __syncwarp();
+}
 
 // Returns whether the query is for the tree.
 DEVICE bool set_up(Start& start, const Walk& job, const Goal& goal, u32 query) {
@@ -189,7 +218,7 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(
   __shared__ WarpMemory memories[WARPS];
   const Search& search = job.search;
   if (search.status->refused) return;
-  if (search.groups.table && !job.steps)
+  if (IS_BATCH && !job.steps)
     for (u32 query = blockIdx.x * blockDim.x + threadIdx.x; query < search.pairs.x.count; query += gridDim.x * blockDim.x) {
       const Group group = search.groups.of_query(query);
       if (!group.has_frame) job.fallback.add(group, query, infinity<double>());
@@ -207,7 +236,7 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(
     }
     u32 left = __ballot_sync(ALL_LANES, own != NO_ID && set_up(memory.starts[lane_index()], job, goal, own));
     __syncwarp();
-    for (; left; left &= left - 1) Walker{job, goal, memory, memory.starts[__ffs(left) - 1], list, home}.run();
+    for (; left; left &= left - 1) search_for(job, goal, memory, memory.starts[__ffs(left) - 1], list, home);
     claim = from_first_lane(lane_index() ? 0 : gridDim.x * WARPS + atomicAdd(job.claimed, 1));
   }
 }

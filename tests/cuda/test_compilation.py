@@ -72,7 +72,9 @@ def search_sources(card, widths, loop=None):
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
         found |= {groups.GROUPS_SOURCE, merging.MERGE_SOURCE}
-    return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
+    return found | set(
+        Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1), clouds=2), sweep_loop(card, 1, loop))
+    )
 
 
 def indexing_sources():

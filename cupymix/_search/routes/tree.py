@@ -20,7 +20,7 @@ from cupymix._search.sources import rows_source
 
 _LEAST_QUERIES, _LEAST_POINTS = 32, 1024  # in a cloud that is worth a tree
 _TRIED_QUERIES = 256
-_MOST_SELECTED_RANK = 28  # up to which float32 sums alone lower a limit
+_MOST_SELECTED_RANK = 27  # up to which float32 sums alone lower a limit
 _WARP_ITEMS = 8  # that a warp claims at a time, if there are enough
 
 # Times in nanoseconds, measured on an H100. A step is a node or a leaf.
@@ -69,8 +69,8 @@ def _even_steps(shape: SearchShape) -> float:
 
 def _walking_blocks(shape: SearchShape, loop: Loop) -> int:
     """On a multiprocessor: as many as leave the kernel registers enough."""
-    most = 7 if loop.name == "sm90" else 6
-    return 4 if shape.features > 9 else most - (shape.features > 4) - (shape.compute_dtype == "float64")
+    most = 8 if loop.name == "sm90" else 6
+    return 4 if shape.features > 9 else max(5, most - 2 * (shape.features > 4 or shape.compute_dtype == "float64"))
 
 
 class Tree(Scan):
@@ -104,6 +104,7 @@ class Tree(Scan):
             {"GOAL": shape.goal.struct, "WALKING_BLOCKS": _walking_blocks(shape, loop)},
         )
         leaves = tree.leaf_count(shape.points, tree.rounds_for(shape.largest[1]), shape.clouds)
+        constants["IS_BATCH"] = shape.clouds > 1
         constants["LEVELS"] = 4 if leaves <= tree.LEAF**4 else 6
         return (
             rows_source("tree_walk", dtype, FEATURES=shape.features, **constants),
