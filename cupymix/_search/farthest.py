@@ -31,7 +31,7 @@ CLAIM_BYTES = 16
 _INDEX = np.dtype(np.int64)
 _THREADS, _HELD_POINTS, _SHARED_BYTES = 1024, 4, 80 * 1024
 # Measured on an H100.
-_MOST_TREE_FEATURES, _LEAST_TREE_POINTS, _LEAST_TREE_SAMPLES = 6, 4096, 64
+_MOST_TREE_FEATURES, _LEAST_TREE_POINTS, _LEAST_TREE_SAMPLES = 6, 2049, 64
 _BLOCK_VALUES = 2**17  # in a cloud with no tree, beyond which a launch for each sample is faster than one block
 
 
@@ -80,10 +80,10 @@ def _source(rows: DeviceRows) -> Source:
 
 def _queue_parts(work: CheckedWork, rows: DeviceRows, job: Sampling, largest: int) -> None:
     clouds, kernel = job.search.groups.count, load_kernel(_source(rows), "farthest", work.device)
-    held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES else 1
+    held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES and rows.real == "float32" else 1
     threads = min(_THREADS // 2, 32 * ceil_div(largest, 32 * held))
     if largest * rows.features > _BLOCK_VALUES:
-        job.parts = min(ceil_div(largest, held * threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
+        job.parts = min(ceil_div(largest, threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
         job.parts = max(1, min(job.parts, len(rows) // clouds))  # so that memory follows the rows, and not the clouds
     if job.parts == 1:
         return Launch(kernel, (clouds,), threads, (job,)).queue()
@@ -122,7 +122,7 @@ def _queue(work: CheckedWork, rows: DeviceRows, offsets: Array, starts: Array, i
     tree = PointTree(work, rows, layout, largest)
     leaves = LeafClaims(tree.struct, growth=scan_growth(rows.features))
     leaves.of_points = work.scratch(CLAIM_BYTES * LEAF * tree.leaves)
-    # A cloud's leaves may begin and end inside a node.
+    # A cloud's leaves may begin and end inside a run of 32.
     fits = CLAIM_BYTES * (leaf_count(largest, tree.struct.rounds, 1) + 3 * LEAF) <= _SHARED_BYTES
     leaves.of_leaves = 0 if fits else work.scratch(CLAIM_BYTES * tree.leaves, zeroed=True)
     return work.launch(

@@ -1,7 +1,7 @@
 """The tree of boxes over points of few features, on a GPU. kernels/neighbors/tree.cuh describes it."""
 
 import itertools
-from ctypes import Structure, c_uint32
+from ctypes import Structure, c_int64, c_uint32
 
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._pairs.resident import CheckedWork, DeviceRows
@@ -10,18 +10,24 @@ from cupymix._search import structs
 from cupymix._search.batch import GroupLayout
 from cupymix._search.sources import rows_source
 
-LEAF = 32  # points in a leaf, and children in a node
+LEAF = 32  # points
 MOST_FEATURES = 16
 
 # As in kernels/neighbors/tree_build.cu.
 _PART_POINTS, _MOST_CHILDREN, _THREADS, _ROUTED_POINTS = 1024, 64, 256, 1024
-PART_BYTES = SPLIT_BYTES = 12
+PART_BYTES, SPLIT_BYTES, LINK_BYTES = 12, 12, 8
 
 _UNEVENNESS = 1.5  # the largest child that a sample's splits usually give, over the mean
 
 
+class Planes(Structure):
+    _fields_ = fields(Pointer, "data") + fields(c_int64, "length")
+
+
 class Tree(Structure):
-    _fields_ = fields(Pointer, "points boxes origins") + fields(c_uint32 * 6, "first_runs") + fields(c_uint32, "rounds")
+    _fields_ = (
+        fields(Planes, "points boxes") + fields(Pointer, "links origins") + fields(c_uint32, "leaves first_root rounds")
+    )
 
 
 class Building(Structure):
@@ -30,7 +36,7 @@ class Building(Structure):
         + fields(structs.Groups, "groups")
         + fields(Tree, "tree")
         + fields(Pointer, "parts children sizes splits members next_members destinations")
-        + fields(c_uint32, "count level")
+        + fields(c_uint32, "count first_node first_child_node")
     )
 
 
@@ -53,41 +59,52 @@ class PointTree:
     def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, largest: int) -> None:
         rounds, features = rounds_for(largest), rows.features
         self.leaves = leaf_count(len(rows), rounds, layout.frames)
-        runs = [ceil_div(self.leaves, LEAF)]  # of 32 boxes, in each level
-        while len(runs) < 2 or runs[-1] > 1:
-            runs.append(ceil_div(runs[-1], LEAF))
+        # The nodes above the leaves are the parts after each round, from the last round's up to the clouds.
+        counts = [layout.frames + done * (len(rows) // _PART_POINTS) for done in range(rounds, -1, -1)]
+        *firsts, nodes = itertools.accumulate(counts, initial=self.leaves)
         self._points = work.memory(LEAF * self.leaves * 16 * ceil_div(features + 1, 4))
-        self._boxes = work.memory(LEAF * sum(runs) * 16 * ceil_div(2 * features + 1, 4), zeroed=True)
+        self._boxes = work.memory(nodes * 16 * ceil_div(2 * features + 1, 4))
+        self._links = work.memory(LINK_BYTES * nodes, zeroed=True)
         self._origins = work.memory(8 * features * layout.frames)
-        self.top = len(runs) - 1
-        first_runs = 0, *itertools.accumulate(runs[:-1])
-        self.struct = Tree(self._points.address, self._boxes.address, self._origins.address, first_runs, rounds)
+        self.struct = Tree(
+            points=Planes(self._points.address, LEAF * self.leaves),
+            boxes=Planes(self._boxes.address, nodes),
+            links=self._links.address,
+            origins=self._origins.address,
+            leaves=self.leaves,
+            first_root=firsts[-1],
+            rounds=rounds,
+        )
         with work.step():
-            _queue_build(work, rows, Building(rows.struct, layout.groups, self.struct, count=layout.frames), runs)
+            _queue_build(
+                work, rows, Building(rows.struct, layout.groups, self.struct), list(zip(firsts, counts, strict=True))
+            )
 
 
-def _queue_build(work: CheckedWork, rows: DeviceRows, job: Building, runs: list[int]) -> None:
+def _queue_build(work: CheckedWork, rows: DeviceRows, job: Building, levels: list[tuple[int, int]]) -> None:
+    """`levels` has the first node and the number of nodes in each level, from the leaves' parents up."""
     source, points, warps = rows_source("tree_build", rows.real, FEATURES=rows.features), len(rows), _THREADS // 32
 
     def launch(name: str, blocks: int) -> None:
         work.launch(source, name, blocks, _THREADS, Building.from_buffer_copy(job))
 
+    job.first_node, job.count = levels[-1]
     if rows.real == "float64":
         launch("find_origins", ceil_div(job.count * rows.features, warps))
     job.parts, job.members = work.scratch(PART_BYTES * job.count, zeroed=True), work.scratch(8 * points)
     launch("start_parts", ceil_div(points, _THREADS))
     if job.tree.rounds:
         job.next_members, job.destinations = work.scratch(8 * points), work.scratch(8 * points)
-    for _ in range(job.tree.rounds):
-        children = job.count + points // _PART_POINTS
-        job.children = work.scratch((PART_BYTES + 4) * children, zeroed=True)
+    for first_child_node, children in reversed(levels[:-1]):
+        job.first_child_node, job.children = first_child_node, work.scratch((PART_BYTES + 4) * children, zeroed=True)
         job.sizes, job.splits = job.children + PART_BYTES * children, work.scratch(SPLIT_BYTES * children)
         launch("choose_splits", job.count)
         launch("route_members", ceil_div(points, _ROUTED_POINTS))
         launch("place_children", ceil_div(job.count, warps))
         launch("move_members", ceil_div(points, _THREADS))
-        job.count, job.parts, job.members, job.next_members = children, job.children, job.next_members, job.members
+        job.first_node, job.count, job.parts = first_child_node, children, job.children
+        job.members, job.next_members = job.next_members, job.members
     launch("make_leaves", job.count)
-    for level, parents in enumerate(runs[:-1], 1):
-        job.level, job.count = level, parents
-        launch("make_parents", ceil_div(parents, warps))
+    for level in levels[: max(job.tree.rounds, 1)]:
+        job.first_node, job.count = level
+        launch("join_boxes", ceil_div(job.count, warps))

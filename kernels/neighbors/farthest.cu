@@ -85,22 +85,12 @@ DEVICE void take_samples(const Sampling& job, const Group& group, u32 part, Upda
   }
 }
 
-// A thread keeps the claims of its first HELD points in registers.
-template <int HELD>
 DEVICE void sample_every_point(const Sampling& job, const Group& group, u32 part) {
-  const u32 stride = job.parts * blockDim.x, end = group.first_point + group.points;
-  const u32 first = group.first_point + part * blockDim.x + threadIdx.x;
-  Claim held[HELD];
-#pragma unroll
-  for (u32 h = 0, point = first; h < HELD; ++h, point += stride)
-    held[h] = point >= end ? Claim{} : job.first_step ? job.claims[point] : Claim::untouched();
+  const u32 first = group.first_point + part * blockDim.x + threadIdx.x, end = group.first_point + group.points;
   take_samples(job, group, part, [&](u32 sample, Claim, bool is_first) {
     Claim own = {};
-#pragma unroll
-    for (u32 h = 0, point = first; h < HELD; ++h, point += stride)
-      own = greater_of(own, held[h] = updated(held[h], job.search.reference(sample, min(point, end - 1)), sample));
 #pragma unroll 1
-    for (u32 point = first + HELD * stride; point < end; point += stride) {
+    for (u32 point = first; point < end; point += job.parts * blockDim.x) {
       const Claim before = is_first ? Claim::untouched() : job.claims[point];
       const Claim after = updated(before, job.search.reference(sample, point), sample);
       if (after < before) job.claims[point] = after;
@@ -108,9 +98,39 @@ DEVICE void sample_every_point(const Sampling& job, const Group& group, u32 part
     }
     return greatest_over_lanes(own);
   });
+}
+
+// For a small cloud of few features: a thread holds HELD points in registers, with their squares. Rows of float32 need
+// no bands.
+constexpr int HELD = 4;
+constexpr bool CAN_HOLD = ROW_FEATURES && !HAS_BANDS;
+
+DEVICE void sample_held_points(const Sampling& job, const Group& group) {
+  constexpr double CHOSEN = -1;
+  const Rows<Real>& rows = job.search.pairs.y;
+  const u32 first = group.first_point + HELD * threadIdx.x, end = group.first_point + group.points;
+  double points[HELD][ROW_FEATURES + 1], squares[HELD];
 #pragma unroll
-  for (u32 h = 0, point = first; h < HELD; ++h, point += stride)
-    if (point < end) job.claims[point] = held[h];
+  for (int h = 0; h < HELD; ++h) {
+    squares[h] = first + h < end ? infinity<double>() : CHOSEN;
+#pragma unroll
+    for (int k = 0; k < ROW_FEATURES; ++k) points[h][k] = first + h < end ? rows.row(0, first + h)[k / WIDTH].at[k % WIDTH] : 0;
+  }
+  take_samples(job, group, 0, [&](u32 sample, Claim, bool) {
+    Neighbour own = {CHOSEN};
+#pragma unroll
+    for (int h = 0; h < HELD; ++h) {
+      double square = 0;
+#pragma unroll
+      for (int k = 0; k < ROW_FEATURES; ++k) {
+        const double difference = __dsub_rn(rows.row(0, sample)[k / WIDTH].at[k % WIDTH], points[h][k]);
+        square = k ? __dadd_rn(square, __dmul_rn(difference, difference)) : __dmul_rn(difference, difference);
+      }
+      squares[h] = first + h == sample ? CHOSEN : square < squares[h] ? square : squares[h];
+      if (squares[h] > own.square) own = {squares[h], first + h};
+    }
+    return greatest_over_lanes(own.square == CHOSEN ? Claim{} : Claim::of(own));
+  });
 }
 
 DEVICE Group group_of(const Sampling& job, u32 number) {
@@ -119,7 +139,9 @@ DEVICE Group group_of(const Sampling& job, u32 number) {
 
 extern "C" __global__ __launch_bounds__(512, 1) void farthest(const __grid_constant__ Sampling job) {
   const Group group = group_of(job, blockIdx.x / job.parts);
-  if (!job.search.status->refused) sample_every_point<ROW_FEATURES ? 4 : 1>(job, group, blockIdx.x % job.parts);
+  if (job.search.status->refused) return;
+  if (CAN_HOLD && job.parts == 1 && group.points <= HELD * blockDim.x) sample_held_points(job, group);
+  else sample_every_point(job, group, blockIdx.x % job.parts);
 }
 
 #ifdef FEATURES
@@ -139,51 +161,58 @@ DEVICE Neighbour reference_to(const Search& search, u32 sample, const Point& at_
   return {square, other.id};
 }
 
-// Warp w owns the w-th leaf of each node, since the leaves near a sample are mostly in one node. A lane tests a node.
+// Each warp owns every 32nd leaf, since the leaves near a sample are mostly consecutive. A lane tests a leaf's parent,
+// and then the warp's leaves under that.
 extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest_in_tree(const __grid_constant__ Sampling job,
                                                                           const __grid_constant__ LeafClaims leaves) {
   if (job.search.status->refused) return;
   const Group group = group_of(job, blockIdx.x);
-  if (!group.has_frame) return sample_every_point<1>(job, group, 0);
+  if (!group.has_frame) return sample_every_point(job, group, 0);
   const Tree& tree = leaves.tree;
-  const u32 first_leaf = tree.first_leaf(group), last_leaf = tree.last_leaf(group), warp = threadIdx.x / WARP;
+  // These follow from the way in which tree_build.cu numbers the parts.
+  const u32 end_point = group.first_point + group.points, warp = threadIdx.x / WARP;
+  const u32 first_part = tree.rounds * (group.first_point / PART_POINTS) + group.frame;
+  const u32 last_part = tree.rounds * (end_point / PART_POINTS) + group.frame;
+  const u32 first_leaf = group.first_point / WARP + first_part, last_leaf = end_point / WARP + last_part;
   // In shared memory, each warp's lie side by side.
   extern __shared__ __align__(16) char shared_bytes[];
-  const u32 nodes = last_leaf / WARP - first_leaf / WARP + 1;
-  Claim* in_shared = reinterpret_cast<Claim*>(shared_bytes) + warp * nodes;
-  const auto of_leaf = [&](u32 node) -> Claim& {
-    return leaves.of_leaves ? leaves.of_leaves[node * WARP + warp] : in_shared[node - first_leaf / WARP];
+  const u32 runs = last_leaf / WARP - first_leaf / WARP + 1;
+  Claim* in_shared = reinterpret_cast<Claim*>(shared_bytes) + warp * runs;
+  const auto of_leaf = [&](u32 leaf) -> Claim& {
+    return leaves.of_leaves ? leaves.of_leaves[leaf] : in_shared[leaf / WARP - first_leaf / WARP];
   };
-  for (u32 node = lane_index(); !leaves.of_leaves && node < nodes; node += WARP) in_shared[node] = {};
+  for (u32 run = lane_index(); !leaves.of_leaves && run < runs; run += WARP) in_shared[run] = {};
+  __syncwarp();
   Claim of_warp = {};
   take_samples(job, group, 0, [&](u32 sample, Claim best, bool is_first) {
     const Located row = tree.located(job.search.pairs.y, sample, group.frame);
     const SumLimits limits = {leaves.growth, row.margin};
     const float reach = is_first ? infinity<float>() : limits.of_square(best.square_above());
     bool has_changed = false;
-    for (u32 first_node = first_leaf / WARP; first_node <= last_leaf / WARP; first_node += WARP) {
-      const u32 node = first_node + lane_index(), leaf = node * WARP + warp;
-      bool is_near = leaf >= first_leaf && leaf <= last_leaf && gap_between(row.point, tree.box(1, node / WARP, node % WARP)) <= reach;
-      if (is_near) {
-        const Box box = tree.box(0, node, warp);
-        is_near = box.tag && (is_first || gap_between(row.point, box) <= limits.of_square(of_leaf(node).square_above()));
-      }
-      for (u32 left = __ballot_sync(ALL_LANES, is_near); left; left &= left - 1) {
-        const u32 owner = __ffs(left) - 1, near = (first_node + owner) * WARP + warp;
-        Claim& stored = leaves.of_points[i64(near) * WARP + lane_index()];
-        const Claim before = is_first ? Claim::untouched() : stored;
-        const LeafPoint other = tree.points.load(near, lane_index());
-        const Claim after = other.id == NO_ID ? Claim{} : updated(before, reference_to(job.search, sample, row.point, other), sample);
-        stored = after;
-        const Claim greatest = greatest_over_lanes(after);
-        if (lane_index() == owner) of_leaf(node) = greatest;
-        has_changed = true;
+    for (u32 first = first_part; first <= last_part; first += WARP) {
+      const u32 node = tree.leaves + min(first + lane_index(), last_part);
+      const Link link = tree.links[node];
+      const bool is_in_reach = first + lane_index() <= last_part && gap_between(row.point, tree.boxes[node]) <= reach;
+      const u32 end = is_in_reach ? link.first + link.count : 0;
+      for (u32 leaf = link.first + (warp - link.first) % WARP; __any_sync(ALL_LANES, leaf < end); leaf += WARP) {
+        const bool is_near =
+            leaf < end && (is_first || gap_between(row.point, tree.boxes[leaf]) <= limits.of_square(of_leaf(leaf).square_above()));
+        for (u32 left = __ballot_sync(ALL_LANES, is_near); left; left &= left - 1, has_changed = true) {
+          const u32 owner = __ffs(left) - 1, place = __shfl_sync(ALL_LANES, leaf, owner) * WARP + lane_index();
+          const Claim before = is_first ? Claim::untouched() : leaves.of_points[place];
+          const LeafPoint other = tree.points[place];
+          const Claim after = other.id == NO_ID ? Claim{} : updated(before, reference_to(job.search, sample, row.point, other), sample);
+          leaves.of_points[place] = after;
+          const Claim greatest = greatest_over_lanes(after);
+          if (lane_index() == owner) of_leaf(leaf) = greatest;
+        }
       }
     }
     if (!has_changed) return of_warp;
+    __syncwarp();
     Claim own = {};
     for (u32 leaf = (first_leaf / WARP + lane_index()) * WARP + warp; leaf <= last_leaf; leaf += WARP * WARP)
-      if (leaf >= first_leaf) own = greater_of(own, of_leaf(leaf / WARP));
+      if (leaf >= first_leaf) own = greater_of(own, of_leaf(leaf));
     return of_warp = greatest_over_lanes(own);
   });
 }

@@ -1,14 +1,15 @@
 // A tree of boxes over points of FEATURES features, in float32. A leaf has up to 32 points that lie close together, and
-// a node is 32 consecutive boxes of the level below, so that a warp tests all of a node's children at once.
+// a node usually has up to 64 children, so that a warp tests a leaf's points or a node's children at once.
 //
-// All the clouds of a batch share one tree. Each has a run of its leaves, some of which stay empty.
+// Each cloud of a batch has a root, and all have the same depth. Nodes are numbered level by level from the leaves up,
+// and some numbers are unused.
 #pragma once
 #include "common/rows.cuh"
 #include "neighbors/groups.cuh"
 #include "neighbors/narrowing.cuh"
 
-constexpr int LEVEL_BITS = 5, MOST_LEVELS = 6;  // enough for 2^30 leaves
-constexpr u32 PART_POINTS = 1024;               // at which the build's rounds aim
+constexpr u32 MOST_CHILDREN = 2 * WARP;
+constexpr u32 PART_POINTS = 1024;  // at which the build's rounds aim
 constexpr u32 NO_ID = ~0u;
 
 struct Point {
@@ -22,7 +23,7 @@ struct alignas(16) LeafPoint {
 
 struct alignas(16) Box {
   Point low, high;
-  u32 tag;  // 0 if the box is empty
+  u32 tag;  // 0 for no box
 
   static DEVICE u32 tag_of(u32 least_id, bool is_uniform) { return 2 * (least_id + 1) + is_uniform; }
   DEVICE u32 least_id() const { return tag / 2 - 1; }
@@ -45,9 +46,9 @@ DEVICE float gap_between(const Point& query, const Box& box) {
   return sum_between(query, nearest);
 }
 
-// Records lie in runs of 32, a vector of each after another, so that a warp reads whole lines.
+// An array of records, with each vector of a record in a plane of its own, so that a warp reads whole lines.
 template <class Record>
-struct Interleaved {
+struct Planes {
   static constexpr int VECTORS = sizeof(Record) / 16;
   union Cast {
     Record record;
@@ -55,21 +56,25 @@ struct Interleaved {
   };
 
   Vector<u32>* data;
+  i64 length;
 
-  DEVICE Vector<u32>* first_vector(u32 run, u32 lane) const { return data + (u64(run) * (VECTORS * WARP) + lane); }
-
-  DEVICE Record load(u32 run, u32 lane) const {
+  DEVICE Record operator[](u32 index) const {
     Cast cast;
 #pragma unroll
-    for (int v = 0; v < VECTORS; ++v) cast.vectors[v] = first_vector(run, lane)[v * WARP];
+    for (int v = 0; v < VECTORS; ++v) cast.vectors[v] = (data + v * length)[index];
     return cast.record;
   }
 
-  DEVICE void store(u32 run, u32 lane, const Record& record) const {
+  DEVICE void store(u32 index, const Record& record) const {
     const Cast cast = {record};
 #pragma unroll
-    for (int v = 0; v < VECTORS; ++v) first_vector(run, lane)[v * WARP] = cast.vectors[v];
+    for (int v = 0; v < VECTORS; ++v) (data + v * length)[index] = cast.vectors[v];
   }
+};
+
+// A node's children. For a leaf, `first` is its parent instead, and `count` is that of its points.
+struct alignas(8) Link {
+  u32 first, count;
 };
 
 // A row as the tree sees it.
@@ -80,18 +85,12 @@ struct Located {
 };
 
 struct Tree {
-  Interleaved<LeafPoint> points;  // A run is a leaf.
-  Interleaved<Box> boxes;         // zeros to begin with
-  Real* origins;                  // [frame][feature], about which float64 is narrowed
-  u32 first_runs[MOST_LEVELS];    // of each level's boxes; the leaves' come first
-  u32 rounds;                     // of the build
-
-  // Each round of the build leaves room for one more leaf in every PART_POINTS, and each cloud for one more still.
-  DEVICE u32 leaves_before(u32 point, u32 frame) const { return point / WARP + rounds * (point / PART_POINTS) + frame; }
-  DEVICE u32 first_leaf(const Group& group) const { return leaves_before(group.first_point, group.frame); }
-  DEVICE u32 last_leaf(const Group& group) const { return leaves_before(group.first_point + group.points, group.frame); }
-
-  DEVICE Box box(int level, u32 parent, u32 child) const { return boxes.load(first_runs[level] + parent, child); }
+  Planes<LeafPoint> points;  // 32 for each leaf
+  Planes<Box> boxes;         // by node, but for the roots of a deep tree
+  Link* links;               // by node; zeros for unused numbers
+  Real* origins;             // [frame][feature], about which float64 is narrowed
+  u32 leaves, first_root;    // The leaves' parents are numbered from `leaves` on.
+  u32 rounds;                // of the build. Each adds a level, to the leaves and their parents.
 
   DEVICE Real origin(u32 frame, int feature) const { return sizeof(Real) == 8 ? origins[frame * FEATURES + feature] : 0; }
 

@@ -8,7 +8,7 @@
 #include "pairs/centre.cuh"
 
 constexpr int THREADS = 256, ROUTED_POINTS = 4 * THREADS;
-constexpr u32 MOST_CHILDREN = 2 * WARP, NO_PART = ~0u;
+constexpr u32 NO_PART = ~0u;
 
 // A range of the members. An unused one is all zeros.
 struct Part {
@@ -35,8 +35,8 @@ struct Building {
   Split* splits;           // by the first child to the right of each
   Member *members, *next_members;
   Destination* destinations;
-  u32 count;  // of the parts; or for `make_parents`, of the parents
-  u32 level;  // of those parents
+  u32 count;                         // of the parts
+  u32 first_node, first_child_node;  // Parts become nodes, numbered from these.
 };
 
 DEVICE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
@@ -120,6 +120,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void route_members(const __grid
 extern "C" __global__ __launch_bounds__(THREADS) void place_children(const __grid_constant__ Building job) {
   if (warp_index() >= job.count) return;
   const Part part = job.parts[warp_index()];
+  if (lane_index() == 0)
+    job.tree.links[job.first_node + warp_index()] = {job.first_child_node + part.first_child(warp_index()), part.children()};
   for (u32 first = 0, begin = part.begin; first < part.children(); first += WARP) {
     const bool exists = first + lane_index() < part.children();
     const u32 child = part.first_child(warp_index()) + first + lane_index();
@@ -157,6 +159,8 @@ DEVICE Box box_over_lanes(Box box, const Rows<Real>& rows) {
 extern "C" __global__ __launch_bounds__(HALVING_THREADS, HALVING_BLOCKS) void make_leaves(const __grid_constant__ Building job) {
   __shared__ Halving halving;
   const Part part = job.parts[blockIdx.x];
+  const u32 node = job.first_node + blockIdx.x;
+  if (threadIdx.x == 0) job.tree.links[node] = {part.begin / WARP + blockIdx.x, ceil_div(part.end - part.begin, u32(WARP))};
   for (u32 begin = part.begin; begin < part.end; begin += BLOCK_POINTS) {
     const u32 count = min(part.end - begin, u32(BLOCK_POINTS)), leaves = ceil_div(count, u32(WARP));
     __syncthreads();  // The last piece has been written.
@@ -173,17 +177,21 @@ extern "C" __global__ __launch_bounds__(HALVING_THREADS, HALVING_BLOCKS) void ma
 #pragma unroll
       for (int k = 0; k < FEATURES; ++k)
         if (!counts) point.point.at[k] = not_a_number(), box.low.at[k] = infinity<float>(), box.high.at[k] = -infinity<float>();
-      job.tree.points.store(leaf, lane_index(), point);
+      job.tree.points.store(leaf * WARP + lane_index(), point);
       box = box_over_lanes(box, job.rows);
-      if (lane_index() == 0) job.tree.boxes.store(leaf / WARP, leaf % WARP, box);
+      if (lane_index() == 0) job.tree.boxes.store(leaf, box), job.tree.links[leaf] = {node, (run + 1) * count / leaves - place};
     }
   }
 }
 
-// A warp owns a node.
-extern "C" __global__ __launch_bounds__(THREADS) void make_parents(const __grid_constant__ Building job) {
-  const u32 node = warp_index();
-  if (node >= job.count) return;
-  const Box box = box_over_lanes(job.tree.box(job.level - 1, node, lane_index()), job.rows);
-  if (lane_index() == 0) job.tree.boxes.store(job.tree.first_runs[job.level] + node / WARP, node % WARP, box);
+// A warp owns a node. Its last lane carries the box so far.
+extern "C" __global__ __launch_bounds__(THREADS) void join_boxes(const __grid_constant__ Building job) {
+  if (warp_index() >= job.count) return;
+  const Link link = job.tree.links[job.first_node + warp_index()];
+  Box joined = {};
+  for (u32 first = 0; first < link.count; first += WARP - 1) {
+    if (lane_index() < WARP - 1) joined = first + lane_index() < link.count ? job.tree.boxes[link.first + first + lane_index()] : Box{};
+    joined = box_over_lanes(joined, job.rows);
+  }
+  if (lane_index() == 0) job.tree.boxes.store(job.first_node + warp_index(), joined);
 }

@@ -1,7 +1,7 @@
 // The tree's route. A warp walks it for one query, depth first and nearest box first, and its lanes test a node's
 // children or a leaf's points. A query that takes too long goes to the scan, which spreads it over the card.
 //
-// Constants: FEATURES, GOAL, IS_BATCH, LEVELS (at least the tree's) and WALKING_BLOCKS (on a multiprocessor).
+// Constants: FEATURES, GOAL, LEVELS (at least the tree's) and WALKING_BLOCKS (on a multiprocessor).
 #include "neighbors/goals.cuh"
 #include "neighbors/ranks.cuh"
 #include "neighbors/tree.cuh"
@@ -30,16 +30,19 @@ struct Walk {
   // are close then follow one another, and find their nodes in the cache.
   u32 stride;
   u32 budget;  // of steps for a query
-  int top;     // the highest level of boxes
   // With more candidates than this waiting, the sum of that rank among them lowers the limit, unless the rank is 0.
   int most_waiting, selected_rank;
 };
 
+struct alignas(8) Pair {
+  int at[2];
+};
+
 // What a lane works out for a query, before the warp takes that up.
 struct alignas(16) Start {
-  u32 query, first_leaf, last_leaf;
-  float limit;  // negative if the query is not finite
   Point point;
+  float limit;  // negative if the query is not finite
+  u32 query, root;
   double margin;
   u64 mark;
 };
@@ -49,7 +52,8 @@ struct WarpMemory {
   CandidateQueue queue;
   int sums[2 * WARP];      // of the queue's entries, as bits
   int counts[WARP];
-  int keys[LEVELS][WARP];  // of the children of the nodes above the one in hand
+  u32 list, home_leaf;
+  Pair keys[LEVELS][WARP];  // of the children of the nodes above the one in hand
 };
 
 // The walk is bound by its instructions, so each level has a loop of its own. There is no stack to overflow.
@@ -59,32 +63,30 @@ struct Walker {
   const Goal& goal;
   WarpMemory& memory;
   const Start& start;
-  u32 list, home;  // The second is the query's own leaf, if it is a point.
+  u32 home;  // the parent of the query's own leaf, if it is a point and is taken in the order of the leaves
   float limit;     // negative once the walk is given up
-  u32 steps, parent = 0;
+  u32 steps;
   Point point = start.point;
   int waiting = 0;  // in the queue
   bool has_list = false;
 
   DEVICE SumLimits limits() const { return {job.growth, start.margin}; }
 
-  // A child's key is its gap, with its lane in the last bits. That rounds the gap down.
+  // A child's key is its gap, with its place among the node's children in the last bits. That rounds the gap down.
   template <int LEVEL>
-  DEVICE int key_of_child() const {
-    const u32 child = parent * WARP + lane_index();
-    const Box box = job.tree.box(LEVEL, parent, lane_index());
-    bool is_open = bool(box.tag) & !(LEVEL == 1 && child == home / WARP);
-    if (IS_BATCH) is_open &= child >= start.first_leaf >> LEVEL_BITS * LEVEL && child <= start.last_leaf >> LEVEL_BITS * LEVEL;
-    return __float_as_int(gap_between(point, box)) & -WARP | (is_open ? lane_index() : ABSENT);
+  DEVICE int key_of_child(Link link, u32 place) const {
+    const u32 child = link.first + min(place, link.count - 1);
+    const bool is_open = (place < link.count) & !(LEVEL == 1 && child == home);
+    return __float_as_int(gap_between(point, job.tree.boxes[child])) & -MOST_CHILDREN | (is_open ? place : ABSENT);
   }
 
-  // Equal points are all under the limit, and only their ids can rule them out. Whether this lane's child has any that
-  // may come before the last in the list.
-  DEVICE bool may_win_tie(int level) const {
+  // Equal points are all under the limit, and only their ids can rule them out. Whether a node has any that may come
+  // before the last in the list.
+  DEVICE bool may_win_tie(u32 node) const {
     // A query that is to come first must meet its own point.
-    if (job.search.own_is_first && (home == NO_HOME || (level == 0 && parent * WARP + lane_index() == home))) return true;
-    const Neighbour last = goal.last(list);
-    const Box box = job.tree.box(level, parent, lane_index());
+    if (job.search.own_is_first && (home == NO_HOME || node == memory.home_leaf)) return true;
+    const Neighbour last = goal.last(memory.list);
+    const Box box = job.tree.boxes[node];
     if (last.square == 0) return job.search.number_of(start.query, box.least_id()) < last.point;
     if (!box.is_uniform() || !last.exists()) return true;
     Neighbour first = job.search.reference(start.query, box.least_id());
@@ -100,8 +102,8 @@ struct Walker {
     }
     if (lane_index() == 0) memory.queue.length = waiting, memory.queue.has_list = has_list;
     __syncwarp();
-    if (memory.queue.drain(job.search, goal, start.query, list, nullptr, closes) && !closes)
-      limit = fminf(limit, from_first_lane(limits().of_square(goal.last(list).square_above())));
+    if (memory.queue.drain(job.search, goal, start.query, memory.list, nullptr, closes) && !closes)
+      limit = fminf(limit, from_first_lane(limits().of_square(goal.last(memory.list).square_above())));
     waiting = max(waiting - WARP, 0), has_list = true, steps += DRAIN_STEPS;
   }
 
@@ -140,7 +142,7 @@ struct Walker {
   DEVICE void give_up() { limit = -fabsf(limit); }
 
   DEVICE void visit_leaf(u32 leaf) {
-    const LeafPoint other = job.tree.points.load(leaf, lane_index());
+    const LeafPoint other = job.tree.points[leaf * WARP + lane_index()];
     const float sum = sum_between(point, other.point);
     enqueue(sum <= limit, other.id, __float_as_int(sum));
     if (waiting <= job.most_waiting) return;
@@ -150,33 +152,48 @@ struct Walker {
     else give_up();
   }
 
-  // Goes through the children of `parent`, which are at that level, nearest first.
+  // Goes through up to 64 children at that level, nearest first.
   template <int LEVEL>
-  DEVICE void visit_node() {
-    // Above the top, one child holds all the points.
-    int key = LEVEL <= job.top ? key_of_child<LEVEL>() : lane_index() ? ABSENT : 0;
+  DEVICE void visit_children(Link link) {
+    Pair keys = {lane_index() ? ABSENT : 0, ABSENT};
+    const bool exists = LEVEL == 0 || LEVEL <= job.tree.rounds;  // Above the root, the root stands in as an only child.
+    if (exists) keys.at[0] = key_of_child<LEVEL>(link, lane_index());
+    if (link.count > WARP) keys.at[1] = key_of_child<LEVEL>(link, WARP + lane_index());
     while (true) {
-      if (KEEPS_LIST && has_list && key != ABSENT && LEVEL <= job.top && !may_win_tie(LEVEL)) key = ABSENT;
-      const int nearest = __reduce_min_sync(ALL_LANES, key);
-      if (nearest > (__float_as_int(limit) | (WARP - 1))) return;
-      if (key == nearest) key = ABSENT;
-      const u32 child = parent * WARP + (nearest & (WARP - 1));
+      if (KEEPS_LIST && has_list && exists)
+#pragma unroll
+        for (int& key : keys.at)
+          if (key != ABSENT && !may_win_tie(link.first + key % MOST_CHILDREN)) key = ABSENT;
+      const int nearest = __reduce_min_sync(ALL_LANES, min(keys.at[0], keys.at[1]));
+      if (nearest > int(__float_as_int(limit) | (MOST_CHILDREN - 1))) return;
+#pragma unroll
+      for (int& key : keys.at) key = key == nearest ? ABSENT : key;
       if constexpr (LEVEL > 0) {
-        memory.keys[LEVEL][lane_index()] = key, parent = child;
-        visit_node<LEVEL - 1>();
-        key = memory.keys[LEVEL][lane_index()], parent /= WARP;
+        memory.keys[LEVEL][lane_index()] = keys;
+        visit_node<LEVEL - 1>(link.first + nearest % MOST_CHILDREN);
+        keys = memory.keys[LEVEL][lane_index()];
       } else {
-        visit_leaf(child);
+        visit_leaf(link.first + nearest % MOST_CHILDREN);
       }
       if (LEVEL < 2 && ++steps > job.budget) give_up();
+    }
+  }
+
+  // The node's children are at that level. Only leaves can be more than 64, and that is rare.
+  template <int LEVEL>
+  DEVICE void visit_node(u32 node) {
+    Link link = LEVEL == 0 || LEVEL <= job.tree.rounds ? job.tree.links[node] : Link{node, 1};
+    for (;; link = {link.first + MOST_CHILDREN, link.count - MOST_CHILDREN}) {
+      visit_children<LEVEL>(link);
+      if (LEVEL > 0 || link.count <= MOST_CHILDREN) return;
     }
   }
 
   // Returns whether it got to the end.
   DEVICE bool run() {
     // A point's own node gives it a good limit at once.
-    if (home != NO_HOME) parent = home / WARP, visit_node<0>(), parent = 0;
-    visit_node<LEVELS - 1>();
+    if (home != NO_HOME) visit_node<0>(home);
+    if (home != start.root) visit_node<LEVELS - 1>(start.root);
     return __float_as_int(limit) >= 0 || start.limit < 0;
   }
 };
@@ -189,11 +206,11 @@ DEVICE void finish(Walker<KEEPS_LIST>& walker) {
 }
 
 // Most queries never have more than 32 candidates left. The others start again, from the limit that they have reached.
-DEVICE void search_for(const Walk& job, const Goal& goal, WarpMemory& memory, const Start& start, u32 list, u32 home) {
-  Walker<false> quick = {job, goal, memory, start, list, home, start.limit, 0};
+DEVICE void search_for(const Walk& job, const Goal& goal, WarpMemory& memory, const Start& start, u32 home) {
+  Walker<false> quick = {job, goal, memory, start, home, start.limit, 0};
   if (quick.run()) return finish(quick);
   __syncwarp();
-  Walker<true> thorough = {job, goal, memory, start, list, home, fabsf(quick.limit), quick.steps};
+  Walker<true> thorough = {job, goal, memory, start, home, fabsf(quick.limit), quick.steps};
   if (thorough.run() || job.steps) return finish(thorough);
   if (lane_index() == 0) {
     goal.go_back(start.query, start.mark);
@@ -208,8 +225,8 @@ DEVICE bool set_up(Start& start, const Walk& job, const Goal& goal, u32 query) {
   if (!group.has_frame) return false;
   const Located row = job.tree.located(job.search.pairs.x, query, group.frame);
   const float limit = SumLimits{job.growth, row.margin}.of_square(job.search.square_of_radius(query));
-  start = {query, job.tree.first_leaf(group), job.tree.last_leaf(group), row.is_finite && limit >= 0 ? limit : -1,
-           row.point, row.margin, goal.mark(query)};
+  start = {row.point, row.is_finite && limit >= 0 ? limit : -1, query, job.tree.first_root + group.frame, row.margin,
+           goal.mark(query)};
   return true;
 }
 
@@ -218,25 +235,26 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(
   __shared__ WarpMemory memories[WARPS];
   const Search& search = job.search;
   if (search.status->refused) return;
-  if (IS_BATCH && !job.steps)
+  if (search.groups.table && !job.steps)
     for (u32 query = blockIdx.x * blockDim.x + threadIdx.x; query < search.pairs.x.count; query += gridDim.x * blockDim.x) {
       const Group group = search.groups.of_query(query);
       if (!group.has_frame) job.fallback.add(group, query, infinity<double>());
     }
 
-  const u32 warp = from_first_lane(threadIdx.x / WARP), list = blockIdx.x * WARPS + warp;
+  const u32 warp = from_first_lane(threadIdx.x / WARP);
   WarpMemory& memory = memories[warp];
+  if (lane_index() == 0) memory.list = blockIdx.x * WARPS + warp;
   // `warp_items` divides 32, so a warp's places are in one leaf.
-  for (u32 claim = list; u64(claim) * job.warp_items < job.items;) {
-    const u32 first = claim * job.warp_items, item = first + lane_index(), home = job.stride ? NO_HOME : first / WARP;
+  for (u32 claim = blockIdx.x * WARPS + warp; u64(claim) * job.warp_items < job.items;) {
+    const u32 first = claim * job.warp_items, item = first + lane_index();
+    const Link leaf = job.stride ? Link{NO_HOME, WARP} : job.tree.links[first / WARP];
+    if (lane_index() == 0) memory.home_leaf = first / WARP;
     u32 own = NO_ID;
-    if (lane_index() < job.warp_items && item < job.items) {
-      if (job.stride) own = item * job.stride;
-      else if (job.tree.box(0, home / WARP, home % WARP).tag) own = job.tree.points.load(home, item % WARP).id;
-    }
+    if (lane_index() < job.warp_items && item < job.items && item % WARP < leaf.count)
+      own = job.stride ? item * job.stride : job.tree.points[item].id;
     u32 left = __ballot_sync(ALL_LANES, own != NO_ID && set_up(memory.starts[lane_index()], job, goal, own));
     __syncwarp();
-    for (; left; left &= left - 1) search_for(job, goal, memory, memory.starts[__ffs(left) - 1], list, home);
+    for (; left; left &= left - 1) search_for(job, goal, memory, memory.starts[__ffs(left) - 1], leaf.first);
     claim = from_first_lane(lane_index() ? 0 : gridDim.x * WARPS + atomicAdd(job.claimed, 1));
   }
 }

@@ -72,9 +72,7 @@ def search_sources(card, widths, loop=None):
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
         found |= {groups.GROUPS_SOURCE, merging.MERGE_SOURCE}
-    return found | set(
-        Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1), clouds=2), sweep_loop(card, 1, loop))
-    )
+    return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
 
 def indexing_sources():
@@ -203,7 +201,7 @@ SIZES = {
         "Contenders[QUAD]": search_structs.CONTENDERS_BYTES,
     },
     "neighbors/quantise.cu": {"PanelRange": search_structs.PANEL_RANGE_BYTES},
-    "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES},
+    "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES, "Link": tree.LINK_BYTES},
     "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }
@@ -244,7 +242,7 @@ SHARED_DECLARATIONS = {
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
     "neighbors/groups.cu": (named(groups, "Clouds Grouping") | named(search_structs, "Group Groups"), []),
-    "neighbors/tree_build.cu": (named(tree, "Tree Building"), []),
+    "neighbors/tree_build.cu": (named(tree, "Tree Building") | {"Planes<Box>": tree.Planes}, []),
     "neighbors/tree_walk.cu": ({"Walk": Walk}, []),
     "neighbors/farthest.cu": (named(farthest, "Sampling LeafClaims"), []),
     "neighbors/merge.cu": (named(merging, "Lists Merging"), []),

@@ -108,7 +108,7 @@ def test_every_call_frees_its_memory_without_the_garbage_collector(name, card):
 
 
 ROUNDING = "centre choose_scale quantise quantise"
-BUILD = "start_parts choose_splits route_members place_children move_members make_leaves make_parents make_parents"
+BUILD = "start_parts choose_splits route_members place_children move_members make_leaves join_boxes"
 FILTER = "sample_minima set_limits list_hits refine scan merge"
 
 

@@ -51,6 +51,7 @@ def test_parts_too_large_for_a_block_are_taken_in_pieces(monkeypatch):
     monkeypatch.setattr(tree, "rounds_for", lambda _: 0)
     points = rng(0).random((4500, 2), f4)
     Case([TREE], points[:51], points).knn(5)
+    assert (TREE.search(cupymix.knn, points, k=2)[1][:51] == Case([], points[:51], points).order[:, 1:3]).all()
 
 
 @pytest.mark.gpu

@@ -24,7 +24,7 @@ _MOST_SELECTED_RANK = 27  # up to which float32 sums alone lower a limit
 _WARP_ITEMS = 8  # that a warp claims at a time, if there are enough
 
 # Times in nanoseconds, measured on an H100. A step is a node or a leaf.
-_QUERY_TIME, _STEP_TIME, _STEP_LATENCY = 0.7, 0.1, 400
+_QUERY_TIME, _STEP_LATENCY = 0.7, 400
 _BUILD_TIME, _ROUND_TIME, _POINT_TIME = 60e3, 90e3, 0.25
 _MOST_TRIAL_SHARE = 0.04  # of the time that a search without the tree takes
 
@@ -37,7 +37,7 @@ class Walk(Structure):
         + fields(Pointer, "claimed steps")
         + fields(c_double, "growth")
         + fields(c_uint32, "items warp_items stride budget")
-        + fields(c_int32, "top most_waiting selected_rank")
+        + fields(c_int32, "most_waiting selected_rank")
     )
 
 
@@ -57,6 +57,10 @@ def _build_time(shape: SearchShape) -> float:
     return _BUILD_TIME + _ROUND_TIME * tree.rounds_for(shape.largest[1]) + _POINT_TIME * shape.points
 
 
+def _step_time(shape: SearchShape) -> float:
+    return 0.055 + 0.007 * shape.features
+
+
 def _worst_steps(shape: SearchShape) -> float:
     """For points that fill all their dimensions."""
     return min(shape.largest[1] / tree.LEAF, 1.2 * 2.25**shape.features * math.sqrt(max(shape.rank or 16, 4) / 16))
@@ -64,7 +68,7 @@ def _worst_steps(shape: SearchShape) -> float:
 
 def _even_steps(shape: SearchShape) -> float:
     """For a query, at which the tree is as fast as the other routes."""
-    return (_dense_time(shape) - _QUERY_TIME) / _STEP_TIME
+    return (_dense_time(shape) - _QUERY_TIME) / _step_time(shape)
 
 
 def _walking_blocks(shape: SearchShape, loop: Loop) -> int:
@@ -82,7 +86,7 @@ class Tree(Scan):
         if shape.features > tree.MOST_FEATURES or forced:
             return forced == "tree" and shape.features <= tree.MOST_FEATURES
         steps = _worst_steps(shape)
-        time = _build_time(shape) + steps * _STEP_LATENCY + shape.queries * (_QUERY_TIME + steps * _STEP_TIME)
+        time = _build_time(shape) + steps * _STEP_LATENCY + shape.queries * (_QUERY_TIME + steps * _step_time(shape))
         return shape.has_tree or (
             shape.largest[1] >= _LEAST_POINTS and 1.25 * time < shape.queries * _dense_time(shape)
         )
@@ -103,9 +107,7 @@ class Tree(Scan):
             shape.compute_dtype,
             {"GOAL": shape.goal.struct, "WALKING_BLOCKS": _walking_blocks(shape, loop)},
         )
-        leaves = tree.leaf_count(shape.points, tree.rounds_for(shape.largest[1]), shape.clouds)
-        constants["IS_BATCH"] = shape.clouds > 1
-        constants["LEVELS"] = 4 if leaves <= tree.LEAF**4 else 6
+        constants["LEVELS"] = max(3, 1 + tree.rounds_for(shape.largest[1]))
         return (
             rows_source("tree_walk", dtype, FEATURES=shape.features, **constants),
             rows_source("tree_build", dtype, FEATURES=shape.features),
@@ -132,7 +134,7 @@ class Tree(Scan):
     def _queue_walk(self, batch: Batch, goal: Structure, job: Walk) -> None:
         assert batch.points.tree
         job.search, job.tree, job.growth = batch.search, batch.points.tree.struct, scan_growth(self.shape.features)
-        job.top, rank = batch.points.tree.top, self.shape.rank
+        rank = self.shape.rank
         job.selected_rank = rank if rank <= _MOST_SELECTED_RANK else 0
         job.most_waiting = min(2 * job.selected_rank or tree.LEAF, tree.LEAF)
         job.claimed = batch.work.scratch(4, zeroed=True)
