@@ -58,6 +58,14 @@ baseline: cupy_knn
 repeats: 21
 ---
 version: 1
+task: neighbors
+data:
+  - {name: uniform, label: uniform, rows: 100000000, features: 3, k: 16}
+methods:
+  - {name: knn}
+repeats: 3
+---
+version: 1
 task: farthest
 data:
   - {name: clouds, label: 512 of 32 x 1024, clouds: 32, rows: 1024, features: 3, k: 512}

@@ -34,8 +34,10 @@ def build_cuda() -> None:
     paper = Method("list", "fp16"), Method("mask", "fp16", storage="fp32"), Method("direct", "fp64")
     sources = usual_sources(card, switches) | {method.source() for method in paper}
     goals: list[Nearest | Within] = [Nearest(1), Within()]
-    for real, features, goal in itertools.product(C_TYPES, (2, 3, 128, 1024), goals):
-        sources |= all_sources(SearchShape(1, 1, features, real, goal), card, switches) | cluster_sources(real)
+    for compute_dtype, features, goal in itertools.product(C_TYPES, (2, 3, 128, 1024), goals):
+        sources |= all_sources(SearchShape(1, 1, features, compute_dtype, goal), card, switches) | cluster_sources(
+            compute_dtype
+        )
     compile_all(sources, card.architecture)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.points import check_values, narrowest_real
+from cupymix._arrays.points import check_values, narrowest_float
 
 
 class Metric(NamedTuple):
@@ -18,7 +18,7 @@ class Metric(NamedTuple):
 
     def compute_dtype(self, *dtypes: np.dtype[Any]) -> str:
         """The dtype in which rows of these dtypes are subtracted. Unit rows would be rounded in float32."""
-        return "float64" if self.on_unit_rows or self.on_sphere else narrowest_real(*dtypes)
+        return "float64" if self.on_unit_rows or self.on_sphere else narrowest_float(*dtypes)
 
     def compared_features(self, features: int) -> int:
         """In the rows that are subtracted."""

@@ -5,7 +5,7 @@ from typing import Any
 from cupymix import paper
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import on_device_or_host
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._arrays.results import copy_as_kind
 from cupymix._metrics import checked_metric, refuse_metric_as_y
 from cupymix._pairs.tolerance import DEFAULT_RTOL
@@ -69,6 +69,6 @@ def _squared(X: Any, Y: Any, metric: str) -> Any:
     refuse_metric_as_y(Y)
     dtypes = [take(name, points).array.dtype for name, points in (("X", X), ("Y", Y)) if points is not None]
     # Squaring doubles a relative error, and rounds once more.
-    distances = take("the result", cdist(X, Y, metric, rtol=0.4 * DEFAULT_RTOL[narrowest_real(*dtypes)]))
+    distances = take("the result", cdist(X, Y, metric, rtol=0.4 * DEFAULT_RTOL[narrowest_float(*dtypes)]))
     with on_device_or_host(distances.device, [distances]):
         return copy_as_kind(distances.array * distances.array, distances)

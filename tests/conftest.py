@@ -39,7 +39,7 @@ def _params(engines):
     return [pytest.param(engine, id=str(engine), marks=[pytest.mark.gpu] * engine.gpu) for engine in engines]
 
 
-# With no loop named, a Hopper card runs the sm90 loop. Any route keeps the twin off its small-matrix path.
+# With no loop named, a Hopper card runs the sm90 loop. Any route keeps the CPU off its small-matrix path.
 PLANNED = [Engine(False), Engine(True)]
 HALF_ROUTES = [Engine(True, route, loop) for route in ("one_product", "three_products") for loop in (None, "sm80")]
 EXPANDED = [Engine(False, "float64"), *HALF_ROUTES, Engine(True, "float64"), Engine(True, "float64", "sm80")]
@@ -48,22 +48,22 @@ DIRECT = [Engine(True, "direct_tiles"), Engine(True, "direct_pairs")]
 
 @pytest.fixture(params=_params(PLANNED + EXPANDED + DIRECT), scope="session")
 def engine(request):
-    """Every route and loop, and the twin."""
+    """Every route and loop, and the CPU."""
     return request.param
 
 
 _TOGETHER = [PLANNED[:1], [engine for engine in PLANNED + EXPANDED + DIRECT if engine.gpu]]
 
 
-@pytest.fixture(params=[_TOGETHER[0], pytest.param(_TOGETHER[1], marks=pytest.mark.gpu)], ids=["twin", "gpu"])
+@pytest.fixture(params=[_TOGETHER[0], pytest.param(_TOGETHER[1], marks=pytest.mark.gpu)], ids=["cpu", "gpu"])
 def every_engine(request):
-    """The twin, or a list of all the GPU's routes and loops."""
+    """The CPU, or a list of all the GPU's routes and loops."""
     return request.param
 
 
 @pytest.fixture(params=_params(PLANNED), scope="session")
 def planned(request):
-    """The twin and the GPU, each as users get it."""
+    """The CPU and the GPU, each as users get it."""
     return request.param
 
 
@@ -75,7 +75,7 @@ def expanded(request):
 
 @pytest.fixture
 def on_each_device(planned):
-    """Host arrays are computed by the twin, and then on the GPU."""
+    """Host arrays are computed by the CPU, and then on the GPU."""
     with planned.active():
         yield
 
@@ -85,13 +85,13 @@ SEARCHES = [*PLANNED, Engine(True, "scan"), Engine(True, "tree"), *SWEEPS]
 
 @pytest.fixture(params=_params(SEARCHES), scope="session")
 def searcher(request):
-    """Every route and loop of the neighbour search, and the twin."""
+    """Every route and loop of the neighbour search, and the CPU."""
     return request.param
 
 
-@pytest.fixture(params=[SEARCHES[:1], pytest.param(SEARCHES[1:], marks=pytest.mark.gpu)], ids=["twin", "gpu"])
+@pytest.fixture(params=[SEARCHES[:1], pytest.param(SEARCHES[1:], marks=pytest.mark.gpu)], ids=["cpu", "gpu"])
 def every_searcher(request):
-    """The twin, or a list of all the GPU's routes and loops."""
+    """The CPU, or a list of all the GPU's routes and loops."""
     return request.param
 
 
@@ -102,7 +102,7 @@ def sweeper(request):
 
 @pytest.fixture(params=_params([*PLANNED, Engine(True, "direct"), *SWEEPS]), scope="session")
 def fuser(request):
-    """Every route and loop of the fused kernel products, and the twin."""
+    """Every route and loop of the fused kernel products, and the CPU."""
     return request.param
 
 

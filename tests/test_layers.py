@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import cupymix
+from cupymix import _search
 from tests.support import ROOT
 
 PACKAGE = Path(cupymix.__file__).parent
@@ -50,6 +51,13 @@ def test_no_feature_imports_a_private_module_of_another():
             for part, *names in imports(path):
                 is_private = part in FEATURES - {feature} and any(name.startswith("_") for name in names[:-1])
                 assert not is_private, f"{path} imports {part}.{names[0]}"
+
+
+def test_features_see_only_the_interface_of_the_search():
+    interface = {*_search.__all__, "inputs", "reference", "labelling", "merging", "farthest"}
+    for feature in *FEATURES, "distributed":
+        for path in (PACKAGE / feature).rglob("*.py"):
+            assert {names[0] for part, *names in imports(path) if part == "_search"} <= interface, path
 
 
 def test_cuda_stays_in_its_own_files_and_one_module_knows_nvrtc():

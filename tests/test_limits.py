@@ -16,7 +16,7 @@ from cupymix._pairs import bounds
 from cupymix._pairs.resident import InvalidValue
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
-from cupymix._search import points
+from cupymix._search import inputs
 from cupymix.falkon import _plan as falkon_plans
 from cupymix.indexing import _cuda as indexing_cuda
 from cupymix.octree import Octree, _cloud, neighbor_conv_backward
@@ -49,7 +49,7 @@ def test_too_many_points_or_nodes_are_refused(monkeypatch):
     with pytest.raises(ValueError, match="the most is 2147483647"):
         Octree.from_points(np.broadcast_to(np.float32(0), (2**31, 3)), 3)
     with pytest.raises(ValueError, match="X has 4294967296 rows, and a GPU takes"):
-        points.device_array(take("X", np.broadcast_to(0.0, (2**32, 1))))
+        inputs.device_array(take("X", np.broadcast_to(0.0, (2**32, 1))))
     monkeypatch.setattr(_cloud, "MOST_NODES", 100)
     with pytest.raises(ValueError, match=r"the tree would have \d+ nodes at one depth; the most is 100"):
         Octree.from_points(X, 5)
@@ -100,7 +100,7 @@ def test_kernel_products_of_very_many_features_sum_in_float64():
     ("raised", "message"), [(InvalidValue(), "changed while it was being read"), (ValueError("own"), "own")]
 )
 def test_a_refusal_that_no_value_explains_still_reaches_the_caller(raised, message):
-    with pytest.raises(ValueError, match=message), points.located_errors([take("X", X)], "euclidean"):
+    with pytest.raises(ValueError, match=message), inputs.LocatedErrors([take("X", X)], "euclidean"):
         raise raised
 
 

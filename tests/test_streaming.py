@@ -53,6 +53,14 @@ def test_neighbours_are_the_references(cramped, kind, metric):
         case.radius_of_share(0.05)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_each_block_may_have_a_tree(cramped, metric):
+    trees, points = FromHost(cramped.gpu, "tree"), rng(0).integers(1, 9, (1200, 3)).astype(f4)
+    for case in Case([trees], points[:40], points[40:], metric), Case([trees], points[:700], None, metric):
+        case.knn(1, 4)
+        case.radius_of_share(0.01)
+
+
 def test_k_may_be_all_the_points(cramped):
     Case([cramped], X[:3], X).knn(330)
     Case([cramped], X[:140]).knn(139)

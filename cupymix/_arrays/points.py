@@ -60,7 +60,7 @@ def fits_float32(dtype: np.dtype[Any]) -> bool:
     return bool(np.can_cast(dtype, np.float32))
 
 
-def narrowest_real(*dtypes: np.dtype[Any]) -> str:
+def narrowest_float(*dtypes: np.dtype[Any]) -> str:
     return "float32" if all(map(fits_float32, dtypes)) else "float64"
 
 
@@ -86,7 +86,7 @@ def check_values(points: Operand, *, finite: bool, nonzero_rows: bool, coordinat
 
 def coordinates_out_of_range(rows: NDArray[Any]) -> NDArray[np.bool_]:
     """Of latitudes and longitudes in radians. float32 rounds a pole's latitude up."""
-    pole = np.dtype(narrowest_real(rows.dtype)).type(np.pi / 2)
+    pole = np.dtype(narrowest_float(rows.dtype)).type(np.pi / 2)
     return np.asarray(abs(rows.astype(np.float64)) > np.array([pole, _GREATEST_LONGITUDE], float))
 
 
@@ -141,4 +141,4 @@ def take_real(name: str, value: Any) -> Operand:
 
 
 def real_dtype(*operands: Operand) -> np.dtype[Any]:
-    return np.dtype(narrowest_real(*(operand.array.dtype for operand in operands)))
+    return np.dtype(narrowest_float(*(operand.array.dtype for operand in operands)))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cupymix._arrays.frames import column_labels
 from cupymix._arrays.placement import to_host
-from cupymix._arrays.points import check_values, narrowest_real, take_points
+from cupymix._arrays.points import check_values, narrowest_float, take_points
 from cupymix._arrays.results import empty_or_mapped
 from cupymix._io.choice import Names, loosely
 from cupymix._io.columns import Column, Table, listed
@@ -130,7 +130,7 @@ class Features:
             for column, levels in zip(columns, categories, strict=True)
         ]
         width = sum(part.size // table.rows for part in parts)
-        points = empty_or_mapped((table.rows, width), narrowest_real(*{part.dtype for part in parts}))
+        points = empty_or_mapped((table.rows, width), narrowest_float(*{part.dtype for part in parts}))
         for rows in _blocks(*points.shape):
             points[rows] = np.vstack([part[rows].T for part in parts]).T
         return points
@@ -143,7 +143,7 @@ class Features:
     def scaled(self, points: Array) -> Array:
         if self.mean is None or self.scale is None:
             return points
-        result = empty_or_mapped((len(points), points.shape[1]), narrowest_real(points.dtype))
+        result = empty_or_mapped((len(points), points.shape[1]), narrowest_float(points.dtype))
         with np.errstate(over="ignore"):
             for rows in _blocks(*points.shape):
                 result[rows] = (points[rows] - self.mean) / self.scale

@@ -18,8 +18,8 @@ _WARPS, _WARP_SLOTS = 8, 8
 _FEATURE_BYTES = {0: (8, 8), 1: (2, 2), 3: (4, 6)}  # of X and of Y, by parts
 
 
-def prepare_source(real: str, parts: int) -> Source:
-    return Source.of("pairs/prepare.cu", REAL=C_TYPES[real], PARTS=parts)
+def prepare_source(compute_dtype: str, parts: int) -> Source:
+    return Source.of("pairs/prepare.cu", REAL=C_TYPES[compute_dtype], PARTS=parts)
 
 
 def panel_steps(features: int, parts: int) -> int:
@@ -27,9 +27,9 @@ def panel_steps(features: int, parts: int) -> int:
     return parts * ceil_div(features, STEP) if parts else ceil_div(features, OCTET)
 
 
-def _warps_per_slot(octets: int, real: str, slots: int, multiprocessors: int) -> int:
+def _warps_per_slot(octets: int, compute_dtype: str, slots: int, multiprocessors: int) -> int:
     """Enough that a row fits in its lanes' registers, and more if the card would idle. See kernels/pairs/slot.cuh."""
-    octets_per_warp = 16 if real == "float32" else 8
+    octets_per_warp = 16 if compute_dtype == "float32" else 8
     warps = 1
     while warps < _WARPS and (
         warps * octets_per_warp < octets or (4 * warps < octets and slots * warps < 128 * multiprocessors)
@@ -44,13 +44,13 @@ class Preparer:
         schedule: structs.Schedule,
         matrices: int,
         features: int,
-        real: str,
+        compute_dtype: str,
         parts: int,
         weights: Weights,
         layout: Layout,
         device: int,
     ) -> None:
-        self._source = prepare_source(real, parts)
+        self._source = prepare_source(compute_dtype, parts)
         self._schedule, self._matrices, self._device = schedule, matrices, device
         self._padded = padded_features(features, parts)
         self._steps = panel_steps(features, parts)
@@ -60,7 +60,7 @@ class Preparer:
 
         feature_bytes, terms_bytes = _FEATURE_BYTES[parts], 12 if parts else 24
         slots = [matrices * count * TILE for count in self._panel_counts]
-        self._warps = _warps_per_slot(self._padded // OCTET, real, sum(slots), card_of(device).multiprocessors)
+        self._warps = _warps_per_slot(self._padded // OCTET, compute_dtype, sum(slots), card_of(device).multiprocessors)
         self._blocks = sum(slots) * self._warps // (_WARPS * _WARP_SLOTS)
         self._centres = layout.reserve(matrices * self._padded * 8)
         self._panels = [layout.reserve(slots[side] * self._padded * feature_bytes[side]) for side in (0, 1)]

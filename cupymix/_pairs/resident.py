@@ -53,14 +53,14 @@ class DeviceRows:
 
     def __init__(self, array: Any, features: int) -> None:
         self.array, self.features = array, features
-        self.real = "float32" if array.itemsize == 4 else "float64"
+        self.compute_dtype = "float32" if array.itemsize == 4 else "float64"
         self.vectors: int = array.shape[1] * array.itemsize // 16
         self.struct = structs.Rows(array.data.ptr, 0, array.strides[0] // array.itemsize, len(array))
 
     @classmethod
-    def empty(cls, work: Work, count: int, features: int, real: str) -> "DeviceRows":
-        width = 4 if real == "float32" else 2
-        return cls(work.empty((count, width * ceil_div(features, width)), real), features)
+    def empty(cls, work: Work, count: int, features: int, compute_dtype: str) -> "DeviceRows":
+        width = 4 if compute_dtype == "float32" else 2
+        return cls(work.empty((count, width * ceil_div(features, width)), compute_dtype), features)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -78,31 +78,37 @@ class DeviceRows:
 
 
 @functools.lru_cache(maxsize=256)
-def _reader(view: View, real: str, device: int, inspect: bool, to_sphere: bool) -> tuple[RowReader, bool]:
+def _reader(view: View, compute_dtype: str, device: int, inspect: bool, to_sphere: bool) -> tuple[RowReader, bool]:
     layout = Layout()
     return RowReader(
-        (view,), real, layout, device, normalise=False, inspect=inspect, to_sphere=to_sphere
+        (view,), compute_dtype, layout, device, normalise=False, inspect=inspect, to_sphere=to_sphere
     ), layout.size > 0
 
 
-def inspect_rows(work: CheckedWork, array: Any, real: str) -> None:
-    """Queues the check of a CuPy matrix. It needs memory only if its dtype is not `real`."""
+def inspect_rows(work: CheckedWork, array: Any, compute_dtype: str) -> None:
+    """Queues the check of a CuPy matrix. It needs memory only if its dtype is not `compute_dtype`."""
     view, layout = View.of(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0), Layout()
-    reader = RowReader((view,), real, layout, work.device, normalise=False, inspect=True, any_strides=True)
+    reader = RowReader((view,), compute_dtype, layout, work.device, normalise=False, inspect=True, any_strides=True)
     scratch = Memory(layout.size)
     work.queue(reader.launches([array.data.ptr], scratch.address, work.reporter))
     work.inspection_is_queued()
 
 
 def read_rows(
-    work: CheckedWork, array: Any, real: str, *, inspect: bool = False, copy: bool = False, to_sphere: bool = False
+    work: CheckedWork,
+    array: Any,
+    compute_dtype: str,
+    *,
+    inspect: bool = False,
+    copy: bool = False,
+    to_sphere: bool = False,
 ) -> DeviceRows:
-    """A CuPy matrix with at least one row. A value that `real` cannot hold becomes NaN."""
+    """A CuPy matrix with at least one row. A value that `compute_dtype` cannot hold becomes NaN."""
     # A view that is said to be misaligned is always copied.
     view = View.of(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0 and not copy)
-    reader, copies = _reader(view, real, work.device, inspect, to_sphere)
+    reader, copies = _reader(view, compute_dtype, work.device, inspect, to_sphere)
     count, features = len(array), 3 if to_sphere else array.shape[1]
-    rows = DeviceRows.empty(work, count, features, real) if copies else DeviceRows(array, features)
+    rows = DeviceRows.empty(work, count, features, compute_dtype) if copies else DeviceRows(array, features)
     work.queue(reader.launches([array.data.ptr], rows.struct.data, work.reporter))
     if inspect:
         work.inspection_is_queued()

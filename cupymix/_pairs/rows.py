@@ -46,8 +46,8 @@ class View(NamedTuple):
         return self.aligned and self.has_unit_stride and not (self.strides[0] | self.strides[1]) % boundary
 
 
-def convert_source(real: str) -> Source:
-    return Source.of("pairs/convert.cu", REAL=C_TYPES[real])
+def convert_source(compute_dtype: str) -> Source:
+    return Source.of("pairs/convert.cu", REAL=C_TYPES[compute_dtype])
 
 
 class RowReader:
@@ -61,7 +61,7 @@ class RowReader:
     def __init__(
         self,
         views: tuple[View, ...],
-        real: str,
+        compute_dtype: str,
         layout: Layout,
         device: int,
         *,
@@ -71,8 +71,8 @@ class RowReader:
         to_sphere: bool = False,
     ) -> None:
         self._views, self._normalise, self._device = views, normalise, device
-        self._source = convert_source(real)
-        self._itemsize = itemsize = np.dtype(real).itemsize
+        self._source = convert_source(compute_dtype)
+        self._itemsize = itemsize = np.dtype(compute_dtype).itemsize
         self._features = features = 3 if to_sphere else views[0].shape[2]
         self._to_sphere = to_sphere
         self._vectors = ceil_div(features * itemsize, 16)
@@ -82,11 +82,12 @@ class RowReader:
         self._lanes = min(32, 1 << (ceil_div(features, 8) - 1).bit_length())
 
         self._in_form = [
-            view.dtype == real and view.has_rows_on(16) and self._padded == features and not normalise for view in views
+            view.dtype == compute_dtype and view.has_rows_on(16) and self._padded == features and not normalise
+            for view in views
         ]
         self._copies = [
             None
-            if in_form or (any_strides and view.dtype == real)
+            if in_form or (any_strides and view.dtype == compute_dtype)
             else layout.reserve(self._stored_rows(view) * self._vectors * 16)
             for view, in_form in zip(views, self._in_form, strict=True)
         ]

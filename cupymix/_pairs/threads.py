@@ -1,4 +1,4 @@
-"""Sharing out blocks of the twin's work. BLAS would spread only the products, and leave all else to one core."""
+"""Sharing out blocks of the CPU's work. BLAS would spread only the products, and leave all else to one core."""
 
 import functools
 import threading

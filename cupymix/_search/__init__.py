@@ -1,8 +1,11 @@
-"""The exact search, under the neighbours, k-means and their Dask forms. docs/architecture.md traces a call."""
+"""The exact search, under the neighbours, k-means and their Dask forms. docs/architecture.md traces a call.
+
+Features use what is named here, and the modules `inputs`, `reference`, `labelling`, `merging` and `farthest`.
+"""
 
 from cupymix._search.goals import Labels, Nearest, Within
 from cupymix._search.points import Index, restored
-from cupymix._search.run import find
+from cupymix._search.run import find, find_whole
 from cupymix._search.scope import Clouds, Scope
 
-__all__ = ["Clouds", "Index", "Labels", "Nearest", "Scope", "Within", "find", "restored"]
+__all__ = ["Clouds", "Index", "Labels", "Nearest", "Scope", "Within", "find", "find_whole", "restored"]

@@ -13,11 +13,12 @@ from cupymix._cuda import capacity
 from cupymix._pairs import blocks
 from cupymix._search.batch import SearchShape
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.inputs import LocatedErrors, block_row_bytes, row_bytes
 from cupymix._search.merging import Candidates, merge
 from cupymix._search.on_gpu import whole_search
 from cupymix._search.placed import Placed
 from cupymix._search.plan import usable_plan
-from cupymix._search.points import Index, LocatedErrors, block_row_bytes, row_bytes
+from cupymix._search.points import Index
 from cupymix._search.scope import Scope
 
 _POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The rest is for what a pool cannot reuse.

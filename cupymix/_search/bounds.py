@@ -46,7 +46,7 @@ def scan_growth(features: int) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def tie_margins(features: int, real: str) -> tuple[float, float]:
+def tie_margins(features: int, compute_dtype: str) -> tuple[float, float]:
     """A direct sum above least * ratio + floor has the greater reference. The floor covers underflow."""
-    error = direct_error(features, real) + (features + 4) * _U64 + 2 * UNIT_ROUNDOFF[real]
-    return round_up((1 + error) / (1 - error)), 2.0**-110 if real == "float32" else 2.0**-1000
+    error = direct_error(features, compute_dtype) + (features + 4) * _U64 + 2 * UNIT_ROUNDOFF[compute_dtype]
+    return round_up((1 + error) / (1 - error)), 2.0**-110 if compute_dtype == "float32" else 2.0**-1000

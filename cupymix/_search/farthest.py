@@ -8,7 +8,7 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
@@ -21,7 +21,7 @@ from cupymix._search.batch import GroupLayout, SearchShape
 from cupymix._search.bounds import scan_growth
 from cupymix._search.goals import Nearest
 from cupymix._search.groups import GroupTable
-from cupymix._search.points import device_array, explain_refusal, row_bytes
+from cupymix._search.inputs import device_array, explain_refusal, row_bytes
 from cupymix._search.reference import Array, reference_squares
 from cupymix._search.sources import rows_source
 from cupymix._search.tree import LEAF, PointTree, Tree, leaf_count
@@ -74,13 +74,13 @@ def _on_host(rows: Array, offsets: Array, starts: Array, indices: Array) -> None
 
 def _source(rows: DeviceRows) -> Source:
     return rows_source(
-        "farthest", rows.real, **{"FEATURES": rows.features} if rows.features <= _MOST_TREE_FEATURES else {}
+        "farthest", rows.compute_dtype, **{"FEATURES": rows.features} if rows.features <= _MOST_TREE_FEATURES else {}
     )
 
 
 def _queue_parts(work: CheckedWork, rows: DeviceRows, job: Sampling, largest: int) -> None:
     clouds, kernel = job.search.groups.count, load_kernel(_source(rows), "farthest", work.device)
-    held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES and rows.real == "float32" else 1
+    held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES and rows.compute_dtype == "float32" else 1
     threads = min(_THREADS // 2, 32 * ceil_div(largest, 32 * held))
     if largest * rows.features > _BLOCK_VALUES:
         job.parts = min(ceil_div(largest, threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
@@ -107,7 +107,9 @@ def _queue(work: CheckedWork, rows: DeviceRows, offsets: Array, starts: Array, i
     has_tree = rows.features <= _MOST_TREE_FEATURES and (forced == "tree" if forced else is_large)
     layout = GroupLayout.lone(len(rows), len(rows))
     if clouds > 1:
-        shape = SearchShape(len(rows), len(rows), rows.features, rows.real, Nearest(1), True, clouds, not is_stack)
+        shape = SearchShape(
+            len(rows), len(rows), rows.features, rows.compute_dtype, Nearest(1), True, clouds, not is_stack
+        )
         sides = [None if is_stack else cupy.asarray(offsets)] * 2
         table = GroupTable(work, shape, sides, (min(largest, _THREADS),) * 2 if not is_stack else shape.largest)
         table.write(slice(0, len(rows)))
@@ -132,9 +134,9 @@ def _queue(work: CheckedWork, rows: DeviceRows, offsets: Array, starts: Array, i
 
 def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shape, *, is_stack: bool) -> Any:
     """Returns indices of that shape, with a row for each cloud. `offsets` and `starts` are checked, and on the host."""
-    (count, features), real = points.array.shape, narrowest_real(points.array.dtype)
+    (count, features), compute_dtype = points.array.shape, narrowest_float(points.array.dtype)
     if (device := device_of([points])) is None:
-        needed = count * row_bytes(points, "euclidean", real, 0) + 8 * len(starts) * shape[-1]
+        needed = count * row_bytes(points, "euclidean", compute_dtype, 0) + 8 * len(starts) * shape[-1]
         device = device_for_host_data(repays_copy=count * (features + 8) * shape[-1] >= 2**26, bytes_needed=needed)
     if device is None:
         METRICS["euclidean"].check(points)
@@ -151,7 +153,7 @@ def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shap
             with (work := CheckedWork(device, stream)).step():
                 _queue(
                     work,
-                    read_rows(work, device_array(points), real, inspect=True),
+                    read_rows(work, device_array(points), compute_dtype, inspect=True),
                     offsets,
                     starts,
                     indices,

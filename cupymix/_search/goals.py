@@ -1,9 +1,7 @@
 """What a search is asked to find. `struct` names the goal's struct in kernels/neighbors/goals.cuh."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
-
-from cupymix._arrays.host_data import checked_integer
+from typing import ClassVar
 
 # What a list that runs out ends in: its distances, indices, and reference squares and bands.
 BLANKS = float("inf"), -1, float("inf"), 1
@@ -37,20 +35,3 @@ class Within:
 
 
 Goal = Nearest | Labels | Within
-
-
-def check_k(k: Any, name: str, points: int | None = None, *, skips_self: bool = False) -> int:
-    if (k := checked_integer(k, name)) < 1 or (points is not None and k > points - skips_self):
-        limit = "" if points is None else f", which is {points - skips_self}"
-        raise ValueError(f"{name}={k} must be from 1 to the number of {'other ' * skips_self}points{limit}")
-    return int(k)
-
-
-def check_include_self(include_self: bool, Y: Any) -> None:
-    if include_self and Y is not None:
-        raise ValueError("include_self needs Y=None, since a separate Y has no row that is the query itself")
-
-
-def check_nearest_has_points(Y: Any) -> None:
-    if Y is None:
-        raise TypeError("nearest needs Y; for each row's nearest other row, use knn(X, k=1)")

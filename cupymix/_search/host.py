@@ -10,11 +10,11 @@ import numpy as np
 from cupymix._arrays.results import require_host_memory
 from cupymix._cuda.arguments import ceil_div
 from cupymix._metrics import METRICS
-from cupymix._pairs import sphere, twin
+from cupymix._pairs import cpu, sphere
 from cupymix._pairs.bounds import reference_gap_weights
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search.goals import Nearest, Within
-from cupymix._search.reference import Array, metric_values, reference_squares, unit_rows
+from cupymix._search.reference import Array, metric_values, reference_squares
 
 _BLOCK_POINTS = 8192
 _BLOCK_ENTRIES = 2**21
@@ -78,15 +78,8 @@ def _up(values: Array) -> Array:
     return np.asarray(np.nextafter(values, np.inf))
 
 
-def compared_rows(given: Array, metric: str) -> Array:
-    """The rows that the reference subtracts."""
-    if METRICS[metric].on_sphere:
-        return sphere.unit_vectors(given)
-    return unit_rows(given) if METRICS[metric].on_unit_rows else given
-
-
-def prepare(rows: Array, centre: Array, *, is_y: bool) -> twin.Prepared:
-    return twin.Prepared.of(rows, centre, reference_gap_weights(rows.shape[1]), is_y=is_y)
+def prepare(rows: Array, centre: Array, *, is_y: bool) -> cpu.Prepared:
+    return cpu.Prepared.of(rows, centre, reference_gap_weights(rows.shape[1]), is_y=is_y)
 
 
 class Index:
@@ -94,11 +87,11 @@ class Index:
 
     def __init__(self, rows: Array, metric: str, centre: Array | None = None) -> None:
         self.rows, self.metric = rows, metric
-        self.centre = twin.find_centre(self.rows, self.rows) if centre is None else centre
+        self.centre = cpu.find_centre(self.rows, self.rows) if centre is None else centre
         self.tree: Any = None  # SciPy's, once a search has built it
 
     @functools.cached_property
-    def prepared(self) -> twin.Prepared:
+    def prepared(self) -> cpu.Prepared:
         return prepare(self.rows, self.centre, is_y=True)
 
 
@@ -106,7 +99,7 @@ class Queries(NamedTuple):
     """Queries, prepared once for any index with the same centre."""
 
     rows: Array
-    prepared: twin.Prepared
+    prepared: cpu.Prepared
 
     @classmethod
     def of(cls, rows: Array, centre: Array) -> "Queries":

@@ -15,10 +15,11 @@ from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import BLANKS, Goal, Nearest, Within
 from cupymix._search.gpu import GpuSearch
+from cupymix._search.inputs import device_array, explain_refusal
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.plan import tree_on_trial, usable_plan
-from cupymix._search.points import Index, device_array, explain_refusal
+from cupymix._search.points import Index
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope

@@ -12,7 +12,7 @@ from cupymix._metrics import METRICS
 from cupymix._search import host, host_clouds, host_tree
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.reference import Array, reported_distances
+from cupymix._search.reference import Array, compared_rows, reported_distances
 
 
 class OnHost(Placed):
@@ -22,7 +22,7 @@ class OnHost(Placed):
             METRICS[self.index.metric].check(operand)
         else:
             check_values(operand, finite=False, nonzero_rows=False)
-        return host.compared_rows(to_host(operand).array, self.index.metric)
+        return compared_rows(to_host(operand).array, self.index.metric)
 
     def _radii(self) -> Array:
         radius = self.scope.on_host().radius
@@ -52,7 +52,7 @@ class OnHost(Placed):
 
         self._visit(Nearest(goal.k - goal.self_first), take)
         if goal.self_first:
-            rows, own = host.compared_rows(self.inputs[0].array, self.index.metric), np.arange(self.count)
+            rows, own = compared_rows(self.inputs[0].array, self.index.metric), np.arange(self.count)
             take(host.Pairs.referenced(rows, rows, own, own, self._radii(), self.index.metric), 0)
         return found
 

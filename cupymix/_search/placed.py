@@ -9,7 +9,7 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._metrics import METRICS
 from cupymix._search.goals import BLANKS, Goal, Labels, Nearest, Within
 from cupymix._search.points import Index
@@ -26,7 +26,10 @@ class Placed(abc.ABC):
         self.index, self.queries, self.like, self.device, self.scope = index, queries, like, device, scope
         self.inputs = [index.points] if queries is None else [queries, index.points]
         self.count, dtypes = len(self.inputs[0].array), [operand.array.dtype for operand in self.inputs]
-        self.dtype, self.compute_dtype = np.dtype(narrowest_real(*dtypes)), METRICS[index.metric].compute_dtype(*dtypes)
+        self.dtype, self.compute_dtype = (
+            np.dtype(narrowest_float(*dtypes)),
+            METRICS[index.metric].compute_dtype(*dtypes),
+        )
 
     def find(self, goal: Goal) -> tuple[Any, ...]:
         """For searches that gather their results on the host."""

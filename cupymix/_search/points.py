@@ -5,89 +5,25 @@ from typing import Any
 import numpy as np
 
 from cupymix._arrays.operand import Kind, Operand
-from cupymix._arrays.placement import OnDevice, device_dtype, device_for_host_data, device_of, to_device, to_host
-from cupymix._arrays.points import check_values, may_be_inexact, narrowest_real
+from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_host
+from cupymix._arrays.points import narrowest_float
 from cupymix._cuda import capacity
-from cupymix._cuda.staging import order_of
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
 from cupymix._search import host
 from cupymix._search.batch import GroupLayout, SearchShape
 from cupymix._search.goals import Nearest
 from cupymix._search.gpu import GpuSearch
+from cupymix._search.inputs import device_array, explain_refusal, repays_copy, row_bytes
 from cupymix._search.plan import tree_on_trial, usable_plan
 from cupymix._search.prepared import PreparedPoints
+from cupymix._search.reference import compared_rows
 from cupymix._search.routes import Tree
 from cupymix._search.scope import Clouds
-
-MOST_POINTS = 2**31 - 2**16  # on either side, since kernels count them in 32 bits
 
 _LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
 
 _USUAL_QUERIES, _MANY_QUERIES, _USUAL_K = 2**12, 2**22, 5  # that a fit prepares for
-
-
-def check_searchable(name: str, count: int) -> None:
-    if not count:
-        raise ValueError(f"{name} has no rows, so there is nothing to search")
-
-
-def explain_refusal(operands: list[Operand], metric: str) -> ValueError:
-    """Raises the error that names the value, unless that has changed since a kernel refused it."""
-    for operand in operands:
-        METRICS[metric].check(operand)
-    return ValueError("X or Y held a value that is not finite, and changed while it was being read")
-
-
-class LocatedErrors:
-    """If the work on a part refuses a value, finds it again to say where it is in the whole array."""
-
-    def __init__(self, operands: list[Operand], metric: str) -> None:
-        self._operands, self._metric = operands, metric
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error and isinstance(error, InvalidValue | ValueError):
-            try:
-                unlocated = explain_refusal(self._operands, self._metric)
-            except ValueError as located:
-                raise located from None
-            if isinstance(error, InvalidValue):
-                raise unlocated from None
-
-
-def row_bytes(operand: Operand, metric: str, compute_dtype: str, device: int | None) -> int:
-    """An upper bound on a row's bytes: its copies, its rounded or centred form, and what a search or fit keeps."""
-    features, given = operand.array.shape[1], device_dtype(operand.array.dtype).itemsize
-    if device is None:
-        return int(24 * features + 64)
-    return int(features * (given + np.dtype(compute_dtype).itemsize * (1 + (METRICS[metric].on_unit_rows)) + 2) + 160)
-
-
-def block_row_bytes(operand: Operand, metric: str, compute_dtype: str, device: int | None) -> int:
-    """The same for a block, beside its staging. A GPU reads rows that arrive in its own form where they land."""
-    whole, array = row_bytes(operand, metric, compute_dtype, device), operand.array
-    if device is None:
-        return whole
-    staged = device_dtype(array.dtype)
-    size: int = array.shape[1] * staged.itemsize
-    in_form = staged == compute_dtype and size % 16 == 0 and order_of(array) == "C"
-    return whole - size * (1 + in_form)
-
-
-def device_array(operand: Operand) -> Any:
-    if len(operand.array) > MOST_POINTS:
-        raise ValueError(f"{operand.name} has {len(operand.array)} rows, and a GPU takes {MOST_POINTS}; pass blocks")
-    if operand.device is None and may_be_inexact(operand.array.dtype):
-        check_values(operand, finite=False, nonzero_rows=False)
-    return to_device(operand)
-
-
-def repays_copy(queries: int, points: int, features: int) -> bool:
-    """Whether the CPU would take longer than moving the rows, and starting CuPy."""
-    return queries >= 16 and queries * points * (features + 64) >= 2**30
 
 
 class Index:
@@ -133,7 +69,7 @@ class Index:
     def _prepare_on_gpu(self, work: CheckedWork) -> None:
         points = self.points
         if points.device is not None:
-            own = read_rows(work, device_array(points), narrowest_real(points.array.dtype), copy=True)
+            own = read_rows(work, device_array(points), narrowest_float(points.array.dtype), copy=True)
             self.points = Operand("the fitted X", None, Kind.CUPY, own.values, points.device)
         compute_dtype = METRICS[self.metric].compute_dtype(points.array.dtype)
         count, features = len(points.array), self.features
@@ -197,7 +133,7 @@ class Index:
         if self._on_host is None:
             self.check()
             with np.errstate(all="ignore"):
-                self._on_host = host.Index(host.compared_rows(self.points.array, self.metric), self.metric)
+                self._on_host = host.Index(compared_rows(self.points.array, self.metric), self.metric)
         return self._on_host
 
     def kept(self, device: int, compute_dtype: str) -> PreparedPoints | None:

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._cuda.arena import Layout
 from cupymix._cuda.arguments import ceil_div
 from cupymix._metrics import METRICS
@@ -22,7 +22,7 @@ def unit_rows(work: CheckedWork, rows: DeviceRows) -> DeviceRows:
     """Returns float64 rows of unit length. Flags NaN, infinity and zero rows."""
     unit = DeviceRows.empty(work, len(rows), rows.features, "float64")
     job = structs.Normalising(rows.struct, unit.struct.data, work.reporter, rows.vectors, 2 * unit.vectors)
-    work.launch(rows_source("normalise", rows.real), "normalise", ceil_div(len(rows), 128), 128, job)
+    work.launch(rows_source("normalise", rows.compute_dtype), "normalise", ceil_div(len(rows), 128), 128, job)
     work.inspection_is_queued()
     return unit
 
@@ -35,7 +35,7 @@ class Frames:
         self.errors = score_errors(rows.features, product_block(work.card))
         self._memory = work.memory(8 * (padded + 1) * layout.frames)
         self.scales = self._memory.address + 8 * padded * layout.frames
-        source, job = rows_source("quantise", rows.real), self.around(rows, layout)
+        source, job = rows_source("quantise", rows.compute_dtype), self.around(rows, layout)
         work.launch(source, "centre", layout.frames * padded // 4, 128, job)
         work.launch(source, "choose_scale", layout.frames, 1024, job)
 
@@ -66,7 +66,7 @@ class Panels:
             job.extents = self._extents.address
         job.source, job.reporter = frames.around(rows, layout), work.reporter
         job.octets, job.residual_floor = frames.padded_features // OCTET, frames.errors.residual_floor
-        work.launch(rows_source("quantise", rows.real), "quantise", slots // 64, 256, job)
+        work.launch(rows_source("quantise", rows.compute_dtype), "quantise", slots // 64, 256, job)
         work.inspection_is_queued()
 
 
@@ -82,7 +82,7 @@ class PreparedPoints:
     def of(cls, work: CheckedWork, array: Any, metric: str, dtype: str, *, inspect: bool) -> "PreparedPoints":
         """From a CuPy matrix. Without `inspect`, values are checked only if the rows are normalised or rounded."""
         if METRICS[metric].on_unit_rows:
-            return cls(unit_rows(work, read_rows(work, array, narrowest_real(array.dtype))))
+            return cls(unit_rows(work, read_rows(work, array, narrowest_float(array.dtype))))
         return cls(read_rows(work, array, dtype, inspect=inspect, to_sphere=METRICS[metric].on_sphere))
 
     def copy(self) -> "PreparedPoints":

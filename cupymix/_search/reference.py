@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._metrics import METRICS
-from cupymix._pairs import twin
+from cupymix._pairs import cpu, sphere
 
 Array = NDArray[Any]
 
@@ -33,9 +33,16 @@ def _sum_in_order(squares: Array) -> Array:
 def unit_rows(rows: Array) -> Array:
     """Each entry over the root of its row's sum of squares. A row whose sum would leave the range is scaled first."""
     wide = rows.astype(np.float64)
-    extreme = ~twin.in_trusted_range(_sum_in_order(wide * wide))
-    wide[extreme] = twin.scaled_into_range(wide[extreme])
+    extreme = ~cpu.in_trusted_range(_sum_in_order(wide * wide))
+    wide[extreme] = cpu.scaled_into_range(wide[extreme])
     return np.asarray(wide / np.sqrt(_sum_in_order(wide * wide))[:, None])
+
+
+def compared_rows(given: Array, metric: str) -> Array:
+    """The rows that the reference subtracts."""
+    if METRICS[metric].on_sphere:
+        return sphere.unit_vectors(given)
+    return unit_rows(given) if METRICS[metric].on_unit_rows else given
 
 
 def _in_batches(count: int, features: int) -> list[slice]:
@@ -54,7 +61,7 @@ def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Ar
     for some in _in_batches(len(i), x.shape[1]):
         a, b = (np.asarray(_taken(rows, chosen[some]), np.float64) for rows, chosen in ((x, i), (y, j)))
         sums = _sum_in_order(np.square(a - b))
-        if (outside := ~twin.in_trusted_range(sums)).any():
+        if (outside := ~cpu.in_trusted_range(sums)).any():
             tiny, huge, unit = outside & (sums < 1), outside & (sums > 1), 2.0**_BAND_EXPONENT
             sums[tiny] = _sum_in_order(np.square((a[tiny] - b[tiny]) * unit))
             sums[huge] = _sum_in_order(np.square(a[huge] / unit - b[huge] / unit))  # Even a - b may overflow.
@@ -65,7 +72,7 @@ def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Ar
 
 def metric_values(squares: Array, bands: Array, metric: str) -> Array:
     values = np.empty_like(squares)
-    twin.from_squares(squares, metric, values)
+    cpu.from_squares(squares, metric, values)
     return np.asarray(
         np.ldexp(values, bands.astype(np.int32) * _BAND_EXPONENT * (1 if METRICS[metric].takes_root else 2))
     )
@@ -79,8 +86,8 @@ def reported_distances(values: Array, x: Array, y: Array, i: Array, j: Array, me
     for some in _in_batches(len(i), x.shape[1]) if x.shape[1] > _MOST_FEATURES else ():
         a, b = x[i[some]], y[j[some]]
         if METRICS[metric].on_unit_rows:
-            a, b = twin.normalised(a), twin.normalised(b)
-        accurate = twin.direct_distances(a, b, metric)
+            a, b = cpu.normalised(a), cpu.normalised(b)
+        accurate = cpu.direct_distances(a, b, metric)
         values[some] = np.where(abs(values[some] - accurate) <= _MOST_ERROR * accurate, values[some], accurate)
     rounded = values.astype(dtype)
     return np.where(rounded < values, np.nextafter(rounded, np.inf), rounded)

@@ -11,6 +11,11 @@ from cupymix._search.points import Index
 from cupymix._search.scope import EVERYTHING, Scope
 
 
+def find_whole(goal: Goal, index: Index, queries: Operand | None, like: Operand) -> tuple[Any, ...]:
+    """As `find`, for a Dask worker's chunk: host arrays that do not fit on its GPU are searched on the host."""
+    return whole_search(index, queries, like, index.device_for(queries, goal.k), EVERYTHING).find(goal)
+
+
 def find(
     goal: Goal, index: Index, queries: Operand | None, like: Operand | None, scope: Scope = EVERYTHING
 ) -> tuple[Any, ...]:

@@ -83,13 +83,17 @@ class PointTree:
 
 def _queue_build(work: CheckedWork, rows: DeviceRows, job: Building, levels: list[tuple[int, int]]) -> None:
     """`levels` has the first node and the number of nodes in each level, from the leaves' parents up."""
-    source, points, warps = rows_source("tree_build", rows.real, FEATURES=rows.features), len(rows), _THREADS // 32
+    source, points, warps = (
+        rows_source("tree_build", rows.compute_dtype, FEATURES=rows.features),
+        len(rows),
+        _THREADS // 32,
+    )
 
     def launch(name: str, blocks: int) -> None:
         work.launch(source, name, blocks, _THREADS, Building.from_buffer_copy(job))
 
     job.first_node, job.count = levels[-1]
-    if rows.real == "float64":
+    if rows.compute_dtype == "float64":
         launch("find_origins", ceil_div(job.count * rows.features, warps))
     job.parts, job.members = work.scratch(PART_BYTES * job.count, zeroed=True), work.scratch(8 * points)
     launch("start_parts", ceil_div(points, _THREADS))

@@ -1,4 +1,4 @@
-"""Lower triangles on the current GPU and stream. `_twin.py` has the same functions for the host."""
+"""Lower triangles on the current GPU and stream. `_cpu.py` has the same functions for the host."""
 
 import contextlib
 from collections.abc import Iterator

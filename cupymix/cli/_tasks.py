@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cupymix import distances
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._arrays.results import require_host_memory
 from cupymix._cuda import capacity
 from cupymix._io.choice import Names
@@ -44,7 +44,7 @@ def predictions(model: Any, points: Any) -> list[Part]:
 def cdist(options: Namespace) -> None:
     check_set_up(options)
     _, inputs, points = _inputs.points_to_compare(options)
-    shape, dtype = (len(points[0]), len(points[-1])), np.dtype(narrowest_real(*(side.dtype for side in points)))
+    shape, dtype = (len(points[0]), len(points[-1])), np.dtype(narrowest_float(*(side.dtype for side in points)))
     others = points[1] if options.y else None
     compute = functools.partial(distances.cdist, points[0], others, options.metric, rtol=options.rtol)
     size = math.prod(shape) * dtype.itemsize

@@ -19,17 +19,11 @@ from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.structs import Rows
-from cupymix._search import Nearest
-from cupymix._search.batch import Outputs, SearchShape
-from cupymix._search.gpu import GpuSearch
-from cupymix._search.plan import usable_plan
-from cupymix._search.points import device_array
-from cupymix._search.prepared import PreparedPoints, unit_rows
-from cupymix._search.routes import Scan
+from cupymix._search.labelling import DeviceLabeller
+from cupymix.cluster._cpu import rounded_centres
 from cupymix.cluster._means import EXACT_SOURCE, Averager, ordered_source
 from cupymix.cluster._points import Array, Averages, Points
 from cupymix.cluster._seeding import MOST_TRIALS
-from cupymix.cluster._twin import rounded_centres
 
 _KEPT_STEPS = 4
 _TRYING_THREADS = 256  # as in kernels/cluster/seeding.cu
@@ -43,24 +37,25 @@ class Seeding(Structure):
     )
 
 
-def seeding_source(real: str) -> Source:
-    return Source.of("cluster/seeding.cu", REAL=C_TYPES[real])
+def seeding_source(compute_dtype: str) -> Source:
+    return Source.of("cluster/seeding.cu", REAL=C_TYPES[compute_dtype])
 
 
-def cluster_sources(real: str) -> set[Source]:
-    return {SORT_SOURCE, EXACT_SOURCE, ordered_source(real), seeding_source(real)}
+def cluster_sources(compute_dtype: str) -> set[Source]:
+    return {SORT_SOURCE, EXACT_SOURCE, ordered_source(compute_dtype), seeding_source(compute_dtype)}
 
 
 class DevicePoints(Points):
     """Centres are the padded arrays of `DeviceRows`."""
 
     def __init__(
-        self, work: CheckedWork, rows: DeviceRows, weights: Array | None, metric: str, dtype: np.dtype[Any]
+        self, work: CheckedWork, labeller: DeviceLabeller, weights: Array | None, metric: str, dtype: np.dtype[Any]
     ) -> None:
         import cupy
 
+        self._rows = rows = labeller.rows
         self.xp, self.count, self.features, self.weights = cupy, len(rows), rows.features, weights
-        self._work, self._prepared, self._metric, self._dtype = work, PreparedPoints(rows), metric, dtype
+        self._work, self._labeller, self._metric, self._dtype = work, labeller, metric, dtype
         options = {"to_float32": dtype == np.float32, "needs_lengths": METRICS[metric].on_unit_rows}
         self._averager = Averager(work, rows, weights, **options)
         self._steps: dict[Any, tuple[Step, Any, tuple[Array, ...]]] = {}
@@ -72,41 +67,29 @@ class DevicePoints(Points):
         """Raises `InvalidValue`, now or at a later step, for a bad value."""
         import cupy
 
-        real, (count, features) = METRICS[metric].compute_dtype(dtype), given.array.shape
-        compile_all(cluster_sources(real), work.card.architecture)
-        sweeps = usable_plan(SearchShape(count, clusters, features, real, Nearest(1)), work.device).uses_panels
-        rows = PreparedPoints.of(work, device_array(given), metric, real, inspect=not sweeps).rows
-        points = cls(work, rows, None if weights is None else cupy.asarray(weights), metric, dtype)
-        if sweeps:
-            points._prepared.rounded(work, as_queries=True)
-        return points
+        compile_all(cluster_sources(compute_dtype := METRICS[metric].compute_dtype(dtype)), work.card.architecture)
+        labeller = DeviceLabeller.of(work, given, metric, compute_dtype, clusters)
+        return cls(work, labeller, None if weights is None else cupy.asarray(weights), metric, dtype)
 
     def take(self, rows: Array) -> Array:
-        taken = self.xp.ascontiguousarray(self._prepared.rows.array[rows])
+        taken = self.xp.ascontiguousarray(self._rows.array[rows])
         return taken if taken.dtype == self._dtype else taken.astype(self._dtype).astype(taken.dtype)
 
     def centres_from(self, given: Operand) -> Array:
         array = given.array
         if given.device is None or (self._dtype == np.float32 and not fits_float32(array.dtype)):
             array = self.xp.asarray(rounded_centres(given, self._dtype, self._metric))
-        return read_rows(self._work, array, self._prepared.rows.real, inspect=True, copy=True).array
+        return read_rows(self._work, array, self._rows.compute_dtype, inspect=True, copy=True).array
 
     def values_of(self, centres: Array) -> Array:
         """Without their padding, in the result's dtype."""
         return read_rows(self._work, centres[:, : self.features], self._dtype.name).values
 
     def subset(self, rows: Array, weights: Array) -> "DevicePoints":
-        chosen = DeviceRows(self.xp.ascontiguousarray(self._prepared.rows.array[rows]), self.features)
-        return DevicePoints(self._work, chosen, weights, self._metric, self._dtype)
-
-    def _plan(self, centres: Array) -> Scan:
-        shape = SearchShape(self.count, len(centres), self.features, self._prepared.rows.real, Nearest(1))
-        return usable_plan(shape, self._work.device)
-
-    def _search(self, plan: Scan, centres: Array) -> GpuSearch:
-        rows, metric = DeviceRows(centres, self.features), METRICS[self._metric]
-        prepared = PreparedPoints(unit_rows(self._work, rows) if metric.on_unit_rows else rows)
-        return GpuSearch(self._work, plan, self._prepared, prepared, metric.as_square)
+        chosen = DeviceRows(self.xp.ascontiguousarray(self._rows.array[rows]), self.features)
+        return DevicePoints(
+            self._work, DeviceLabeller(self._work, chosen, self._metric), weights, self._metric, self._dtype
+        )
 
     def _repeated(self, queue: Callable[..., Any], *arrays: Array) -> Any:
         """Lloyd goes back and forth between two sets of arrays, so each of its steps is planned only twice."""
@@ -120,25 +103,18 @@ class DevicePoints(Points):
                 self._steps[key] = step, queue(*arrays), arrays
         return self._steps[key][1]
 
-    def _queue_assignment(self, centres: Array, labels: Array) -> GpuSearch:
-        search = self._search(self._plan(centres), centres)
-        search.fill_nearest(Outputs((None, labels)))
-        return search  # which holds the centres' panels
-
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
-        plan, labels = self._plan(centres), self.xp.empty(self.count, np.int64) if spare is None else spare
-        if plan.uses_panels:
-            self._prepared.rounded(self._work, as_queries=True)
+        labels = self.xp.empty(self.count, np.int64) if spare is None else spare
         # A step holds the scratch memory of all its batches.
-        if spare is None or plan.batch_size < self.count:
-            self._queue_assignment(centres, labels)
+        if self._labeller.prepare(len(centres)) and spare is not None:
+            self._repeated(self._labeller.queue_labels, centres, labels)
         else:
-            self._repeated(self._queue_assignment, centres, labels)
+            self._labeller.queue_labels(centres, labels)
         return labels
 
     def costs(self, labels: Array, centres: Array) -> Array:
         costs = self.xp.empty(self.count)
-        self._search(self._plan(centres), centres).measure(costs, labels)
+        self._labeller.queue_costs(labels, centres, costs)
         self._work.check()
         return costs
 
@@ -157,7 +133,7 @@ class DevicePoints(Points):
             return self._averager.sums(labels, clusters)
 
     def plus_plus(self, first: int, uniforms: Any) -> Array:
-        xp, rows, (clusters, trials) = self.xp, self._prepared.rows, uniforms.shape
+        xp, rows, (clusters, trials) = self.xp, self._rows, uniforms.shape
         self._work.check()
         blocks = ceil_div(self.count, _TRYING_THREADS)
         draws, chosen = xp.asarray(uniforms), xp.empty(clusters, np.int64)
@@ -168,7 +144,9 @@ class DevicePoints(Points):
             *(squares.address, potentials.address, progress.data.ptr, chosen.data.ptr, rows.vectors, trials),
         )
         step = [
-            Launch(load_kernel(seeding_source(rows.real), name, self._work.device), (its_blocks,), threads, (job,))
+            Launch(
+                load_kernel(seeding_source(rows.compute_dtype), name, self._work.device), (its_blocks,), threads, (job,)
+            )
             for name, its_blocks, threads in (("try_rows", blocks, _TRYING_THREADS), ("choose_row", 1, 32 * trials))
         ]
         for _ in range(clusters):

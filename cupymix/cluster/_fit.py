@@ -10,18 +10,18 @@ from tqdm import tqdm
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, on_device_or_host, to_host
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._cuda import capacity
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, InvalidValue
-from cupymix._search.points import LocatedErrors, explain_refusal, repays_copy, row_bytes
+from cupymix._search.inputs import LocatedErrors, explain_refusal, repays_copy, row_bytes
 from cupymix.cluster import _scaling
+from cupymix.cluster._cpu import HostPoints
 from cupymix.cluster._cuda import DevicePoints
 from cupymix.cluster._lloyd import Clustering, SumOverflow, lloyd, mean_variance
 from cupymix.cluster._points import Points
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.cluster._streamed import StreamedPoints
-from cupymix.cluster._twin import HostPoints
 
 _USUAL_STEPS = 20
 
@@ -71,7 +71,7 @@ class Fit:
         self._request, self._samples = request, samples
         self._weights, self._weight_unit = _scaling.Weights.of(weights)
         self._dtype, self._may_scale = (
-            np.dtype(narrowest_real(samples.array.dtype)),
+            np.dtype(narrowest_float(samples.array.dtype)),
             not METRICS[request.metric].on_unit_rows,
         )
         init = request.init

@@ -26,7 +26,7 @@ from cupymix._estimators import (
 )
 from cupymix._metrics import ANY_WIDTH, METRICS, checked_metric
 from cupymix._search import Index, Labels, Nearest, find
-from cupymix._search.goals import check_k
+from cupymix._search.inputs import check_k
 from cupymix.cluster._fit import Fit, Fitted, Request
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.distances import cdist

@@ -56,8 +56,8 @@ class Ledger(Structure):
 
 
 @functools.cache
-def ordered_source(real: str) -> Source:
-    return Source.of("cluster/ordered_sums.cu", REAL=C_TYPES[real])
+def ordered_source(compute_dtype: str) -> Source:
+    return Source.of("cluster/ordered_sums.cu", REAL=C_TYPES[compute_dtype])
 
 
 def limb_units(greatest: float, least: float) -> tuple[float, ...] | None:
@@ -75,7 +75,7 @@ class Averager:
         self._work, self._rows, self._weights, self._options = work, rows, weights, (to_float32, needs_lengths)
         self._report = PinnedStruct(MovementReport)
         self._ledgers: dict[int, tuple[Ledger, Memory]] = {}  # by the number of clusters
-        self._sizes = self._find_sizes() if rows.real == "float32" and weights is None else None
+        self._sizes = self._find_sizes() if rows.compute_dtype == "float32" and weights is None else None
 
     def _find_sizes(self) -> PinnedStruct[Sizes]:
         work, rows, sizes = self._work, self._rows, PinnedStruct(Sizes)
@@ -108,7 +108,7 @@ class Averager:
         if self._units:
             source, sums = EXACT_SOURCE, self._update_exact_sums(labels, clusters, self._units)
         else:
-            source, sums = ordered_source(rows.real), self._sum_in_order(labels, clusters)
+            source, sums = ordered_source(rows.compute_dtype), self._sum_in_order(labels, clusters)
         work.launch(source, "divide_sums", ceil_div(clusters, 4), _THREADS, sums, averaging)
         work.launch(source, "sum_movement", 1, 1024, averaging)
         work.do(self._report.writers_are_queued)
@@ -130,7 +130,7 @@ class Averager:
         return Movement(report.squared_shift, report.empty_clusters)
 
     def _sum_in_order(self, labels: Any, clusters: int) -> Structure:
-        work, rows, source, layout = self._work, self._rows, ordered_source(self._rows.real), Layout()
+        work, rows, source, layout = self._work, self._rows, ordered_source(self._rows.compute_dtype), Layout()
         sum_bytes = 8 * 16 // rows.array.itemsize
         sorter, reducer = Sorter(layout, len(rows), clusters), Reducer(layout, len(rows), rows.vectors, sum_bytes)
         scratch, weights = work.scratch(layout.size), 0 if self._weights is None else self._weights.data.ptr

@@ -7,11 +7,11 @@ import numpy as np
 
 from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand, take
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._pairs.resident import CheckedWork
+from cupymix.cluster._cpu import HostPoints
 from cupymix.cluster._cuda import DevicePoints
 from cupymix.cluster._points import Array, Movement, means_from_sums
-from cupymix.cluster._twin import HostPoints
 
 
 class Centres(NamedTuple):
@@ -28,7 +28,7 @@ class Part:
 
     def __init__(self, rows: Operand, weights: Any, metric: str, clusters: int, work: CheckedWork | None) -> None:
         self._points: HostPoints | DevicePoints
-        dtype = np.dtype(narrowest_real(rows.array.dtype))
+        dtype = np.dtype(narrowest_float(rows.array.dtype))
         if work is None:
             self._points = HostPoints.of(rows, weights, metric, dtype)
         else:

@@ -8,16 +8,16 @@ import numpy as np
 from cupymix._arrays.library import as_numpy
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import use_device
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._cuda import capacity
 from cupymix._metrics import METRICS
 from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork
-from cupymix._search.host import compared_rows
-from cupymix._search.points import block_row_bytes
+from cupymix._search.inputs import block_row_bytes
+from cupymix._search.reference import compared_rows
+from cupymix.cluster._cpu import greedy_rows, rounded_centres
 from cupymix.cluster._part import Centres, Part, means
 from cupymix.cluster._points import Array, Averages, Points
-from cupymix.cluster._twin import greedy_rows, rounded_centres
 from cupymix.distances import cdist
 
 _SHARES = 2  # of the device's capacity: for a block, and for the centres and what a pool cannot reuse
@@ -31,7 +31,7 @@ class StreamedPoints(Points):
     def __init__(self, rows: Operand, weights: Any, metric: str, clusters: int, work: CheckedWork | None) -> None:
         self.count, self.features = rows.array.shape
         self.weights, self._rows, self._metric, self._clusters, self._work = weights, rows, metric, clusters, work
-        self._device, self._dtype = work.device if work else None, np.dtype(narrowest_real(rows.array.dtype))
+        self._device, self._dtype = work.device if work else None, np.dtype(narrowest_float(rows.array.dtype))
         each = block_row_bytes(rows, metric, METRICS[metric].compute_dtype(self._dtype), self._device)
         self._block_rows = blocks.rows_in_block(rows, capacity.planned_bytes(self._device) / _SHARES, each)
         self._summed: tuple[Array, Array] | None = None  # labels, and their clusters' sums

@@ -11,7 +11,7 @@ from cupymix._arrays.points import check_values
 from cupymix._arrays.stacks import as_one_stack, is_evenly_stacked
 from cupymix._cuda import capacity
 from cupymix._metrics import METRICS
-from cupymix.distances import _cuda, _twin
+from cupymix.distances import _cpu, _cuda
 from cupymix.distances._plan import Problem
 from cupymix.distances._streamed import Tiled, point_bytes
 
@@ -25,7 +25,7 @@ class Request(NamedTuple):
 
 
 def _repays_copy(problem: Problem) -> bool:
-    """Whether the twin would take longer than moving the points and the result, and starting CuPy."""
+    """Whether the CPU would take longer than moving the points and the result, and starting CuPy."""
     entries = problem.matrices * problem.rows * problem.columns
     return min(problem.rows, problem.columns) >= 16 and entries * (problem.accuracy.features + 64) >= 2**30
 
@@ -75,7 +75,7 @@ class Call:
             self._check_values(*self._inputs)
             if self._can_stream and for_points > capacity.planned_bytes(None):
                 return result, Tiled(problem, self._inputs, None, None, self._report).fill(result)
-            rejected = _twin.compute(problem, [operand.array for operand in self._inputs], result)
+            rejected = _cpu.compute(problem, [operand.array for operand in self._inputs], result)
             return result, _cuda.Outcome(False, "numpy", rejected)
         with OnDevice(device, self._operands) as stream:
             self._check_values(*self._inputs)

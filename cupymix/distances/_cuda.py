@@ -61,7 +61,7 @@ class Pipeline:
         metric = METRICS[accuracy.metric]
         self._reader = RowReader(
             inputs,
-            plan.real,
+            plan.compute_dtype,
             layout,
             device,
             normalise=metric.on_unit_rows,
@@ -79,7 +79,7 @@ class Pipeline:
         self._schedule = plan_schedule(*shape, triangular=triangular, order=order)
         self.preparer = None
         if plan.weights:
-            points = problem.matrices, accuracy.features, plan.real
+            points = problem.matrices, accuracy.features, plan.compute_dtype
             self.preparer = Preparer(self._schedule, *points, PARTS[plan.route], plan.weights, layout, device)
         self.launches = LaunchSequence(self._describe, bases=3 + len(inputs))
 

@@ -45,14 +45,14 @@ class Problem(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     route: str  # a key of PARTS, "direct_tiles", "direct_pairs" or "angles"
-    real: str  # the type of the direct formula
+    compute_dtype: str  # the type of the direct formula
     loop: Loop | None = None
     weights: Weights | None = None
 
     def source(self, problem: Problem, *, unit_stride: bool = True) -> Source:
         accuracy = problem.accuracy
         constants: dict[str, int | str] = {
-            "REAL": C_TYPES[self.real],
+            "REAL": C_TYPES[self.compute_dtype],
             "RESULT": C_TYPES[accuracy.result],
             "METRIC": accuracy.metric.upper(),
             "LAYOUT": problem.layout,
@@ -66,9 +66,9 @@ class Plan:
         return Source.of("distances/direct_tiles.cu", "strict", ONE_BLOCK=one_block, **constants)
 
     def all_sources(self, problem: Problem, *, unit_stride: bool = True) -> set[Source]:
-        sources = {self.source(problem, unit_stride=unit_stride), convert_source(self.real)}
+        sources = {self.source(problem, unit_stride=unit_stride), convert_source(self.compute_dtype)}
         if self.loop:
-            sources.add(prepare_source(self.real, PARTS[self.route]))
+            sources.add(prepare_source(self.compute_dtype, PARTS[self.route]))
             if PARTS[self.route]:
                 sources.add(probe_source(self.loop))
         return sources

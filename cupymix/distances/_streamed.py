@@ -10,7 +10,7 @@ from cupymix._cuda import capacity
 from cupymix._cuda.pipes import Downloads
 from cupymix._cuda.staging import SLOTS
 from cupymix._pairs import blocks
-from cupymix.distances import _cuda, _twin
+from cupymix.distances import _cpu, _cuda
 from cupymix.distances._plan import Problem
 
 _SHARES = 4  # of the device's capacity: for X, for Y, for tiles, and for what a pool cannot reuse
@@ -58,7 +58,7 @@ class Tiled:
         rows, columns = tile.shape
         problem = self._problem._replace(rows=rows, columns=columns, layout="FULL" if points[1:] else "SYMMETRIC")
         if self._device is None:
-            outcome = _cuda.Outcome(False, "numpy", _twin.compute(problem, points, tile))
+            outcome = _cuda.Outcome(False, "numpy", _cpu.compute(problem, points, tile))
         else:
             outcome = _cuda.compute(problem, [tile, *points], self._device, self._stream, False, self._report)
         self._outcomes.append(outcome)

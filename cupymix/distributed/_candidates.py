@@ -5,9 +5,8 @@ from typing import Any
 
 from cupymix._arrays.library import module_of
 from cupymix._arrays.results import leading_operand
-from cupymix._search import Index, Nearest, Scope
+from cupymix._search import Index, Nearest, find_whole
 from cupymix._search.merging import Candidates, merge
-from cupymix._search.on_gpu import whole_search
 from cupymix.distributed._chunks import Place, explained_by
 
 
@@ -29,10 +28,10 @@ def _search_chunk(k: int, searched: Searched, place: Place, block: Any) -> Candi
     """Queries from the searched chunk itself are left out of their own lists. Lists may be shorter than k."""
     index, queries, is_own = searched.index, place.take(block), place == searched.place
     others, k = None if is_own else queries, min(k, searched.place.shape[0] - is_own)
-    search = whole_search(index, others, leading_operand([queries, index.points]), index.device_for(others, k), Scope())
+    like = leading_operand([queries, index.points])
     with explained_by(index.metric, (place, block), (searched.place, searched.block)):
         # With nothing to find, values are still checked.
-        return Candidates.of(search.find(Nearest(k, with_squares=True)), searched.place.first_row)
+        return Candidates.of(find_whole(Nearest(k, with_squares=True), index, others, like), searched.place.first_row)
 
 
 def search(k: int, chunks: Iterable[Searched], place: Place, block: Any) -> Candidates:

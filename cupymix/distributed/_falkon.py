@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from cupymix import falkon
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix.distributed import _fitted, _tasks
 from cupymix.distributed._chunks import Chunks, as_operand, check_chunk, is_distributed, take_rows, with_known_sizes
 from cupymix.distributed._system import RemoteFactors, ShardedProducts, ShardedSamples, send_basis
@@ -84,7 +84,7 @@ class Falkon(falkon.Falkon):
             return super().predict(X)
         rows, centres = _fitted.take_samples(self, X), Samples.of("components_", self.components_)
         model = _fitted.as_kind(falkon.Falkon, self, callback=None, centers=None)
-        real = common_real(narrowest_real(rows.dtype), centres.real)
+        real = common_real(narrowest_float(rows.dtype), centres.real)
         return _fitted.map_method(model, "predict", rows, real, self.dual_coef_.shape[1:])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from cupymix import cluster
 from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix.cluster import _scaling
 from cupymix.cluster._fit import Fit, Fitted
 from cupymix.distributed import _fitted, _tasks
@@ -127,7 +127,7 @@ class KMeans(cluster.KMeans):
             return super().transform(X)
         rows = _fitted.take_samples(self, X)
         centres = self._centres(rows.shape[1]).array
-        dtype = narrowest_real(rows.dtype, centres.dtype)
+        dtype = narrowest_float(rows.dtype, centres.dtype)
         return _fitted.map_method(
             self._for_workers(rows), "transform", rows, dtype, (len(centres),), self._fitted_metric()
         )

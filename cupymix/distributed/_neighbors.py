@@ -8,11 +8,10 @@ import dask.array as da
 import numpy as np
 
 from cupymix._arrays.frames import check_paired_frames
-from cupymix._arrays.points import check_widths, narrowest_real
+from cupymix._arrays.points import check_widths, narrowest_float
 from cupymix._metrics import METRICS, checked_metric
 from cupymix._search import merging
-from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points
-from cupymix._search.points import check_searchable
+from cupymix._search.inputs import check_include_self, check_k, check_nearest_has_points, check_searchable
 from cupymix.distributed import _candidates, _tasks
 from cupymix.distributed._chunks import Chunks, check_chunk, is_distributed, meta_of, take_rows
 
@@ -38,7 +37,7 @@ def knn(
     METRICS[metric].compared_features(x.shape[1])
     check_searchable("X" if Y is None else "Y", len(y))
     k = check_k(k, "k", len(y), skips_self=Y is None and not include_self)
-    metas = [meta_of(dtype, 2, x, y) for dtype in (narrowest_real(x.dtype, y.dtype), np.int64)]
+    metas = [meta_of(dtype, 2, x, y) for dtype in (narrowest_float(x.dtype, y.dtype), np.int64)]
     if not len(x):
         _tasks.gather(Chunks("Y", y).start(check_chunk, metric))
         return _no_rows(metas[0], k), _no_rows(metas[1], k)

@@ -9,10 +9,10 @@ import numpy as np
 
 from cupymix._arrays.library import as_numpy
 from cupymix._arrays.operand import Operand
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
+from cupymix.cluster._cpu import rounded_centres
 from cupymix.cluster._part import Centres, means
 from cupymix.cluster._points import Averages, Points
-from cupymix.cluster._twin import rounded_centres
 from cupymix.distributed import _tasks
 from cupymix.distributed._chunks import Chunks, Place, meta_of, take_rows
 from cupymix.distributed._shard import Shard
@@ -63,7 +63,7 @@ class ShardedPoints(Points):
         self.xp: Any = ShardedNumpy(chunks)
         self.count, self.features = map(int, rows.shape)
         self.weights: Any = weights
-        self._metric, self._clusters, self._dtype = metric, clusters, np.dtype(narrowest_real(rows.dtype))
+        self._metric, self._clusters, self._dtype = metric, clusters, np.dtype(narrowest_float(rows.dtype))
         self._shards = chunks.start(Shard.checked, chunks.beside(self.weights), metric, clusters)
 
     def check(self) -> None:

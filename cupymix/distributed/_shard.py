@@ -10,7 +10,7 @@ import numpy as np
 from cupymix._arrays.library import as_numpy
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._pairs.resident import CheckedWork
-from cupymix._search.points import LocatedErrors, row_bytes
+from cupymix._search.inputs import LocatedErrors, row_bytes
 from cupymix.cluster._fit import fits, wanted_device
 from cupymix.cluster._part import Centres, Part
 from cupymix.cluster._points import Array

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host, use_device
-from cupymix._search.host import compared_rows
-from cupymix._search.reference import reference_squares
+from cupymix._search.reference import compared_rows, reference_squares
 from cupymix.experiments.data import Points
 from cupymix.experiments.method import Bound
 from cupymix.neighbors import knn, nearest

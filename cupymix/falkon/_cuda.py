@@ -66,7 +66,9 @@ class _Block:
             return lambda v: self._ways[0]()(v), lambda v: self._ways[1]()(v)
         import cupy
 
-        matrix = dot_matrix(self._formula, self._x, self._y, cupy.empty((len(self._x), len(self._y)), self._x.real))
+        matrix = dot_matrix(
+            self._formula, self._x, self._y, cupy.empty((len(self._x), len(self._y)), self._x.compute_dtype)
+        )
         return functools.partial(_times, matrix), functools.partial(_times, matrix.T)
 
 

@@ -14,10 +14,10 @@ from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
 from cupymix._pairs.rows import C_TYPES
 from cupymix.distances import cdist
+from cupymix.falkon._cpu import host_matrix, host_points
 from cupymix.falkon._cuda import device_points, dot_matrix
 from cupymix.falkon._formulas import PROFILES, Dot, Formula
 from cupymix.falkon._samples import Samples
-from cupymix.falkon._twin import host_matrix, host_points
 
 _THREADS, _BLOCK_ENTRIES = 256, 1024
 _HOST_SIDE, _MOST_SIDE = 2048, 2**16

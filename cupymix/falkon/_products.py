@@ -9,11 +9,11 @@ import numpy as np
 from cupymix._arrays.placement import device_of
 from cupymix._cuda.budget import Budget
 from cupymix._triangular.lower import first_worker
+from cupymix.falkon._cpu import HostProducts
 from cupymix.falkon._cuda import DeviceProducts
 from cupymix.falkon._formulas import Formula
 from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples
-from cupymix.falkon._twin import HostProducts
 
 _LEAST_ENTRIES_FOR_GPU = 2**24
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from cupymix._arrays import results
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import device_of, on_device_or_host
-from cupymix.indexing import _cuda, _rules, _twin
+from cupymix.indexing import _cpu, _cuda, _rules
 from cupymix.indexing._transfers import array_on, copy_into
 
 _WAITS = "it waits for the GPU; pass check_indices=False"
@@ -24,7 +24,7 @@ def _with_an_axis(array: Any) -> Any:
 
 def _check_values(index: Any, data_shape: tuple[int, ...], dim: int, device: int | None) -> None:
     size = (data_shape or (1,))[dim]
-    if _twin.has_bad_value(index, size) if device is None else _cuda.has_bad_value(index, size, device):
+    if _cpu.has_bad_value(index, size) if device is None else _cuda.has_bad_value(index, size, device):
         raise _rules.bad_index_error(index, size, dim)
 
 
@@ -43,7 +43,7 @@ def run_gather(input: Any, dim: Any, index: Any, out: Any, check_indices: bool) 
             if check_indices:
                 _check_values(positions, target.shape, dim, device)
             if device is None:
-                _twin.gather(target, dim, positions, _with_an_axis(result))
+                _cpu.gather(target, dim, positions, _with_an_axis(result))
             else:
                 _cuda.run(_cuda.Call("gather", target, dim, positions, _with_an_axis(result)), device)
     return results.hand_back(owner, like) if out is None else results.written(operands[-1])
@@ -74,7 +74,7 @@ def run_scatter(input: Any, dim: Any, index: Any, src: Any, mode: Mode, *, in_pl
             if mode.check_indices:
                 _check_values(positions, target.shape, dim, device)
             if device is None:
-                _twin.scatter(target, dim, positions, listed if source else scalar, mode.operation, mode.include_self)
+                _cpu.scatter(target, dim, positions, listed if source else scalar, mode.operation, mode.include_self)
             else:
                 options = scalar, mode.include_self, bool(mode.deterministic)
                 _cuda.run(_cuda.Call(mode.operation, target, dim, positions, listed, *options), device)

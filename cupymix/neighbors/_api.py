@@ -8,8 +8,7 @@ from cupymix._arrays.points import take_matrices
 from cupymix._arrays.results import leading_operand
 from cupymix._metrics import checked_metric
 from cupymix._search import Index, Nearest, Scope, Within, find
-from cupymix._search.goals import check_include_self, check_k, check_nearest_has_points
-from cupymix._search.points import check_searchable
+from cupymix._search.inputs import check_include_self, check_k, check_nearest_has_points, check_searchable
 from cupymix.neighbors._scope import take_clouds, take_radius
 from cupymix.neighbors._stacks import axes_of, find_in_stacks
 

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from cupymix._arrays.operand import Operand
 from cupymix._estimators import effective_metric, match_features, take_samples
 from cupymix._search import Index, Nearest, Scope, Within, find
-from cupymix._search.goals import check_k
+from cupymix._search.inputs import check_k
 from cupymix._search.reference import Array
 from cupymix.neighbors._scope import take_radius
 

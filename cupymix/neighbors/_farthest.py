@@ -9,8 +9,7 @@ from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import take_points
 from cupymix._search.farthest import farthest
-from cupymix._search.goals import check_k
-from cupymix._search.points import LocatedErrors
+from cupymix._search.inputs import LocatedErrors, check_k
 from cupymix.neighbors._scope import take_offsets
 from cupymix.neighbors._stacks import as_matrix
 

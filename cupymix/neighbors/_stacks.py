@@ -12,7 +12,7 @@ from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._arrays.stacks import broadcast_stacks
 from cupymix._search import Clouds, Index, Nearest, Scope, Within, find
-from cupymix._search.points import LocatedErrors
+from cupymix._search.inputs import LocatedErrors
 
 
 class _Axes(NamedTuple):

@@ -1,6 +1,6 @@
 """The convolution's products by gathering a bounded chunk of rows, and multiplying.
 
-It is the twin on the host. On a GPU it serves float64, and tables that the implicit GEMM cannot take.
+The host uses it for all products. On a GPU it serves float64, and tables that the implicit GEMM cannot take.
 """
 
 from collections.abc import Iterator

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from cupymix._arrays.host_data import checked_integer, position
 from cupymix._arrays.operand import Operand, take
 from cupymix._arrays.placement import to_device, to_host
-from cupymix._arrays.points import check_values, narrowest_real, take_points
+from cupymix._arrays.points import check_values, narrowest_float, take_points
 
 MOST_DEPTH, MOST_ITEMS = 16, 2**15
 MOST_NODES = 2**31 - 1  # at one depth
@@ -117,7 +117,7 @@ def placed_cloud(
         if (operand := operands.get(name)) is None:
             return None
         return xp.ascontiguousarray(
-            operand.array if xp is np else to_device(operand), dtype or narrowest_real(operand.array.dtype)
+            operand.array if xp is np else to_device(operand), dtype or narrowest_float(operand.array.dtype)
         )
 
     points, ids = placed("points", "float64" if isinstance(bounds, str) else None), placed("batch_id", "int64")

@@ -1,4 +1,4 @@
-"""Trees and tables on the current GPU and stream. `_twin.py` has the same functions for the host."""
+"""Trees and tables on the current GPU and stream. `_cpu.py` has the same functions for the host."""
 
 import itertools
 from collections.abc import Sequence

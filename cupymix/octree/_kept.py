@@ -12,12 +12,12 @@ from cupymix._arrays.results import hand_back
 from cupymix._cuda import holds
 from cupymix._cuda.arena import outside_capture
 from cupymix._cuda.streams import is_capturing
-from cupymix.octree import _cuda, _twin
+from cupymix.octree import _cpu, _cuda
 
 
 def engine_on(device: int | None) -> Any:
     """The module whose functions work there."""
-    return _twin if device is None else _cuda
+    return _cpu if device is None else _cuda
 
 
 def module_on(device: int | None) -> Any:

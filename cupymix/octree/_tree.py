@@ -8,7 +8,7 @@ import numpy as np
 
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import device_of, on_device_or_host
-from cupymix._arrays.points import narrowest_real
+from cupymix._arrays.points import narrowest_float
 from cupymix._arrays.results import leading_operand
 from cupymix.octree._cloud import MOST_ITEMS, Nodes, placed_cloud, take_cloud, whole_number
 from cupymix.octree._kept import Kept, engine_on, made_at_once, module_on, shared_as, stand_in
@@ -67,7 +67,7 @@ class Octree:
             xp = module_on(device)
             cloud = placed_cloud(operands, xp, depth, full_depth, batch_size, bounds)
             nodes: Nodes = engine_on(device).build(cloud)
-            if (real := narrowest_real(operands["points"].array.dtype)) != cloud.points.dtype:
+            if (real := narrowest_float(operands["points"].array.dtype)) != cloud.points.dtype:
                 nodes.means[0] = xp.minimum(nodes.means[0].astype(real), 2.0**cloud.depth * (1 - 2.0**-24))
             if (sums := nodes.means[1]) is not None:
                 wide = sums.astype("float64")

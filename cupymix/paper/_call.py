@@ -9,7 +9,7 @@ from cupymix._arrays.host_data import position
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_device, to_host
 from cupymix._arrays.points import check_values, take_matrices
-from cupymix.paper import _cuda, _twin
+from cupymix.paper import _cpu, _cuda
 from cupymix.paper._chunks import MAX_FEATURES
 from cupymix.paper._cuda import Outputs
 from cupymix.paper._method import Method
@@ -54,7 +54,7 @@ def run(method: Method, X: Any, Y: Any, report: bool) -> tuple[Outputs, int]:
     if device is None:
         device = device_for_host_data(repays_copy=True)
     if device is None:
-        owners, rejected = on_host, _twin.compute(method, inputs[0].array, inputs[-1].array, Outputs(*on_host))
+        owners, rejected = on_host, _cpu.compute(method, inputs[0].array, inputs[-1].array, Outputs(*on_host))
     else:
         with OnDevice(device, inputs, "the paper's functions wait for their checks; use cdist") as stream:
             allocated = [results.empty_on_device(shape, dtype, like) for dtype in dtypes]

@@ -57,6 +57,25 @@ cupymix.nearest(blobs(34000, 8, 999), blobs(640, 8, 999))
 cupymix.knn(blobs(2, 2, 99), blobs(4100, 2, 99), k=4100)
 """
 
+TREE = """
+with switched("tree"):
+    for n, m, features, dtype in [(1, 1, 1, "f4"), (33, 1025, 3, "f8"), (40, 2100, 3, "f4")]:
+        x, y = blobs(n, features, 9).astype(dtype), blobs(m, features, 9).astype(dtype)
+        cupymix.knn(x, y, k=min(m, 3)), cupymix.knn(x, y, k=min(m, 40)), cupymix.radius_neighbors(x, y, radius=1)
+        cupymix.farthest_points(y, k=min(m, 9))
+    cupymix.knn(y[:300].round(), k=2), cupymix.nearest(y[:64].reshape(2, 32, 3), y.reshape(2, -1, 3))
+    cupymix.farthest_points(y, k=5, offsets=[0, 0, 3, 1100, 2100])
+    y[::9] = cupy.nan
+    for offsets in [0, 30, 30, 2100], [7, 2**40, -5, 3], [0, 2099, 2, 2101]:
+        sides = {"x_offsets": cupy.asarray([0, 1, 3, 40]), "y_offsets": cupy.asarray(offsets)}
+        cupymix.knn(x, y, k=3, check_finite=False, **sides)
+# Points in registers, a block for each cloud, and several blocks for one.
+for shape in (3, 130, 3), (2, 600, 9), (7000, 20):
+    cupymix.farthest_points(cupy.asarray(rng.random(shape, "f4")), k=4)
+places = cupy.asarray(rng.uniform(-1, 1, (67, 2)))
+cupymix.cdist(places, places[:33], "haversine"), cupymix.knn(places, k=2, metric="haversine")
+"""
+
 KMEANS = """
 x = blobs(2100, 9, 999)
 for init, options in [("k-means++", {}), ("k-means||", {"metric": "cosine"}), ("random", {})]:
@@ -122,6 +141,7 @@ for shape in (8200, 8), (65537, 10):
 PROGRAMS = {
     "distances": DISTANCES,
     "neighbours": NEIGHBOURS,
+    "tree": TREE,
     "kmeans": KMEANS,
     "indexing": INDEXING,
     "falkon": FALKON,

@@ -57,6 +57,14 @@ def test_neighbours_are_exact_on_workers(site, seed):
     check_drawn_search(site, seed)
 
 
+def test_shards_large_enough_for_trees_give_the_references_order(site):
+    points = rng(0).integers(60, size=(100_000, 3)).astype(f4)
+    indices = site.get(distributed.knn(site.array(points, 50_000), k=5, include_self=True)[1])
+    order = reference_order(reference_squares(points[::1000], points, "euclidean"), False)
+    others = order[order != np.arange(0, 100_000, 1000)[:, None]].reshape(100, -1)
+    np.testing.assert_array_equal(indices[::1000, 1:], others[:, :4])
+
+
 def test_ties_go_to_the_lowest_index_when_a_task_takes_chunks_that_are_not_neighbours(site, monkeypatch):
     monkeypatch.setattr(_neighbors.Chunks, "in_task", 4)
     y = rng(0).integers(2, size=(70, 3)).astype(f4)

@@ -9,6 +9,8 @@ import pytest
 from cupymix import linalg, neighbors, octree
 from cupymix._cuda import autotune
 from cupymix.cli import main
+from cupymix.experiments import batch_task
+from cupymix.experiments.data import make_points
 from cupymix.experiments.entry import Entry
 from cupymix.experiments.indexing_cases import IndexingReference, make_case
 from cupymix.experiments.method import Bound, Method
@@ -16,7 +18,18 @@ from cupymix.experiments.search_scoring import share_wrong
 from cupymix.experiments.tasks import TASKS
 from tests.support import experiments
 
-OUR_METHODS = {"cupymix", "cdist", "knn", "NearestNeighbors", "KMeans", "distributed.knn", "distributed.KMeans"}
+OUR_METHODS = {
+    "farthest_points",
+    "radius_neighbors",
+    "even_stack",
+    "cupymix",
+    "cdist",
+    "knn",
+    "NearestNeighbors",
+    "KMeans",
+    "distributed.knn",
+    "distributed.KMeans",
+}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -78,6 +91,46 @@ def test_a_streamed_search_is_timed_beside_its_copy(device, tmp_path):
     else:
         assert (streamed["wrong"], copy["wrong"]) == (0, None)
         assert min(streamed["milliseconds"], copy["milliseconds"]) > 0
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_tree_is_timed_beside_the_other_routes_and_its_peers(device, tmp_path):
+    cases = "{name: uniform, rows: 3000, features: 3, k: 4, stray: 1e12, repeated: 0.05}"
+    methods = "{name: knn, tree: [true, false]}, {name: scipy.cKDTree}, {name: radius_neighbors, radius: 0.01}"
+    rows = results(experiment(tmp_path, "neighbors", device, cases, methods))["rows"]
+    assert [row["wrong"] for row in rows] == [0, 0, 0, None]
+    assert all(row["milliseconds"] > 0 for row in rows)
+
+
+def test_a_small_file_grows_into_a_large_case(tmp_path):
+    np.save(tmp_path / "tile.npy", tile := np.array([[5.0, 5, 1], [7, 6, 3]]))
+
+    def grown(**settings):
+        return make_points(Entry("tile", None, settings, ()).with_file(tmp_path / "tile.npy", None), 0).x
+
+    corners = [[0, 0, 0], [2, 0, 0], [0, 1, 0], [2, 1, 0]]
+    assert sorted(grown(grow="tile", rows=8).tolist()) == sorted(
+        (tile - tile[0] + np.c_[corners][:, None]).reshape(8, 3).tolist()
+    )
+    moved = grown(grow="jitter", rows=999)
+    assert 0.005 < abs(moved[:, None] / tile - 1).max(axis=2).min(axis=1).mean() < 0.02
+    spoilt = grown(grow="jitter", rows=100, stray=1e12, repeated=0.1)
+    assert ((spoilt == spoilt[-1]).all(axis=1).sum(), (spoilt == 1e12).all(axis=1).sum()) == (11, 1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("task", "method"), [("batches", "knn"), ("farthest", "farthest_points")])
+def test_stacks_and_ragged_batches_are_checked(task, method, device, tmp_path):
+    cases = "{name: clouds, clouds: 4, rows: 90, fewest_rows: [20, 90], features: 3, k: 5}"
+    rows = results(experiment(tmp_path, task, device, cases, f"{{name: {method}}}"))["rows"]
+    assert [row["wrong"] for row in rows] == [0, 0]
+
+
+def test_wrong_samples_and_neighbours_in_a_batch_are_counted():
+    batch = batch_task.Batch(np.float32([[[0], [1], [5], [9]]]), np.array([0, 4]))
+    assert batch_task.SampleReference(batch, 0).figures(Bound(lambda: np.array([[0, 3, 1, 2]]))) == {"wrong": 0.25}
+    found = None, np.array([[[0, 1], [1, 0], [2, 3], [3, 0]]])
+    assert batch_task.BatchReference(batch, 0).figures(Bound(lambda: found)) == {"wrong": 0.25}
 
 
 def test_a_floor_is_timed_and_not_judged(tmp_path, monkeypatch):

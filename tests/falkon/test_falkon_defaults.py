@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cupymix import Falkon, LogisticFalkon
-from cupymix.falkon import GaussianKernel, LinearKernel, PolynomialKernel, _factors, _twin
+from cupymix.falkon import GaussianKernel, LinearKernel, PolynomialKernel, _cpu, _factors
 from cupymix.falkon._formulas import Radial
 from cupymix.falkon._selection import Sample, Selection
 from tests.support.falkon_reference import features, kernel_matrix, standardised
@@ -178,9 +178,9 @@ def test_a_fit_runs_until_it_converges_and_warns_if_it_may_not(on_each_device):
 @pytest.mark.parametrize("noise", [1e-9, 1e-6, 1e-4, 1e-2])
 def test_rounding_ends_a_fit_and_never_makes_it_diverge(noise, monkeypatch):
     """Each product with the kernel errs, as on a GPU in float32 but by far more."""
-    block, random = _twin.HostProducts._block, rng(0)
+    block, random = _cpu.HostProducts._block, rng(0)
     monkeypatch.setattr(
-        _twin.HostProducts, "_block", lambda *both: (k := block(*both)) + noise * random.standard_normal(k.shape)
+        _cpu.HostProducts, "_block", lambda *both: (k := block(*both)) + noise * random.standard_normal(k.shape)
     )
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")

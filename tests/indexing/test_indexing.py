@@ -24,7 +24,7 @@ def get(engine, array):
     return engine.get(array)
 
 
-@pytest.fixture(params=["twin", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "slabs", "parts"))])
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "slabs", "parts"))])
 def engine(request, monkeypatch):
     """Small problems reach the GPU's other paths when its thresholds are lowered."""
     if request.param == "slabs":
@@ -36,7 +36,7 @@ def engine(request, monkeypatch):
         monkeypatch.setattr(_geometry, "MOST_POSITIONS", 1000)
         monkeypatch.setattr(_passes, "_WINDOW", 700)
     _cuda._sequence.cache_clear(), _cuda._checks.cache_clear()
-    yield Engine(request.param != "twin")
+    yield Engine(request.param != "cpu")
     _cuda._sequence.cache_clear(), _cuda._checks.cache_clear()
 
 

@@ -29,7 +29,7 @@ def drawn_index(cupy, data_shape, shape, dim, expanded):
 
 
 @pytest.mark.parametrize(("data_shape", "shape", "dim", "expanded"), SHAPES, ids=str)
-def test_large_problems_agree_with_the_twin(cupy, data_shape, shape, dim, expanded):
+def test_large_problems_agree_with_the_cpu(cupy, data_shape, shape, dim, expanded):
     index, gpu_index = drawn_index(cupy, data_shape, shape, dim, expanded)
     data, src = (rng(len(its)).integers(-3, 4, its).astype(f4) for its in (data_shape, shape))
     gpu_data, gpu_src = cupy.asarray(data), cupy.asarray(src)

@@ -37,7 +37,7 @@ class Place:
 
 
 PLACES = [
-    Place("twin", Engine(False)),
+    Place("cpu", Engine(False)),
     Place("resident", Engine(True), on_host=False),
     Place("resident-in-strips", Engine(True), on_host=False, options={"max_gpu_mem": 200_000}),
     Place("in-core", Engine(True)),

@@ -13,7 +13,7 @@ f4, rng = np.float32, np.random.default_rng
 ON_GPU = [Engine(True), Engine(True, "tree"), Engine(True, "scan")]
 
 
-@pytest.fixture(params=[[Engine(False)], pytest.param(ON_GPU, marks=pytest.mark.gpu)], ids=["twin", "gpu"])
+@pytest.fixture(params=[[Engine(False)], pytest.param(ON_GPU, marks=pytest.mark.gpu)], ids=["cpu", "gpu"])
 def engines(request):
     return request.param
 

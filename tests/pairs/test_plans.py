@@ -35,7 +35,7 @@ def plan(features, rtol=1e-5, result="float32", metric="euclidean", rows=5000, c
 )
 def test_routes(settings, route, real):
     chosen = plan(**settings)
-    assert (chosen.route, chosen.real) == (route, real)
+    assert (chosen.route, chosen.compute_dtype) == (route, real)
 
 
 def test_each_card_gets_a_loop_that_it_can_run():

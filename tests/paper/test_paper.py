@@ -1,4 +1,4 @@
-"""The paper's methods, on the twin and on the GPU."""
+"""The paper's methods, on the CPU and on the GPU."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""The paper's methods on a card: bit for bit with the twin, in chunks, and beside other users of cuBLAS."""
+"""The paper's methods on a card: bit for bit with the CPU, in chunks, and beside other users of cuBLAS."""
 
 import os
 import subprocess
@@ -32,22 +32,22 @@ def on_host(function, *arguments, **options):
 
 @every({key: values for key, values in MASK_OPTIONS.items() if key != "backend"})
 @pytest.mark.parametrize("features", [1, 21, 150])
-def test_the_sequential_back_end_equals_the_twin(cupy, options, features):
+def test_the_sequential_back_end_equals_the_cpu(cupy, options, features):
     x, y = hard_points(features)
     options = {**options, "backend": "sequential", "rho": 1.7, "return_info": True}
-    twin, card = on_host(controlled, x, y, **options), controlled(cupy.asarray(x), cupy.asarray(y), **options)
-    assert (card.fallback_mask.get() == twin.fallback_mask).all()
-    assert card.distances.get().tobytes() == twin.distances.tobytes()
-    np.testing.assert_array_equal(card.absolute_bound.get(), twin.absolute_bound)
+    on_cpu, card = on_host(controlled, x, y, **options), controlled(cupy.asarray(x), cupy.asarray(y), **options)
+    assert (card.fallback_mask.get() == on_cpu.fallback_mask).all()
+    assert card.distances.get().tobytes() == on_cpu.distances.tobytes()
+    np.testing.assert_array_equal(card.absolute_bound.get(), on_cpu.absolute_bound)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp64"])
 @pytest.mark.parametrize("features", [1, 21, 150])
-def test_the_direct_function_equals_the_twin(cupy, precision, features):
+def test_the_direct_function_equals_the_cpu(cupy, precision, features):
     x, y = hard_points(features)
-    twin = on_host(direct, x, y, precision=precision)
-    assert direct(cupy.asarray(x), cupy.asarray(y), precision=precision).get().tobytes() == twin.tobytes()
-    assert ((twin > 0) & (twin < np.finfo("f4").smallest_normal)).any()
+    on_cpu = on_host(direct, x, y, precision=precision)
+    assert direct(cupy.asarray(x), cupy.asarray(y), precision=precision).get().tobytes() == on_cpu.tobytes()
+    assert ((on_cpu > 0) & (on_cpu < np.finfo("f4").smallest_normal)).any()
 
 
 def test_subnormals_survive_conversion_from_float64(cupy):
@@ -59,28 +59,28 @@ def test_chunks_change_nothing(cupy, function, monkeypatch):
     x, y = integers(301, 5), integers(403, 5, 1)
     x[200:], y[250:] = x[0], x[0]
     options = {} if function is direct else {"return_info": True}
-    twin = on_host(function, x, y, **options)
+    on_cpu = on_host(function, x, y, **options)
     monkeypatch.setattr(_chunks, "_COLUMNS", 128)
     monkeypatch.setattr(_chunks, "_PRODUCT_BYTES", 4 * 128 * 128)
     card = function(cupy.asarray(x), cupy.asarray(y), **options)
     _cuda._pipeline.cache_clear()
     for name, value in ({"": card} if function is direct else vars(card)).items():
-        np.testing.assert_array_equal(cupy.asnumpy(value), getattr(twin, name) if name else twin)
+        np.testing.assert_array_equal(cupy.asnumpy(value), getattr(on_cpu, name) if name else on_cpu)
 
 
 def test_host_arrays_and_tensors_come_back_as_they_went(cupy):
     x = integers(70, 9)
-    twin = on_host(controlled, x, return_info=True)
+    on_cpu = on_host(controlled, x, return_info=True)
     with cupymix.use_device("auto"):
         host = controlled(x, return_info=True)
     assert _cuda._pipeline.cache_info().currsize
     assert type(host.fallback_mask) is np.ndarray
-    assert (host.absolute_bound == twin.absolute_bound).all()
+    assert (host.absolute_bound == on_cpu.absolute_bound).all()
     torch = pytest.importorskip("torch")
     with torch.cuda.stream(torch.cuda.Stream()):
         result = controlled(torch.from_numpy(x).cuda(), x, return_info=True)
         assert result.fallback_mask.dtype == torch.bool
-        assert (result.distances.cpu().numpy() == twin.distances).all()
+        assert (result.distances.cpu().numpy() == on_cpu.distances).all()
 
 
 @pytest.mark.parametrize("fault", [None, "input", "launch"])

@@ -18,7 +18,7 @@ class Engine:
     loop: str | None = None
 
     def __str__(self):
-        return "-".join(filter(None, ("gpu" if self.gpu else "twin", self.route, self.loop)))
+        return "-".join(filter(None, ("gpu" if self.gpu else "cpu", self.route, self.loop)))
 
     @contextlib.contextmanager
     def active(self, repair_all=False):

@@ -48,7 +48,7 @@ class _Rows(NamedTuple):
         return _Rows(*(values[rows] for values in self))
 
 
-class _Twin:
+class _Arithmetic:
     def __init__(self, method: Method) -> None:
         self._method = method
         self._settle: Callable[[Array], Array] = _flushed if method.path == "list" else np.asarray
@@ -106,18 +106,20 @@ def _extended_bound(x: Array, y: Array, limits: Thresholds) -> Array:
 
 def compute(method: Method, x: Array, y: Array, outputs: Outputs) -> int:
     """Fills the outputs from float32 rows, and returns the number of entries rejected."""
-    twin, rejected = _Twin(method), 0
+    arithmetic, rejected = _Arithmetic(method), 0
     # Wide rows get smaller blocks, since every rejected pair's rows are gathered.
     side = max(1, min(_BLOCK_SIDE, int((2**23 / x.shape[1]) ** 0.5)))
     blocks = ((slice(i, i + side), slice(j, j + side)) for i in range(0, len(x), side) for j in range(0, len(y), side))
     with np.errstate(all="ignore"):
         if method.path == "direct":
             for rows, columns in blocks:
-                outputs.distances[rows, columns] = twin.differences(x[rows, None], y[None, columns], method.precision)
+                outputs.distances[rows, columns] = arithmetic.differences(
+                    x[rows, None], y[None, columns], method.precision
+                )
             return 0
-        x_rows, y_rows, limits = twin.quantise(x), twin.quantise(y), thresholds_for(method, x.shape[1])
+        x_rows, y_rows, limits = arithmetic.quantise(x), arithmetic.quantise(y), thresholds_for(method, x.shape[1])
         for rows, columns in blocks:
-            block = twin.block(x_rows.part(rows), y_rows.part(columns), limits)
+            block = arithmetic.block(x_rows.part(rows), y_rows.part(columns), limits)
             rejected += int(block.mask.sum())
             for whole, part in zip(outputs, block, strict=True):
                 if whole is not None:

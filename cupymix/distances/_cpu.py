@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix._metrics import METRICS
-from cupymix._pairs import sphere, twin
+from cupymix._pairs import cpu, sphere
 from cupymix._pairs.bounds import Weights, float64_bound
 from cupymix._pairs.switches import current_switches
 from cupymix.distances._plan import Problem
@@ -37,7 +37,7 @@ def compute(problem: Problem, inputs: list[Array], out: Array) -> int:
     stack = out.shape[:-2]
     with np.errstate(all="ignore"):
         if METRICS[accuracy.metric].on_unit_rows:
-            inputs = [twin.normalised(points) for points in inputs]
+            inputs = [cpu.normalised(points) for points in inputs]
         if METRICS[accuracy.metric].on_sphere:
             inputs = [sphere.unit_vectors(points) for points in inputs]
         x, y = (np.broadcast_to(points, stack + points.shape[-2:]) for points in (inputs[0], inputs[-1]))
@@ -51,13 +51,13 @@ def _small_matrices(problem: Problem, x: Array, y: Array, out: Array) -> None:
     """Many matrices at a time, by the direct formula, which is symmetric by itself."""
     if problem.layout == "CONDENSED":
         rows, columns = np.triu_indices(problem.rows, 1)
-        out[...] = twin.direct_distances(x[rows], x[columns], problem.accuracy.metric)
+        out[...] = cpu.direct_distances(x[rows], x[columns], problem.accuracy.metric)
         return
     x, y, out = x[None], y[None], out[None]
     step = _DIRECT_VALUES // (problem.rows * problem.columns * problem.accuracy.features)
     for start in range(0, problem.matrices, step):
         some = np.unravel_index(np.arange(start, min(start + step, problem.matrices)), out.shape[:-2])
-        distances = twin.direct_distances(x[some][:, :, None], y[some][:, None], problem.accuracy.metric)
+        distances = cpu.direct_distances(x[some][:, :, None], y[some][:, None], problem.accuracy.metric)
         if problem.layout == "SYMMETRIC":
             np.einsum("kii->ki", distances)[...] = 0  # even for a row that is not finite
         out[some] = distances
@@ -69,10 +69,10 @@ class _Matrix:
         self._triangular = problem.layout != "FULL"
         self._prepared = None
         if weights:
-            centre = twin.find_centre(x, y)
+            centre = cpu.find_centre(x, y)
             self._prepared = (
-                twin.Prepared.of(x, centre, weights, is_y=False),
-                twin.Prepared.of(y, centre, weights, is_y=True),
+                cpu.Prepared.of(x, centre, weights, is_y=False),
+                cpu.Prepared.of(y, centre, weights, is_y=True),
             )
         self._estimates = np.empty(min(len(x) * len(y), _BLOCK_SIDE**2))
 
@@ -107,7 +107,7 @@ class _Matrix:
         x, y = self._prepared
         estimates = self._estimates[: block.size].reshape(block.shape)
         np.matmul(x.operand[rows], y.operand[columns].T, out=estimates)
-        twin.from_squares(estimates, self._metric, block, block.dtype)
+        cpu.from_squares(estimates, self._metric, block, block.dtype)
         # One pass clears most rows whole.
         x_shares, y_shares = x.shares[rows], y.shares[columns]
         (suspects,) = np.nonzero(estimates.min(axis=1) <= x_shares + y_shares.max())
@@ -119,7 +119,7 @@ class _Matrix:
         step = max(1, _DIRECT_VALUES // x.shape[1])
         for start in range(0, len(i), step):
             some_i, some_j = i[start : start + step], j[start : start + step]
-            block[some_i, some_j] = twin.direct_distances(x[some_i], y[some_j], self._metric)
+            block[some_i, some_j] = cpu.direct_distances(x[some_i], y[some_j], self._metric)
 
     @staticmethod
     def _mirror(rows: slice, columns: slice, out: Array) -> None:

@@ -11,9 +11,8 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import check_values
 from cupymix._metrics import METRICS
-from cupymix._pairs.twin import find_centre
-from cupymix._search import host
-from cupymix._search.reference import metric_values, reference_squares
+from cupymix._search.labelling import HostLabeller
+from cupymix._search.reference import compared_rows
 from cupymix.cluster._points import Array, Averages, Points, means_from_sums
 
 
@@ -50,13 +49,12 @@ class HostPoints(Points):
     def __init__(self, rows: Array, weights: Array | None, metric: str, dtype: np.dtype[Any]) -> None:
         self.count, self.features = rows.shape
         self.weights, self._rows, self._metric, self._dtype = weights, rows, metric, dtype
-        self._centre = find_centre(rows, rows)
-        self._queries = host.Queries.of(rows, self._centre)
+        self._labeller = HostLabeller(rows, metric)
 
     @classmethod
     def of(cls, samples: Operand, weights: Any, metric: str, dtype: np.dtype[Any]) -> "HostPoints":
         METRICS[metric].check(samples)
-        return cls(np.ascontiguousarray(host.compared_rows(samples.array, metric), np.float64), weights, metric, dtype)
+        return cls(np.ascontiguousarray(compared_rows(samples.array, metric), np.float64), weights, metric, dtype)
 
     def take(self, rows: Array) -> Array:
         return self._rows[rows].astype(self._dtype)
@@ -73,13 +71,10 @@ class HostPoints(Points):
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         if not np.isfinite(centres).all():  # which the movement reports
             return np.zeros(self.count, np.int64)
-        index = host.Index(host.compared_rows(centres, self._metric), self._metric, self._centre)
-        return host.Search(index, self._queries).closest()
+        return self._labeller.labels(centres)
 
     def costs(self, labels: Array, centres: Array) -> Array:
-        compared = host.compared_rows(centres, self._metric)
-        squares, bands = reference_squares(self._rows, compared, np.arange(self.count), labels)
-        return metric_values(squares, bands, METRICS[self._metric].as_square)
+        return self._labeller.costs(labels, centres)
 
     def sums(self, labels: Array, clusters: int) -> tuple[Array, Array]:
         """Each cluster's weighted sum, and its weight."""
@@ -92,8 +87,5 @@ class HostPoints(Points):
         means, movement = means_from_sums(self._metric, sums, totals, centres)
         return Averages(means, totals, lambda: movement)
 
-    def _squares_to(self, rows: Array) -> Array:
-        return host.prepare(self._rows[rows], self._centre, is_y=True).operand @ self._queries.prepared.operand.T
-
     def plus_plus(self, first: int, uniforms: Array) -> Array:
-        return greedy_rows(self._squares_to, self.weights, self.count, first, uniforms)
+        return greedy_rows(self._labeller.estimated_squares, self.weights, self.count, first, uniforms)

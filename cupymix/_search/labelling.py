@@ -1,0 +1,81 @@
+"""For k-means: rows that are prepared once, and then labelled by the nearest of centres that keep changing."""
+
+from typing import Any
+
+import numpy as np
+
+from cupymix._arrays.operand import Operand
+from cupymix._metrics import METRICS
+from cupymix._pairs.cpu import find_centre
+from cupymix._pairs.resident import CheckedWork, DeviceRows
+from cupymix._search import host
+from cupymix._search.batch import Outputs, SearchShape
+from cupymix._search.goals import Nearest
+from cupymix._search.gpu import GpuSearch
+from cupymix._search.inputs import device_array
+from cupymix._search.plan import usable_plan
+from cupymix._search.prepared import PreparedPoints, unit_rows
+from cupymix._search.reference import Array, compared_rows, metric_values, reference_squares
+from cupymix._search.routes import Scan
+
+
+class HostLabeller:
+    """`rows` are in float64, as the reference compares them. Callers silence floating-point warnings."""
+
+    def __init__(self, rows: Array, metric: str) -> None:
+        self._metric, self._origin = metric, find_centre(rows, rows)
+        self._queries = host.Queries.of(rows, self._origin)
+
+    def labels(self, centres: Array) -> Array:
+        index = host.Index(compared_rows(centres, self._metric), self._metric, self._origin)
+        return host.Search(index, self._queries).closest()
+
+    def costs(self, labels: Array, centres: Array) -> Array:
+        """Each row's distance from its centre, in the metric that k-means sums."""
+        pairs = self._queries.rows, compared_rows(centres, self._metric), np.arange(len(labels)), labels
+        return metric_values(*reference_squares(*pairs), METRICS[self._metric].as_square)
+
+    def estimated_squares(self, rows: Array) -> Array:
+        """From the rows of those numbers to all."""
+        some = host.prepare(self._queries.rows[rows], self._origin, is_y=True)
+        return np.asarray(some.operand @ self._queries.prepared.operand.T)
+
+
+class DeviceLabeller:
+    """Centres are the padded arrays of `DeviceRows`."""
+
+    def __init__(self, work: CheckedWork, rows: DeviceRows, metric: str) -> None:
+        self.rows, self._work, self._prepared, self._metric = rows, work, PreparedPoints(rows), METRICS[metric]
+
+    @classmethod
+    def of(cls, work: CheckedWork, given: Operand, metric: str, compute_dtype: str, clusters: int) -> "DeviceLabeller":
+        """Queues the check of the values too."""
+        shape = SearchShape(len(given.array), clusters, given.array.shape[1], compute_dtype, Nearest(1))
+        inspect = not usable_plan(shape, work.device).inspects_values
+        rows = PreparedPoints.of(work, device_array(given), metric, compute_dtype, inspect=inspect).rows
+        (labeller := cls(work, rows, metric)).prepare(clusters)
+        return labeller
+
+    def _plan(self, clusters: int) -> Scan:
+        shape = SearchShape(len(self.rows), clusters, self.rows.features, self.rows.compute_dtype, Nearest(1))
+        return usable_plan(shape, self._work.device)
+
+    def prepare(self, clusters: int) -> bool:
+        """Rounds the rows, if so many centres are swept. Returns whether the rows are then labelled in one batch."""
+        if (plan := self._plan(clusters)).uses_panels:
+            self._prepared.rounded(self._work, as_queries=True)
+        return plan.batch_size >= len(self.rows)
+
+    def _search(self, centres: Array) -> GpuSearch:
+        rows = DeviceRows(centres, self.rows.features)
+        prepared = PreparedPoints(unit_rows(self._work, rows) if self._metric.on_unit_rows else rows)
+        return GpuSearch(self._work, self._plan(len(centres)), self._prepared, prepared, self._metric.as_square)
+
+    def queue_labels(self, centres: Array, labels: Array) -> Any:
+        """Call `prepare` first. To repeat the step, hold what this returns: it has the centres' panels or tree."""
+        (search := self._search(centres)).fill_nearest(Outputs((None, labels)))
+        return search
+
+    def queue_costs(self, labels: Array, centres: Array, costs: Array) -> None:
+        """As `HostLabeller.costs`."""
+        self._search(centres).measure(costs, labels)
