@@ -1,7 +1,8 @@
 """Farthest-point sampling of clouds that lie one after another, on a GPU or the host."""
 
+from collections.abc import Sequence
 from ctypes import Structure, c_double, c_int64, c_uint32
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.sources import Source
 from cupymix._metrics import METRICS
+from cupymix._pairs.recipes import ran_from_recipe
 from cupymix._pairs.resident import CheckedWork, DeviceRows, InvalidValue, read_rows
 from cupymix._pairs.switches import current_switches
 from cupymix._search import structs
@@ -78,58 +80,87 @@ def _source(rows: DeviceRows) -> Source:
     )
 
 
-def _queue_parts(work: CheckedWork, rows: DeviceRows, job: Sampling, largest: int) -> None:
-    clouds, kernel = job.search.groups.count, load_kernel(_source(rows), "farthest", work.device)
-    held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES and rows.compute_dtype == "float32" else 1
-    threads = min(_THREADS // 2, 32 * ceil_div(largest, 32 * held))
-    if largest * rows.features > _BLOCK_VALUES:
-        job.parts = min(ceil_div(largest, threads), max(4 * work.card.multiprocessors * largest // len(rows), 1))
-        job.parts = max(1, min(job.parts, len(rows) // clouds))  # so that memory follows the rows, and not the clouds
-    if job.parts == 1:
-        return Launch(kernel, (clouds,), threads, (job,)).queue()
-    job.part_claims = work.scratch(2 * CLAIM_BYTES * clouds * job.parts)
+class _Plan(NamedTuple):
+    """With the forms of the arrays, it settles every launch."""
 
-    def describe(bases: Any) -> list[Launch]:
-        job.first_step, job.end_step = bases[0], bases[0] + 1
-        return [Launch(kernel, (clouds * job.parts,), threads, (Sampling.from_buffer_copy(job),))]
+    compute_dtype: str
+    clouds: int
+    largest: int  # of the clouds
+    is_stack: bool
+    start: int  # of every cloud, unless an array has their own
+    has_tree: bool
 
-    sequence = LaunchSequence(describe, bases=1)
-    for step in range(min(job.k, largest)):
-        sequence.queue([step])
-    return None
+    def has_parts(self, features: int) -> bool:
+        """Whether several blocks may share a cloud, so that each sample takes a launch."""
+        return not self.has_tree and self.largest * features > _BLOCK_VALUES
+
+    def queue(self, work: CheckedWork, arrays: Sequence[Any]) -> None:
+        """`arrays` are the points, any offsets and starts, and the indices."""
+        points, offsets, starts, indices = arrays
+        with work.step():
+            rows, k = read_rows(work, points, self.compute_dtype, inspect=True), indices.shape[-1]
+            count, layout = len(rows), GroupLayout.lone(len(rows), len(rows))
+            if self.clouds > 1:
+                sizes = count, count, rows.features, self.compute_dtype
+                shape = SearchShape(*sizes, Nearest(1), clouds=self.clouds, is_ragged=not self.is_stack)
+                least = self.largest if self.is_stack else min(self.largest, _THREADS)
+                (table := GroupTable(work, shape, [offsets] * 2, (least, least))).write(slice(0, count))
+                layout = table.layout(count)
+            search = structs.Search(rows.against(rows), layout.groups, work.status)
+            job = Sampling(search, start=self.start, indices=indices.data.ptr, end_step=k, k=k, parts=1)
+            job.claims, job.counts_within_clouds = work.scratch(CLAIM_BYTES * count), self.is_stack
+            job.starts = 0 if starts is None else starts.data.ptr
+            if self.has_tree:
+                self._queue_in_tree(work, rows, job, PointTree(work, rows, layout, self.largest))
+            else:
+                self._queue_every_point(work, rows, job)
+
+    def _queue_in_tree(self, work: CheckedWork, rows: DeviceRows, job: Sampling, tree: PointTree) -> None:
+        leaves = LeafClaims(tree.struct, growth=scan_growth(rows.features))
+        leaves.of_points = work.scratch(CLAIM_BYTES * LEAF * tree.leaves)
+        # A cloud's leaves may begin and end inside a run of 32.
+        fits = CLAIM_BYTES * (leaf_count(self.largest, tree.struct.rounds, 1) + 3 * LEAF) <= _SHARED_BYTES
+        leaves.of_leaves = 0 if fits else work.scratch(CLAIM_BYTES * tree.leaves, zeroed=True)
+        shared = _SHARED_BYTES * fits
+        work.launch(_source(rows), "farthest_in_tree", self.clouds, _THREADS, job, leaves, shared_bytes=shared)
+
+    def _queue_every_point(self, work: CheckedWork, rows: DeviceRows, job: Sampling) -> None:
+        kernel, largest = load_kernel(_source(rows), "farthest", work.device), self.largest
+        held = _HELD_POINTS if rows.features <= _MOST_TREE_FEATURES and rows.compute_dtype == "float32" else 1
+        threads = min(_THREADS // 2, 32 * ceil_div(largest, 32 * held))
+        if self.has_parts(rows.features):
+            filling = 4 * work.card.multiprocessors * largest // len(rows)
+            # The last bound makes memory follow the rows, and not the clouds.
+            job.parts = max(1, min(ceil_div(largest, threads), filling, len(rows) // self.clouds))
+        if job.parts == 1:
+            return work.queue([Launch(kernel, (self.clouds,), threads, (job,))])
+        job.part_claims = work.scratch(2 * CLAIM_BYTES * self.clouds * job.parts)
+
+        def describe(bases: Any) -> list[Launch]:
+            job.first_step, job.end_step = bases[0], bases[0] + 1
+            return [Launch(kernel, (self.clouds * job.parts,), threads, (Sampling.from_buffer_copy(job),))]
+
+        sequence = LaunchSequence(describe, bases=1)
+        for step in range(min(job.k, largest)):
+            sequence.queue([step])
+        return None
 
 
-def _queue(work: CheckedWork, rows: DeviceRows, offsets: Array, starts: Array, indices: Any, *, is_stack: bool) -> None:
+def _fill(points: Operand, offsets: Array, starts: Array, indices: Any, is_stack: bool, stream: Any) -> None:
+    """On the current device. Raises `InvalidValue`."""
     import cupy
 
-    clouds, k, largest = len(offsets) - 1, indices.shape[-1], int(np.diff(offsets).max())
+    (count, features), k, device = points.array.shape, indices.shape[-1], indices.device.id
+    largest = count // len(starts) if is_stack else int(np.diff(offsets).max())
     forced, is_large = current_switches().route, largest >= _LEAST_TREE_POINTS and k >= _LEAST_TREE_SAMPLES
-    has_tree = rows.features <= _MOST_TREE_FEATURES and (forced == "tree" if forced else is_large)
-    layout = GroupLayout.lone(len(rows), len(rows))
-    if clouds > 1:
-        shape = SearchShape(
-            len(rows), len(rows), rows.features, rows.compute_dtype, Nearest(1), True, clouds, not is_stack
-        )
-        sides = [None if is_stack else cupy.asarray(offsets)] * 2
-        table = GroupTable(work, shape, sides, (min(largest, _THREADS),) * 2 if not is_stack else shape.largest)
-        table.write(slice(0, len(rows)))
-        layout = table.layout(len(rows))
-    search = structs.Search(rows.against(rows), layout.groups, work.status)
-    job = Sampling(search, start=starts.flat[0], indices=indices.data.ptr, end_step=k, k=k, parts=1)
-    job.claims, job.counts_within_clouds = work.scratch(CLAIM_BYTES * len(rows)), is_stack
-    if (starts != job.start).any():
-        job.starts = (starts := cupy.asarray(starts)).data.ptr
-    if not has_tree:
-        return _queue_parts(work, rows, job, largest)
-    tree = PointTree(work, rows, layout, largest)
-    leaves = LeafClaims(tree.struct, growth=scan_growth(rows.features))
-    leaves.of_points = work.scratch(CLAIM_BYTES * LEAF * tree.leaves)
-    # A cloud's leaves may begin and end inside a run of 32.
-    fits = CLAIM_BYTES * (leaf_count(largest, tree.struct.rounds, 1) + 3 * LEAF) <= _SHARED_BYTES
-    leaves.of_leaves = 0 if fits else work.scratch(CLAIM_BYTES * tree.leaves, zeroed=True)
-    return work.launch(
-        _source(rows), "farthest_in_tree", clouds, _THREADS, job, leaves, shared_bytes=_SHARED_BYTES * fits
-    )
+    has_tree = features <= _MOST_TREE_FEATURES and (forced == "tree" if forced else is_large)
+    own_starts = cupy.asarray(starts) if (starts != starts[0]).any() else None
+    start = int(starts[0]) if own_starts is None else 0
+    plan = _Plan(narrowest_float(points.array.dtype), len(starts), largest, is_stack, start, has_tree)
+    arrays = device_array(points), None if is_stack else cupy.asarray(offsets), own_starts, indices
+    if plan.has_parts(features) or not ran_from_recipe(plan, plan.queue, arrays, device, stream, checks=True):
+        plan.queue(work := CheckedWork(device, stream), arrays)
+        work.finish()
 
 
 def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shape, *, is_stack: bool) -> Any:
@@ -147,20 +178,11 @@ def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shap
         return results.hand_back(indices, points)
     with OnDevice(device, [points]) as stream:
         owner, indices = results.empty_on_device(shape, _INDEX, points)
-        if not count:
-            indices.fill(-1)
-        else:
-            with (work := CheckedWork(device, stream)).step():
-                _queue(
-                    work,
-                    read_rows(work, device_array(points), compute_dtype, inspect=True),
-                    offsets,
-                    starts,
-                    indices,
-                    is_stack=is_stack,
-                )
-            try:
-                work.finish()
-            except InvalidValue:
-                raise explain_refusal([points], "euclidean") from None
+        try:
+            if count:
+                _fill(points, offsets, starts, indices, is_stack, stream)
+            else:
+                indices.fill(-1)
+        except InvalidValue:
+            raise explain_refusal([points], "euclidean") from None
         return results.hand_back(indices.get() if points.device is None else owner, points)

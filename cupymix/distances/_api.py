@@ -56,7 +56,8 @@ def cdist(
         X: Points of shape (..., n, r): a CuPy, NumPy, PyTorch or JAX array, a frame or nested lists.
         Y: Points of shape (..., m, r). Leading axes broadcast. None means X, and makes the result
             symmetric bit for bit.
-        metric: "euclidean" (or "l2"), "sqeuclidean" or "cosine". Cosine adds 1e-15, absolute, to the tolerance.
+        metric: "euclidean" (or "l2"), "sqeuclidean", "cosine", or "haversine" for latitudes and longitudes in
+            radians, whose distances are angles. Cosine adds 1e-15, absolute, to the tolerance, and haversine 2e-15.
         rtol: The relative tolerance. The default is 1e-5 for float32 results and 1e-11 for float64.
         dtype: float32 or float64. The default is float32 if that holds every value of the inputs' dtypes.
         out: An array of the result's shape and dtype to write to. An error leaves it as it was. For two

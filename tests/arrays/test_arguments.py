@@ -93,7 +93,7 @@ def test_l2_is_euclidean():
 
 def test_the_advice_for_a_wrong_shape_is_right():
     with pytest.raises(ValueError, match="pass each of its matrices in a call of its own"):
-        cupymix.knn(X.reshape(5, 100, 2), k=1)
+        cupymix.pdist(X.reshape(5, 100, 2))
     with pytest.raises(ValueError, match=r"X\.reshape\(-1, 1\) if it is one feature"):
         cupymix.knn(X[:, 0], k=1)
 

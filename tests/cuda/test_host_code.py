@@ -43,7 +43,7 @@ COUNTS = {
     "pdist": (2, 2, 1),
     "nearest": (3, 3, 1),
     "knn": (2, 3, 1),
-    "farthest_points": (2, 4, 1),
+    "farthest_points": (2, 2, 1),
     "radius_neighbors": (3, 13, 3),
     "NearestNeighbors": (4, 8, 4),
     "KNeighborsTransformer": (4, 8, 4),

@@ -26,7 +26,7 @@ def test_each_call_fills_in_its_own_addresses_counts_and_grids():
 
     sequence = LaunchSequence(describe, bases=3)
     sequence.queue((2**47, 5, -64), grids=[None, (9, 3)])
-    sequence.queue((512, 2**33, 16), before_last=lambda: kernel.append("between"))
+    sequence.queue((512, 2**33, 16), before=(-1, lambda: kernel.append("between")))
     assert kernel == [
         ((1,), bytes(Features(2**47 + 256, 5, -64, 48))),
         ((9, 3), bytes(Features(2**47 + 512, 5, -64, 48))),
@@ -40,7 +40,7 @@ def test_another_threads_call_in_the_middle_of_one_changes_nothing():
     kernel = Recorder()
     sequence = LaunchSequence(lambda bases: [Launch(kernel, (1,), 32, (Features(*bases),))] * 2, bases=1)
     other = threading.Thread(target=sequence.queue, args=[(32,)])
-    sequence.queue((16,), before_last=lambda: (other.start(), other.join()))
+    sequence.queue((16,), before=(-1, lambda: (other.start(), other.join())))
     assert [job for _, job in kernel] == [bytes(Features(start)) for start in (16, 32, 32, 16)]
 
 

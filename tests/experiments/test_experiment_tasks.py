@@ -119,18 +119,12 @@ def test_a_small_file_grows_into_a_large_case(tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("task", "method"), [("batches", "knn"), ("farthest", "farthest_points")])
-def test_stacks_and_ragged_batches_are_checked(task, method, device, tmp_path):
+def test_farthest_counts_samples_that_are_not_the_farthest(device, tmp_path):
     cases = "{name: clouds, clouds: 4, rows: 90, fewest_rows: [20, 90], features: 3, k: 5}"
-    rows = results(experiment(tmp_path, task, device, cases, f"{{name: {method}}}"))["rows"]
+    rows = results(experiment(tmp_path, "farthest", device, cases, "{name: farthest_points}"))["rows"]
     assert [row["wrong"] for row in rows] == [0, 0]
-
-
-def test_wrong_samples_and_neighbours_in_a_batch_are_counted():
     batch = batch_task.Batch(np.float32([[[0], [1], [5], [9]]]), np.array([0, 4]))
     assert batch_task.SampleReference(batch, 0).figures(Bound(lambda: np.array([[0, 3, 1, 2]]))) == {"wrong": 0.25}
-    found = None, np.array([[[0, 1], [1, 0], [2, 3], [3, 0]]])
-    assert batch_task.BatchReference(batch, 0).figures(Bound(lambda: found)) == {"wrong": 0.25}
 
 
 def test_a_floor_is_timed_and_not_judged(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """`farthest_points` equals a plain float64 loop."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -74,6 +76,17 @@ def test_stacks_and_ragged_batches(engines, in_parts, monkeypatch):
         ]
         assert sampled(engine, points[:0], k=2, offsets=[0, 0]).tolist() == [[-1, -1]]
         assert sampled(engine, stack[:0], k=2).shape == (0, 2, 2)
+
+
+def test_repeated_calls_with_other_values_starts_and_offsets(engines):
+    for engine, seed in itertools.product(engines, range(4)):
+        points, sizes = rng(seed).random((2400, 3), f4), rng(seed).permutation([1100, 1000, 300])
+        offsets, starts = offsets_of(sizes), [seed, 9, 0]
+        clouds = zip(np.split(points, offsets[1:-1]), starts, offsets, strict=False)
+        wanted = [first + by_a_loop(cloud, 9, start) for cloud, start, first in clouds]
+        assert (sampled(engine, points, k=9, start=starts, offsets=offsets) == wanted).all()
+        wanted = [by_a_loop(cloud, 9, seed // 3) for cloud in points.reshape(2, -1, 3)]
+        assert (sampled(engine, points.reshape(2, -1, 3), k=9, start=seed // 3) == wanted).all()
 
 
 @pytest.mark.gpu
