@@ -1,4 +1,4 @@
-"""The constants in the search's error bounds. docs/neighbors.md derives them."""
+"""The constants in the search's error bounds. docs/search.md derives them."""
 
 import functools
 import math

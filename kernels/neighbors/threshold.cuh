@@ -1,5 +1,5 @@
 // What a score proves. A pair's score is |y|^2 - 2 x.y for its rounded rows, in the frame's units: the
-// squared distance, less a constant of the query. docs/neighbors.md has the argument.
+// squared distance, less a constant of the query. docs/search.md has the argument.
 #pragma once
 #include "common/ptx.cuh"
 

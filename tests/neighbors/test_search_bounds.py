@@ -31,7 +31,7 @@ def rounded(rows):
 
 
 def share_of_window(x, y, model):
-    """By the formulas of docs/neighbors.md: how far any nearer point's score is above a point's own."""
+    """By the formulas of docs/search.md: how far any nearer point's score is above a point's own."""
     errors = score_errors(x.shape[1], model.block)
     (x_halves, x_norms, x_residuals), (y_halves, y_norms, y_residuals) = rounded(x), rounded(y)
     scores = (y_norms - 2 * model.multiply(x_halves, y_halves).astype("f8")).astype("f4").astype("f8")
