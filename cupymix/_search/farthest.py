@@ -23,8 +23,9 @@ from cupymix._search.batch import GroupLayout, SearchShape
 from cupymix._search.bounds import scan_growth
 from cupymix._search.goals import Nearest
 from cupymix._search.groups import GroupTable
+from cupymix._search.host_farthest import fill_samples
 from cupymix._search.inputs import device_array, explain_refusal, row_bytes
-from cupymix._search.reference import Array, reference_squares
+from cupymix._search.reference import Array
 from cupymix._search.sources import rows_source
 from cupymix._search.tree import LEAF, PointTree, Tree, leaf_count
 
@@ -50,28 +51,6 @@ class Sampling(Structure):
 
 class LeafClaims(Structure):
     _fields_ = fields(Tree, "tree") + fields(Pointer, "of_points of_leaves") + fields(c_double, "growth")
-
-
-def _on_host(rows: Array, offsets: Array, starts: Array, indices: Array) -> None:
-    """All the clouds take each step together. It writes rows of the whole matrix."""
-    sizes, points = np.diff(offsets), np.arange(len(rows))
-    firsts, clouds = offsets[:-1][sizes > 0], np.arange(np.count_nonzero(sizes)).repeat(sizes[sizes > 0])
-    squares, bands, samples = (
-        np.full(len(rows), np.inf),
-        np.ones(len(rows), np.int8),
-        (offsets[:-1] + starts)[sizes > 0],
-    )
-    indices.fill(-1)
-    for step in range(min(indices.shape[1], sizes.max(initial=0))):
-        indices[sizes > 0, step] = np.where(step < sizes[sizes > 0], samples, -1)
-        new_squares, new_bands = reference_squares(rows, rows, samples[clouds], points)
-        is_nearer = (new_bands < bands) | ((new_bands == bands) & (new_squares < squares))
-        squares, bands = np.where(is_nearer, new_squares, squares), np.where(is_nearer, new_bands, bands)
-        bands[samples] = -2  # under every point that is left
-        claims = np.where(bands == np.maximum.reduceat(bands, firsts)[clouds], squares, -1)
-        samples = np.minimum.reduceat(
-            np.where(claims == np.maximum.reduceat(claims, firsts)[clouds], points, len(rows)), firsts
-        )
 
 
 def _source(rows: DeviceRows) -> Source:
@@ -173,7 +152,7 @@ def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shap
         METRICS["euclidean"].check(points)
         lists = (indices := results.empty_on_host(shape, _INDEX)).reshape(-1, shape[-1])
         with np.errstate(all="ignore"):
-            _on_host(np.ascontiguousarray(points.array, np.float64), offsets, starts, lists)
+            fill_samples(np.ascontiguousarray(points.array, np.float64), offsets, starts, lists)
         lists -= offsets[:-1, None] * is_stack
         return results.hand_back(indices, points)
     with OnDevice(device, [points]) as stream:

@@ -16,6 +16,8 @@ from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.reference import Array, metric_values, reference_squares
 
+UNKNOWN = object()
+
 _BLOCK_POINTS = 8192
 _BLOCK_ENTRIES = 2**21
 _LEAST_ROWS = 64  # in a block, for BLAS to run at speed
@@ -89,6 +91,7 @@ class Index:
         self.rows, self.metric = rows, metric
         self.centre = cpu.find_centre(self.rows, self.rows) if centre is None else centre
         self.tree: Any = None  # SciPy's, once a search has built it
+        self.repeats: Any = UNKNOWN  # until `host_repeats` has looked for them
 
     @functools.cached_property
     def prepared(self) -> cpu.Prepared:

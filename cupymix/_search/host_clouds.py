@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cupymix._search import host, host_tree
+from cupymix._search import host, host_repeats
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.reference import Array
 from cupymix._search.scope import Clouds
@@ -49,7 +49,7 @@ def visit(
         def take_by_row(found: host.Pairs) -> None:
             take(found._replace(queries=queries[found.queries], points=points[found.points]))
 
-        host_tree.visit(
+        host_repeats.visit(
             goal, host.Index(y[points], metric), None if skips_self else x[queries], radii[queries], take_by_row
         )
 

@@ -13,6 +13,8 @@ from cupymix._search.reference import Array
 
 _MOST_FEATURES = 16
 _BLOCK_QUERIES, _ENTRIES_AT_ONCE = 4096, 2**20
+_TRIED_QUERIES, _TRIED_POINTS, _LEAST_FOR_TRIAL = 16, 4096, 2048  # The last is in queries.
+_MOST_SHARE_VISITED = 0.005  # at which the tree is as fast as BLAS, on real and normal rows of 8 to 16 features
 _FIRST_WITHIN = 32  # candidates that a query with a radius asks for at first
 # SciPy's squares must not overflow. Its distances are within these margins of the reference's, underflow included.
 _GREATEST_VALUE, _RELATIVE_MARGIN, _ABSOLUTE_MARGIN = 1e150, 1e-12, 1e-150
@@ -22,13 +24,34 @@ def _widened(distances: Array) -> Array:
     return distances * (1 + _RELATIVE_MARGIN) + _ABSOLUTE_MARGIN
 
 
-def _suits(goal: Nearest | Within, index: host.Index, x: Array) -> bool:
+def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) -> float:
+    """Of the points, by a tree's walk: about those in the cube around the ball that holds a query's neighbours."""
+    tried = np.linspace(0, len(x) - 1, _TRIED_QUERIES).astype(int)
+    reaches, lists = np.sqrt(METRICS[index.metric].square_of_radius(radii[tried])), list[host.Pairs]()
+    if isinstance(goal, Nearest):
+        host.Search(index, host.Queries.of(x[tried], index.centre)).visit(Nearest(goal.k + 1), lists.append)
+        found, squares = host.Pairs.joined(lists), np.zeros(len(tried))
+        np.maximum.at(squares, found.queries, np.where(found.bands < 0, 0, found.squares))
+        reaches = np.minimum(reaches, np.sqrt(squares))
+    columns = index.rows[:: len(index.rows) // _TRIED_POINTS].T.astype(np.float64, order="C")
+    counts = [
+        (abs(columns - x[query, :, None]) <= reach).all(axis=0).mean()
+        for query, reach in zip(tried, reaches, strict=True)
+    ]
+    return float(np.mean(counts))
+
+
+def _suits(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) -> bool:
     (points, features), forced = index.rows.shape, current_switches().route
-    # Measured on points that fill all their dimensions. Building the tree costs as much as about 64 dense queries.
-    is_faster = points >= max(2 ** (features + 7), 16 * goal.k) and (len(x) >= 64 or index.tree is not None)
-    if features > _MOST_FEATURES or not (len(x) and (forced == "tree" if forced else is_faster)):
+    if features > _MOST_FEATURES or not len(x) or forced not in (None, "tree") or (not forced and points < 16 * goal.k):
         return False
-    return all(float(rows.min()) > -_GREATEST_VALUE and float(rows.max()) < _GREATEST_VALUE for rows in (x, index.rows))
+    # Measured on points that fill all their dimensions. Building the tree costs as much as about 64 dense queries.
+    is_sure = forced or index.tree is not None or (points >= 2 ** (features + 7) and len(x) >= 64)
+    if not (is_sure or (points >= _TRIED_POINTS and len(x) >= _LEAST_FOR_TRIAL)):
+        return False
+    if not all(max(-float(rows.min()), float(rows.max())) < _GREATEST_VALUE for rows in (x, index.rows)):
+        return False
+    return bool(is_sure) or _share_visited(goal, index, x, radii) < _MOST_SHARE_VISITED
 
 
 class _TreeSearch:
@@ -83,7 +106,7 @@ def visit(
     goal: Nearest | Within, index: host.Index, x: Array | None, radii: Array, take: Callable[[host.Pairs], None]
 ) -> None:
     """As `host.Search.visit`, through the tree where that is faster. `x` has the compared rows of any queries."""
-    if not (goal.k and _suits(goal, index, index.rows if x is None else x)):
+    if not (goal.k and _suits(goal, index, index.rows if x is None else x, radii)):
         return host.Search(index, None if x is None else host.Queries.of(x, index.centre), radii).visit(goal, take)
     search = _TreeSearch(goal, index, x, radii)
     # In the tree's own order, a block's queries meet the same few leaves.

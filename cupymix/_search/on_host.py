@@ -9,7 +9,7 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import check_values
 from cupymix._metrics import METRICS
-from cupymix._search import host, host_clouds, host_tree
+from cupymix._search import host, host_clouds, host_repeats
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.reference import Array, compared_rows, reported_distances
@@ -31,7 +31,7 @@ class OnHost(Placed):
     def _visit(self, goal: Nearest | Within, take: Callable[[host.Pairs], None]) -> None:
         if self.scope.checks and not self.scope.clouds and len(self.index.points.array):
             x = None if self.queries is None else self._checked_rows(self.queries)
-            return host_tree.visit(goal, self.index.on_host(), x, self._radii(), take)
+            return host_repeats.visit(goal, self.index.on_host(), x, self._radii(), take)
         sides = [self._checked_rows(operand) for operand in self.inputs]
         return host_clouds.visit(goal, sides, self.scope.clouds, self._radii(), self.index.metric, take)
 

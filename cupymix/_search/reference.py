@@ -50,7 +50,7 @@ def _in_batches(count: int, features: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def _taken(rows: Array, chosen: Array) -> Array:
+def taken(rows: Array, chosen: Array) -> Array:
     """`take` is several times faster than indexing for short rows, but would copy all of a strided array."""
     return rows.take(chosen, axis=0) if rows.flags.c_contiguous else rows[chosen]
 
@@ -59,7 +59,7 @@ def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Ar
     """The squares and bands of the pairs (x[i], y[j]). Callers silence floating-point warnings."""
     squares, bands = np.empty(len(i)), np.zeros(len(i), np.int8)
     for some in _in_batches(len(i), x.shape[1]):
-        a, b = (np.asarray(_taken(rows, chosen[some]), np.float64) for rows, chosen in ((x, i), (y, j)))
+        a, b = (np.asarray(taken(rows, chosen[some]), np.float64) for rows, chosen in ((x, i), (y, j)))
         sums = _sum_in_order(np.square(a - b))
         if (outside := ~cpu.in_trusted_range(sums)).any():
             tiny, huge, unit = outside & (sums < 1), outside & (sums > 1), 2.0**_BAND_EXPONENT

@@ -46,6 +46,15 @@ def test_sizes_around_a_leaf_a_node_and_a_round_of_the_build(trees, count):
         Case(trees, points).knn(min(count - 1, 8))
 
 
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_a_sample_tells_whether_scipys_tree_wins_in_more_features(is_flat):
+    points = rng(0).standard_normal((9000, 14), f4) * f4([1, 1, *[1e-3 if is_flat else 1] * 12])
+    with Engine(False).active():
+        fitted = cupymix.NearestNeighbors(n_neighbors=4).fit(points)
+        assert (fitted.kneighbors(points[:2500])[1][:40] == Case([], points[:40], points).order[:, :4]).all()
+    assert (fitted._index.on_host().tree is not None) == is_flat
+
+
 @pytest.mark.gpu
 def test_parts_too_large_for_a_block_are_taken_in_pieces(monkeypatch):
     monkeypatch.setattr(tree, "rounds_for", lambda _: 0)

@@ -1,0 +1,93 @@
+"""Repeated rows on the host. They all tie, so a search would otherwise take the reference of every pair of them.
+
+Of equal points only the first k can be found, and equal queries need one search.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cupymix._search import host, host_tree
+from cupymix._search.goals import Nearest, Within
+from cupymix._search.reference import Array, taken
+
+_VALUES_AT_ONCE = 2**20
+_SAMPLED_POINTS = 256  # for each query
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # The leading bits of a product with it depend on all of the other factor.
+
+
+def _ranges(starts: Array, lengths: Array) -> Array:
+    """The integers of each range, one range after another."""
+    return np.asarray(np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths))
+
+
+def _by_hash(rows: Array) -> tuple[Array, Array]:
+    """The rows' numbers, ordered by a hash of their values and then by themselves; and where each hash begins."""
+    weights, bits = np.random.default_rng(0).uniform(1, 2, rows.shape[1]), len(rows).bit_length()
+    sums = np.einsum("ij,j->i", rows, weights, dtype=np.float64, casting="unsafe") + 0.0  # which has one zero
+    keys = np.sort((sums.view(np.uint64) * _MIXER) >> bits << bits | np.arange(len(rows), dtype=np.uint64))
+    return (keys % 2**bits).astype(np.int64), np.r_[True, (keys[1:] ^ keys[:-1]) >= 2**bits]
+
+
+class Repeats:
+    """Runs of equal rows, each in the order of its indices. Equal rows may by chance be in several runs."""
+
+    def __init__(self, rows: Array, order: Array, is_first: Array) -> None:
+        self._rows, self.order, self.starts = rows, order, np.flatnonzero(is_first)
+        self.sizes = np.diff(self.starts, append=len(order))
+        self._trimmed: dict[int, tuple[Array, host.Index]] = {}
+
+    @classmethod
+    def among(cls, rows: Array) -> "Repeats | None":
+        """None if there are too few to matter."""
+        order, is_first = _by_hash(rows)
+        if np.square(np.diff(np.flatnonzero(is_first), append=len(rows))).sum() < 1.25 * len(rows):
+            return None
+        alike = np.flatnonzero(~is_first)
+        for some in np.array_split(alike, 1 + rows.size // _VALUES_AT_ONCE):
+            is_first[some] = (taken(rows, order[some]) != taken(rows, order[some - 1])).any(axis=1)
+        return cls(rows, order, is_first)
+
+    def trimmed(self, copies: int, metric: str) -> tuple[Array, host.Index]:
+        """The numbers of each run's first so many rows, and their index. The last one made is kept."""
+        if not (made := self._trimmed.get(copies)):
+            kept = np.sort(self.order[_ranges(self.starts, np.minimum(self.sizes, copies))])
+            self._trimmed = {copies: (made := (kept, host.Index(taken(self._rows, kept), metric)))}
+        return made
+
+    def spread(self, found: host.Pairs) -> host.Pairs:
+        """From sorted lists for some of the runs, those for all their rows."""
+        runs, starts, lengths = np.unique(found.queries, return_index=True, return_counts=True)
+        queries = self.order[_ranges(self.starts[runs], self.sizes[runs])]
+        lists = np.arange(len(runs)).repeat(self.sizes[runs])[order := queries.argsort()]
+        pairs = found.where(_ranges(starts[lists], lengths[lists]))
+        return pairs._replace(queries=queries[order].repeat(lengths[lists]))
+
+
+def visit(
+    goal: Nearest | Within, index: host.Index, x: Array | None, radii: Array, take: Callable[[host.Pairs], None]
+) -> None:
+    """As `host_tree.visit`."""
+    if isinstance(goal, Within) or not (goal.k and len(radii)):
+        return host_tree.visit(goal, index, x, radii, take)
+    # Few queries suffer only from repeats so many that a sample shows them.
+    step = len(index.rows) // (_SAMPLED_POINTS * len(radii))
+    if index.repeats is host.UNKNOWN and (step < 2 or Repeats.among(index.rows[::step])):
+        index.repeats = Repeats.among(index.rows)
+    if not isinstance(index.repeats, Repeats):
+        return host_tree.visit(goal, index, x, radii, take)
+    # One spare place allows for the query itself.
+    rank, queries = goal.k + (x is None), index.rows if x is None else x
+    kept, trimmed = index.repeats.trimmed(rank, index.metric)
+    equal = None if (radii != radii[0]).any() else index.repeats if x is None else Repeats.among(x)
+
+    def take_by_row(found: host.Pairs) -> None:
+        found = found._replace(points=kept[found.points])
+        found = equal.spread(found) if equal else found
+        if x is None:
+            found = found.where(found.queries != found.points)
+            found = found.where(found.ranks() < goal.k)
+        take(found)
+
+    searched = equal.order[equal.starts] if equal else slice(None)
+    return host_tree.visit(Nearest(rank), trimmed, queries[searched], radii[searched], take_by_row)
