@@ -25,14 +25,14 @@ def thread_count() -> int:
     return min((int(library["num_threads"]) for library in _blas().info()), default=1)
 
 
-def for_each_block(work: Callable[[Block], None], blocks: Sequence[Block]) -> None:
-    """With floating-point warnings silenced."""
+def for_each_block(work: Callable[[Block], None], blocks: Sequence[Block], *, in_order: bool = False) -> None:
+    """With floating-point warnings silenced. `in_order` takes them one at a time."""
 
     def quietly(block: Block) -> None:
         with np.errstate(all="ignore"):
             work(block)
 
-    threads = min(thread_count(), len(blocks)) if len(blocks) > 1 else 1
+    threads = min(thread_count(), len(blocks)) if len(blocks) > 1 and not in_order else 1
     if threads == 1 or not _changing_blas.acquire(blocking=False):
         for block in blocks:
             quietly(block)

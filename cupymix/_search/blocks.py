@@ -19,6 +19,7 @@ from cupymix._search.on_gpu import whole_search
 from cupymix._search.placed import Placed
 from cupymix._search.plan import usable_plan
 from cupymix._search.points import Index
+from cupymix._search.progress import scaled
 from cupymix._search.scope import Scope
 
 _POINTS_SHARE, _QUERIES_SHARE = 1 / 2, 1 / 3  # of the device's capacity. The rest is for what a pool cannot reuse.
@@ -111,6 +112,7 @@ class InBlocks(Placed):
 
     def _search(self, goal: Nearest | Within, index: Index, first: int, queries: Operand) -> tuple[Any, ...]:
         scope = self.scope.of_queries(slice(first, first + len(queries.array)))
+        scope = scope._replace(advance=scaled(scope.advance, len(index.points.array) / len(self.index.points.array)))
         return whole_search(index, queries, queries, self.device, scope).find(goal)
 
     def _nearest_to(self, first: int, queries: Operand, k: int) -> list[Any]:

@@ -15,6 +15,7 @@ from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, Rounded
 from cupymix._search.groups import GroupTable
 from cupymix._search.prepared import Panels, PreparedPoints
+from cupymix._search.progress import Advance
 from cupymix._search.routes import Scan, Tree
 
 _NOBODY = -(2**40)  # an `own_point` that no query has
@@ -38,7 +39,9 @@ class GpuSearch:
         metric: str,
         radius: float | DeviceRows = math.inf,
         offsets: Sequence[Any] = (None, None),
+        advance: Advance | None = None,
     ) -> None:
+        self._advance = advance
         self._work, self._plan, self._queries, self._points, self._radius = work, plan, queries, points, radius
         self._metric = structs.Metric(**{name: getattr(METRICS[metric], name) for name, *_ in structs.Metric._fields_})
         grouping = plan.shape, offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles)
@@ -82,6 +85,9 @@ class GpuSearch:
                 search = self._struct(rows)
                 search.groups = layout.groups
                 yield Batch(work, rows, search, layout, self._points, rounded, plan_scan)
+            if self._advance:
+                work.stream.synchronize()
+                self._advance(count)
 
     def tree_wins(self) -> bool:
         """For a plan that is the tree's. It waits, and the points keep their tree only if it wins."""

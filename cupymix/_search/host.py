@@ -14,6 +14,7 @@ from cupymix._pairs import cpu, sphere
 from cupymix._pairs.bounds import reference_gap_weights
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.progress import Advance
 from cupymix._search.reference import Array, metric_values, reference_squares
 
 UNKNOWN = object()
@@ -187,13 +188,19 @@ class Search:
                 best = [Pairs.joined([*best, found]).nearest(k)]
         return best[0]
 
-    def visit(self, goal: Nearest | Within, take: Callable[[Pairs], None]) -> None:
+    def visit(self, goal: Nearest | Within, take: Callable[[Pairs], None], advance: Advance | None = None) -> None:
         """Calls `take` with the sorted pairs of each block of queries: in order, or for `Nearest` from any thread."""
-        if isinstance(goal, Within):
-            self._within(take)
-        elif k := min(goal.k, len(self._index.rows) - self._skips_self):
-            all_rows, blocks = self._cut(least_points=k + 1)
-            for_each_block(lambda rows: take(self._nearest(rows, blocks, k)), all_rows)
+        is_within = isinstance(goal, Within)
+        if not ((k := min(goal.k, len(self._index.rows) - self._skips_self)) or is_within):
+            return
+        all_rows, blocks = self._cut(least_points=k + 1)
+
+        def search_block(rows: slice) -> None:
+            take(self._within(rows, blocks) if is_within else self._nearest(rows, blocks, k))
+            if advance:
+                advance(rows.stop - rows.start)
+
+        for_each_block(search_block, all_rows, in_order=is_within)
 
     def closest(self) -> Array:
         """The index of each query's nearest point. Only queries with a second candidate need references."""
@@ -211,12 +218,10 @@ class Search:
         for_each_block(fill, all_rows)
         return nearest
 
-    def _within(self, take: Callable[[Pairs], None]) -> None:
-        all_rows, blocks = self._cut(least_points=1)
-        limits = METRICS[self._index.metric].square_of_radius(self._radii)
-        for rows in all_rows:
-            parts, total = [], 0
-            for columns in blocks:
-                parts.append(self._referenced(self._block(rows, columns, _BUNDLE).candidates(limits[rows]), rows))
-                require_room(total := total + len(parts[-1].points))
-            take(Pairs.joined(parts).sorted())
+    def _within(self, rows: slice, blocks: list[slice]) -> Pairs:
+        assert self._radii is not None
+        parts, total, limits = [], 0, METRICS[self._index.metric].square_of_radius(self._radii[rows])
+        for columns in blocks:
+            parts.append(self._referenced(self._block(rows, columns, _BUNDLE).candidates(limits), rows))
+            require_room(total := total + len(parts[-1].points))
+        return Pairs.joined(parts).sorted()

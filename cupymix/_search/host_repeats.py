@@ -9,6 +9,7 @@ import numpy as np
 
 from cupymix._search import host, host_tree
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.progress import Advance, scaled
 from cupymix._search.reference import Array, taken
 
 _VALUES_AT_ONCE = 2**20
@@ -65,17 +66,22 @@ class Repeats:
 
 
 def visit(
-    goal: Nearest | Within, index: host.Index, x: Array | None, radii: Array, take: Callable[[host.Pairs], None]
+    goal: Nearest | Within,
+    index: host.Index,
+    x: Array | None,
+    radii: Array,
+    take: Callable[[host.Pairs], None],
+    advance: Advance | None = None,
 ) -> None:
     """As `host_tree.visit`."""
     if isinstance(goal, Within) or not (goal.k and len(radii)):
-        return host_tree.visit(goal, index, x, radii, take)
+        return host_tree.visit(goal, index, x, radii, take, advance)
     # Few queries suffer only from repeats so many that a sample shows them.
     step = len(index.rows) // (_SAMPLED_POINTS * len(radii))
     if index.repeats is host.UNKNOWN and (step < 2 or Repeats.among(index.rows[::step])):
         index.repeats = Repeats.among(index.rows)
     if not isinstance(index.repeats, Repeats):
-        return host_tree.visit(goal, index, x, radii, take)
+        return host_tree.visit(goal, index, x, radii, take, advance)
     # One spare place allows for the query itself.
     rank, queries = goal.k + (x is None), index.rows if x is None else x
     kept, trimmed = index.repeats.trimmed(rank, index.metric)
@@ -90,4 +96,5 @@ def visit(
         take(found)
 
     searched = equal.order[equal.starts] if equal else slice(None)
-    return host_tree.visit(Nearest(rank), trimmed, queries[searched], radii[searched], take_by_row)
+    advance = scaled(advance, len(radii) / len(radii[searched]))
+    return host_tree.visit(Nearest(rank), trimmed, queries[searched], radii[searched], take_by_row, advance)

@@ -9,6 +9,7 @@ from cupymix._pairs.switches import current_switches
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search import host
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.progress import Advance
 from cupymix._search.reference import Array
 
 _MOST_FEATURES = 16
@@ -103,23 +104,31 @@ class _TreeSearch:
 
 
 def visit(
-    goal: Nearest | Within, index: host.Index, x: Array | None, radii: Array, take: Callable[[host.Pairs], None]
+    goal: Nearest | Within,
+    index: host.Index,
+    x: Array | None,
+    radii: Array,
+    take: Callable[[host.Pairs], None],
+    advance: Advance | None,
 ) -> None:
     """As `host.Search.visit`, through the tree where that is faster. `x` has the compared rows of any queries."""
     if not (goal.k and _suits(goal, index, index.rows if x is None else x, radii)):
-        return host.Search(index, None if x is None else host.Queries.of(x, index.centre), radii).visit(goal, take)
+        return host.Search(index, None if x is None else host.Queries.of(x, index.centre), radii).visit(
+            goal, take, advance
+        )
     search = _TreeSearch(goal, index, x, radii)
     # In the tree's own order, a block's queries meet the same few leaves.
     order = index.tree.indices if x is None and isinstance(goal, Nearest) else np.arange(len(radii))
     blocks = [np.sort(order[top : top + _BLOCK_QUERIES]) for top in range(0, len(order), _BLOCK_QUERIES)]
 
-    def take_lists(queries: Array) -> None:
-        for found in search.lists_of(queries):
-            take(found)
+    def search_block(queries: Array) -> None:
+        if isinstance(goal, Nearest):
+            for found in search.lists_of(queries):
+                take(found)
+        else:
+            found = host.Pairs.joined(search.lists_of(queries, thread_count()))
+            take(found.where(found.queries.argsort(kind="stable")))
+        if advance:
+            advance(len(queries))
 
-    if isinstance(goal, Nearest):
-        return for_each_block(take_lists, blocks)
-    for queries in blocks:
-        found = host.Pairs.joined(search.lists_of(queries, thread_count()))
-        take(found.where(found.queries.argsort(kind="stable")))
-    return None
+    return for_each_block(search_block, blocks, in_order=isinstance(goal, Within))

@@ -93,11 +93,11 @@ class OnGpu(Placed):
             )
             if trial and GpuSearch(work, trial, *others).tree_wins():
                 plan = trial
-            use(GpuSearch(work, plan, *others), arrays[5:])
+            use(GpuSearch(work, plan, *others, scope.advance), arrays[5:])
 
         arrays = [*self._arrays(kept), *outputs]
         # A recipe's memory lasts for one call, so points that later searches want are prepared without one.
-        if key and not (is_idle or trial) and (kept or not index.is_reused):
+        if key and not (is_idle or trial or scope.advance) and (kept or not index.is_reused):
             key = key, shape, form, radius, scope.checks, kept and kept.identity
             if ran_from_recipe(key, queue, arrays, self.device, self._stream, checks=scope.checks):
                 return

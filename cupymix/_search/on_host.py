@@ -31,7 +31,7 @@ class OnHost(Placed):
     def _visit(self, goal: Nearest | Within, take: Callable[[host.Pairs], None]) -> None:
         if self.scope.checks and not self.scope.clouds and len(self.index.points.array):
             x = None if self.queries is None else self._checked_rows(self.queries)
-            return host_repeats.visit(goal, self.index.on_host(), x, self._radii(), take)
+            return host_repeats.visit(goal, self.index.on_host(), x, self._radii(), take, self.scope.advance)
         sides = [self._checked_rows(operand) for operand in self.inputs]
         return host_clouds.visit(goal, sides, self.scope.clouds, self._radii(), self.index.metric, take)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cupymix._arrays.operand import Operand
+from cupymix._search import progress
 from cupymix._search.blocks import InBlocks
 from cupymix._search.goals import Goal
 from cupymix._search.halves import InHalves
@@ -23,6 +24,9 @@ def find(
 
     No queries means the index's own points, each left out of its own list.
     """
+    if progress.is_wanted.get() and not scope.advance:
+        with progress.bar(len((queries or index.points).array)) as advance:
+            return find(goal, index, queries, like, scope._replace(advance=advance))
     index.prepare_if_restored()
     device = index.wanted_device(queries, scope.clouds)
     if not len(index.points.array) or index.fits(queries, goal.k, device):

@@ -8,6 +8,7 @@ import numpy as np
 
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import to_host
+from cupymix._search.progress import Advance
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Scope(NamedTuple):
     clouds: Clouds | None = None
     checks: bool = True  # Values that are not finite are refused. Otherwise their rows neither find nor are found.
     shape: tuple[int, ...] | None = None  # of the queries in the results, if they are a stack
+    advance: Advance | None = None  # of a progress bar
 
     @property
     def operands(self) -> list[Operand]:
@@ -47,7 +49,7 @@ class Scope(NamedTuple):
         radius = (
             self.radius._replace(array=self.radius.array[rows]) if isinstance(self.radius, Operand) else self.radius
         )
-        return Scope(radius, None, self.checks)
+        return Scope(radius, None, self.checks, advance=self.advance)
 
     def cloud_points(self, points: int) -> int:
         """The points in each cloud of a stack, within which indices count; else 0."""

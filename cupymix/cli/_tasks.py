@@ -31,7 +31,7 @@ def save_model(features: Features, estimator: Any, path: Path | None) -> None:
 
 def predictions(model: Any, points: Any) -> list[Part]:
     if hasattr(model, "kneighbors"):
-        found, indices = model.kneighbors(points)
+        found, indices = model.set_params(verbose=sys.stderr.isatty()).kneighbors(points)
         return [Part("neighbor", indices), Part("distance", found)]
     if hasattr(model, "cluster_centers_"):
         return [Part("cluster", model.predict(points))]
@@ -60,21 +60,25 @@ def cdist(options: Namespace) -> None:
 
 def knn(options: Namespace) -> None:
     from cupymix import neighbors
+    from cupymix._search import showing_progress
 
     check_set_up(options)
     _, inputs, points = _inputs.points_to_compare(options, by_second=True)
     ids, searched = inputs[0].ids(), inputs[-1].ids()
-    found, indices = neighbors.knn(*points, k=options.k, metric=options.metric)
+    with showing_progress(sys.stderr.isatty()):
+        found, indices = neighbors.knn(*points, k=options.k, metric=options.metric)
     result = [Part("neighbor", searched.values[indices] if searched else indices), Part("distance", found)]
     write_result(result, options.output, ids)
 
 
 def radius(options: Namespace) -> None:
     from cupymix import neighbors
+    from cupymix._search import showing_progress
 
     check_set_up(options)
     _, inputs, points = _inputs.points_to_compare(options, by_second=True)
-    found, indices, offsets = neighbors.radius_neighbors(*points, radius=options.radius, metric=options.metric)
+    with showing_progress(sys.stderr.isatty()):
+        found, indices, offsets = neighbors.radius_neighbors(*points, radius=options.radius, metric=options.metric)
     sides, pairs = np.stack([np.arange(len(points[0])).repeat(np.diff(offsets)), indices]), []
     for name, rows, ids in zip(("query", "neighbor"), sides, (inputs[0].ids(), inputs[-1].ids()), strict=True):
         pairs.append(Part(name, ids.values[rows] if ids else rows))

@@ -15,6 +15,7 @@ from cupymix.neighbors import knn, nearest
 Array = NDArray[Any]
 
 _CHECKED_QUERIES, _CHECKED_LABELS = 256, 8192
+_MANY_POINTS, _FEW_QUERIES = 2**25, 16  # so that the host's exact search takes seconds
 
 
 def on_host(result: Any) -> Array:
@@ -47,12 +48,13 @@ def share_wrong(x: Array, y: Array, found: Array, exact: Array, metric: str) -> 
 
 class NeighborReference:
     def __init__(self, points: Points, seed: int) -> None:
-        self.rows = _sample(len(points.x), _CHECKED_QUERIES, seed)
-        self._x, self._y = points.x[self.rows], points.x if points.y is None else points.y
+        self._y = points.x if points.y is None else points.y
+        self.rows = _sample(len(points.x), _CHECKED_QUERIES if len(self._y) <= _MANY_POINTS else _FEW_QUERIES, seed)
+        self._x = points.x[self.rows]
         self._exact: dict[str, Array] = {}
 
     def figures(self, bound: Bound) -> dict[str, float | None]:
-        found, metric = on_host((bound.checked or bound.call)()[1])[self.rows], bound.metric
+        found, metric = on_host((bound.checked or bound.call)()[1][self.rows]), bound.metric
         if metric not in self._exact:
             self._exact[metric] = exact_indices(self._x, self._y, found.shape[1], metric)
         return {"wrong": share_wrong(self._x, self._y, found, self._exact[metric], metric)}

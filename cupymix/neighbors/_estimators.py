@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cupymix._arrays.operand import Operand
 from cupymix._estimators import effective_metric, match_features, take_samples
-from cupymix._search import Index, Nearest, Scope, Within, find
+from cupymix._search import Index, Nearest, Scope, Within, find, showing_progress
 from cupymix._search.inputs import check_k
 from cupymix._search.reference import Array
 from cupymix.neighbors._scope import take_radius
@@ -26,6 +26,7 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
     metric: str
     p: float
     metric_params: dict[str, Any] | None
+    verbose: bool = False  # for pickles that lack it
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Copies and prepares the points to be searched. `y` is ignored."""
@@ -55,7 +56,8 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
     def _nearest(self, X: Any, n_neighbors: int | None, *, on_host: bool = False) -> tuple[Any, ...]:
         queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
         goal = Nearest(check_k(k, "n_neighbors", self.n_samples_fit_, skips_self=X is None))
-        return find(goal, self._index, queries, None if on_host else queries)
+        with showing_progress(self.verbose):
+            return find(goal, self._index, queries, None if on_host else queries)
 
     def _graph(self, mode: str, distances: Array, indices: Array, offsets: Array) -> csr_matrix:
         values = distances if mode == "distance" else np.ones(len(indices))
@@ -77,7 +79,7 @@ class NearestNeighbors(_Neighbors):
     """Exact neighbours, with the parameters and methods of `sklearn.neighbors.NearestNeighbors`.
 
     The metric is "euclidean", "sqeuclidean", "cosine", "haversine", or "minkowski" with p=2. `algorithm`,
-    `leaf_size` and `n_jobs` are accepted and ignored.
+    `leaf_size` and `n_jobs` are accepted and ignored. With `verbose`, a long search shows a progress bar.
     """
 
     def __init__(
@@ -91,15 +93,18 @@ class NearestNeighbors(_Neighbors):
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.n_neighbors, self.radius, self.algorithm, self.leaf_size = n_neighbors, radius, algorithm, leaf_size
         self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
+        self.verbose = verbose
 
     def _within(self, X: Any, radius: float | None, *, on_host: bool = False) -> tuple[Any, ...]:
         queries, radius = self._queries(X), self.radius if radius is None else radius
         count = self.n_samples_fit_ if queries is None else len(queries.array)
         scope = Scope(take_radius(radius, (count,), checks=True))
-        return find(Within(), self._index, queries, None if on_host else queries, scope)
+        with showing_progress(self.verbose):
+            return find(Within(), self._index, queries, None if on_host else queries, scope)
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
@@ -141,9 +146,11 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.mode, self.n_neighbors, self.algorithm, self.leaf_size = mode, n_neighbors, algorithm, leaf_size
         self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
+        self.verbose = verbose
 
     @property
     def _n_features_out(self) -> int:
