@@ -70,11 +70,19 @@ task: farthest
 data:
   - {name: clouds, label: 512 of 32 x 1024, clouds: 32, rows: 1024, features: 3, k: 512}
   - {name: clouds, label: 4096 of 16 x 16384, clouds: 16, rows: 16384, features: 3, k: 4096}
+methods:
+  - {name: farthest_points}
+  - {name: torch_quickfps, function: [sample_idx, sample_idx_baseline]}
+repeats: 9
+---
+version: 1
+task: farthest
+data:
   - {name: clouds, label: 16384 of 131072, clouds: 1, rows: 131072, features: 3, k: 16384}
 methods:
   - {name: farthest_points}
   - {name: torch_quickfps, function: [sample_idx, sample_idx_baseline]}
-repeats: 3
+repeats: 1
 ---
 version: 1
 task: neighbors

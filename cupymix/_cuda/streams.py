@@ -32,8 +32,12 @@ def is_capturing(stream: Any) -> bool:
     return bool(stream.ptr and stream.is_capturing())
 
 
+class CaptureRefusal(ValueError):
+    """The capture goes on, so whoever catches this must not read from the GPU."""
+
+
 def capture_refusal(reason_and_remedy: str) -> ValueError:
-    return ValueError(f"a CUDA graph cannot capture this call, as {reason_and_remedy}")
+    return CaptureRefusal(f"a CUDA graph cannot capture this call, as {reason_and_remedy}")
 
 
 def read_back(struct: Struct, address: int, stream: Any) -> Struct:

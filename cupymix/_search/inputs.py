@@ -9,10 +9,12 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import device_dtype, to_device
 from cupymix._arrays.points import check_values, may_be_inexact
 from cupymix._cuda.staging import order_of
+from cupymix._cuda.streams import CaptureRefusal
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import InvalidValue
 
 MOST_POINTS = 2**31 - 2**16  # on either side, since kernels count them in 32 bits
+CHECK_WAITS = "it waits for the GPU; call it before the capture, or pass check_finite=False to knn or nearest"
 
 
 def check_k(k: Any, name: str, points: int | None = None, *, skips_self: bool = False) -> int:
@@ -54,7 +56,7 @@ class LocatedErrors:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error and isinstance(error, InvalidValue | ValueError):
+        if error and isinstance(error, InvalidValue | ValueError) and not isinstance(error, CaptureRefusal):
             try:
                 unlocated = explain_refusal(self._operands, self._metric)
             except ValueError as located:

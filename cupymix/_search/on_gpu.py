@@ -15,7 +15,7 @@ from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import BLANKS, Goal, Nearest, Within
 from cupymix._search.gpu import GpuSearch
-from cupymix._search.inputs import device_array, explain_refusal
+from cupymix._search.inputs import CHECK_WAITS, device_array, explain_refusal
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.plan import tree_on_trial, usable_plan
@@ -24,15 +24,13 @@ from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope
 
-_CHECK_WAITS = "it waits for the GPU; call it before the capture, or pass check_finite=False to knn or nearest"
-
 Use = Callable[[GpuSearch, Sequence[Any]], None]
 
 
 class OnGpu(Placed):
     def find(self, goal: Goal) -> tuple[Any, ...]:
         stays = self.like is not None and self.like.device is not None
-        uncapturable = _CHECK_WAITS if self.scope.checks else None if stays else WAITS
+        uncapturable = CHECK_WAITS if self.scope.checks else None if stays else WAITS
         with OnDevice(self.device, self.inputs + self.scope.operands, uncapturable) as self._stream:
             try:
                 found = self._find(goal)

@@ -8,6 +8,7 @@ import numpy as np
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import take_points
+from cupymix._cuda.streams import WAITS
 from cupymix._search.farthest import farthest
 from cupymix._search.inputs import LocatedErrors, check_k
 from cupymix.neighbors._scope import take_offsets
@@ -55,6 +56,6 @@ def farthest_points(X: Any, *, k: int, start: Any = 0, offsets: Any = None) -> A
         stack = [len(bounds) - 1]
     if k > _MOST_SAMPLES:
         raise ValueError(f"k={k} must be at most {_MOST_SAMPLES}")
-    starts, matrix = _starts(start, tuple(stack), np.diff(bounds)), as_matrix(points, None, [points])
+    starts, matrix = _starts(start, tuple(stack), np.diff(bounds)), as_matrix(points, None, [points], WAITS)
     with LocatedErrors([points], "euclidean"):
         return farthest(matrix, bounds, starts, (*stack, k), is_stack=offsets is None)

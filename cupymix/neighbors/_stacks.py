@@ -12,7 +12,7 @@ from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._arrays.stacks import broadcast_stacks
 from cupymix._search import Clouds, Index, Nearest, Scope, Within, find
-from cupymix._search.inputs import LocatedErrors
+from cupymix._search.inputs import CHECK_WAITS, LocatedErrors
 
 
 class _Axes(NamedTuple):
@@ -37,14 +37,14 @@ def axes_of(x: results.Shape, y: results.Shape) -> _Axes:
     return _Axes(queries, tuple(order), moves, tuple(queries[axis] for axis in order), clouds)
 
 
-def as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand]) -> Operand:
-    """With `axes`, it is broadcast to the queries and put in the search's order."""
+def as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand], uncapturable: str | None) -> Operand:
+    """With `axes`, it is broadcast to the queries and put in the search's order. The rest is for `OnDevice`."""
     array, features = operand.array, operand.array.shape[-1]
     if axes and (array.shape[:-1] != axes.queries or axes.is_moved):
         array = module_of(array).broadcast_to(array, (*axes.queries, features)).transpose(*axes.order, len(axes.order))
     if operand.device is None or array.flags.c_contiguous:
         return Operand(*operand[:3], array.reshape(-1, features), operand.device)
-    with on_device_or_host(operand.device, beside, None):
+    with on_device_or_host(operand.device, beside, uncapturable):
         # As integers, a copy cannot change a value and needs no support for the dtype.
         return operand._replace(array=array.view(f"u{array.itemsize}").reshape(-1, features).view(array.dtype))
 
@@ -64,14 +64,11 @@ def _in_callers_order(goal: Nearest | Within, found: tuple[Any, ...], axes: _Axe
 
 def find_in_stacks(goal: Nearest | Within, inputs: list[Operand], metric: str, scope: Scope) -> tuple[Any, ...]:
     """`inputs` has X and Y, or X alone. At least one is a stack."""
-    axes, like, beside = (
-        axes_of(inputs[0].array.shape, inputs[-1].array.shape),
-        results.leading_operand(inputs),
-        inputs + scope.operands,
-    )
-    index = Index(as_matrix(inputs[-1], None, beside), metric, is_reused=False)
-    queries = as_matrix(inputs[0], axes, beside) if len(inputs) == 2 else None
-    radius = as_matrix(scope.radius, axes, beside) if isinstance(scope.radius, Operand) else scope.radius
+    axes, like = axes_of(inputs[0].array.shape, inputs[-1].array.shape), results.leading_operand(inputs)
+    beside, waits = inputs + scope.operands, CHECK_WAITS if scope.checks else None
+    index = Index(as_matrix(inputs[-1], None, beside, waits), metric, is_reused=False)
+    queries = as_matrix(inputs[0], axes, beside, waits) if len(inputs) == 2 else None
+    radius = as_matrix(scope.radius, axes, beside, waits) if isinstance(scope.radius, Operand) else scope.radius
     scope = Scope(radius, axes.clouds, scope.checks, axes.in_search)
     with LocatedErrors(inputs if scope.checks else [], metric):
         if not axes.is_moved:

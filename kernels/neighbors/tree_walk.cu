@@ -1,7 +1,11 @@
 // The tree's route. A warp walks it for one query, depth first and nearest box first, and its lanes test a node's
 // children or a leaf's points. A query that takes too long goes to the scan, which spreads it over the card.
 //
-// Constants: FEATURES, GOAL, LEVELS (at least the tree's) and WALKING_BLOCKS (on a multiprocessor).
+// Most queries never have more than 32 candidates left, and `walk` takes those without a list of neighbours. That needs
+// few registers, so more warps run at once. The others start again in `walk_with_lists`, from the limit that they reached.
+//
+// Constants: FEATURES, GOAL, LEVELS (at least the tree's), and each kernel's blocks on a multiprocessor: WALKING_BLOCKS
+// and LISTING_BLOCKS.
 #include "neighbors/goals.cuh"
 #include "neighbors/ranks.cuh"
 #include "neighbors/tree.cuh"
@@ -18,14 +22,27 @@ DEVICE T from_first_lane(T value) {
   return __shfl_sync(ALL_LANES, value, 0);
 }
 
+// A query to be walked, with a limit that is known for it.
+struct alignas(8) Item {
+  u32 number;
+  float limit;
+};
+
+// Zeros to begin with.
+struct Counters {
+  u32 claims[2];  // that each kernel's warps have made
+  u32 unfinished;
+};
+
 struct Walk {
   Search search;
   Tree tree;
   FallbackQueries fallback;
-  u32* claimed;  // items that warps have taken; zero to begin with
-  u64* steps;    // For a trial, which writes no result, the total over its queries; else null.
+  Counters* counters;
+  Item* unfinished;  // that the first kernel leaves to the second
+  u64* steps;        // For a trial, which writes no result, the total over its queries; else null.
   double growth;
-  u32 items, warp_items;
+  u32 items;
   // Item i is the query i * stride. With 0, the queries are the points, and an item is a place in a leaf: queries that
   // are close then follow one another, and find their nodes in the cache.
   u32 stride;
@@ -42,7 +59,8 @@ struct alignas(8) Pair {
 struct alignas(16) Start {
   Point point;
   float limit;  // negative if the query is not finite
-  u32 query, root;
+  u32 item, query, root;
+  u32 home;  // the parent of the query's own leaf, if it is a point and is taken in the order of the leaves
   double margin;
   u64 mark;
 };
@@ -52,8 +70,8 @@ struct WarpMemory {
   CandidateQueue queue;
   int sums[2 * WARP];      // of the queue's entries, as bits
   int counts[WARP];
-  u32 list, home_leaf;
-  Pair keys[LEVELS][WARP];  // of the children of the nodes above the one in hand
+  u32 list;
+  Pair keys[LEVELS - 1][WARP];  // of the children of the nodes above the one in hand
 };
 
 // The walk is bound by its instructions, so each level has a loop of its own. There is no stack to overflow.
@@ -63,9 +81,8 @@ struct Walker {
   const Goal& goal;
   WarpMemory& memory;
   const Start& start;
-  u32 home;  // the parent of the query's own leaf, if it is a point and is taken in the order of the leaves
-  float limit;     // negative once the walk is given up
-  u32 steps;
+  float limit = start.limit;  // negative once the walk is given up
+  u32 home = start.home, steps = 0;
   Point point = start.point;
   int waiting = 0;  // in the queue
   bool has_list = false;
@@ -84,7 +101,7 @@ struct Walker {
   // before the last in the list.
   DEVICE bool may_win_tie(u32 node) const {
     // A query that is to come first must meet its own point.
-    if (job.search.own_is_first && (home == NO_HOME || node == memory.home_leaf)) return true;
+    if (job.search.own_is_first && (home == NO_HOME || node == start.item / WARP)) return true;
     const Neighbour last = goal.last(memory.list);
     const Box box = job.tree.boxes[node];
     if (last.square == 0) return job.search.number_of(start.query, box.least_id()) < last.point;
@@ -169,9 +186,9 @@ struct Walker {
 #pragma unroll
       for (int& key : keys.at) key = key == nearest ? ABSENT : key;
       if constexpr (LEVEL > 0) {
-        memory.keys[LEVEL][lane_index()] = keys;
+        memory.keys[LEVEL - 1][lane_index()] = keys;
         visit_node<LEVEL - 1>(link.first + nearest % MOST_CHILDREN);
-        keys = memory.keys[LEVEL][lane_index()];
+        keys = memory.keys[LEVEL - 1][lane_index()];
       } else {
         visit_leaf(link.first + nearest % MOST_CHILDREN);
       }
@@ -198,41 +215,66 @@ struct Walker {
   }
 };
 
+// Returns whether the query must start again with a list, and then leaves its limit in `start`.
 template <bool KEEPS_LIST>
-DEVICE void finish(Walker<KEEPS_LIST>& walker) {
-  if (!walker.job.steps) walker.drain(true);
-  else if (lane_index() == 0) atomicAdd(walker.job.steps, u64(walker.steps));
+DEVICE bool search_for(const Walk& job, const Goal& goal, WarpMemory& memory, Start& start) {
+  Walker<KEEPS_LIST> walker = {job, goal, memory, start};
+  const bool is_done = walker.run(), needs_list = !KEEPS_LIST && !is_done && walker.steps <= job.budget;
+  if (is_done && !job.steps) walker.drain(true);
   __syncwarp();
-}
-
-// Most queries never have more than 32 candidates left. The others start again, from the limit that they have reached.
-DEVICE void search_for(const Walk& job, const Goal& goal, WarpMemory& memory, const Start& start, u32 home) {
-  Walker<false> quick = {job, goal, memory, start, home, start.limit, 0};
-  if (quick.run()) return finish(quick);
-  __syncwarp();
-  Walker<true> thorough = {job, goal, memory, start, home, fabsf(quick.limit), quick.steps};
-  if (thorough.run() || job.steps) return finish(thorough);
   if (lane_index() == 0) {
-    goal.go_back(start.query, start.mark);
-    job.fallback.add(job.search.groups.of_query(start.query), start.query, thorough.limits().square_above(fabsf(thorough.limit)));
+    const float limit = fabsf(walker.limit);
+    if (needs_list) start.limit = limit;
+    if (job.steps) atomicAdd(job.steps, u64(walker.steps));
+    else if (!is_done && !needs_list) {
+      goal.go_back(start.query, start.mark);
+      job.fallback.add(job.search.groups.of_query(start.query), start.query, walker.limits().square_above(limit));
+    }
   }
   __syncwarp();
+  return needs_list;
 }
 
-// Returns whether the query is for the tree.
-DEVICE bool set_up(Start& start, const Walk& job, const Goal& goal, u32 query) {
+// Returns whether the item has a query, and that is for the tree.
+DEVICE bool set_up(Start& start, const Walk& job, const Goal& goal, Item item) {
+  const Link leaf = job.stride ? Link{NO_HOME, WARP} : job.tree.links[item.number / WARP];
+  if (item.number % WARP >= leaf.count) return false;
+  const u32 query = job.stride ? item.number * job.stride : job.tree.points[item.number].id;
   const Group group = job.search.groups.of_query(query);
   if (!group.has_frame) return false;
   const Located row = job.tree.located(job.search.pairs.x, query, group.frame);
   const float limit = SumLimits{job.growth, row.margin}.of_square(job.search.square_of_radius(query));
-  start = {row.point, row.is_finite && limit >= 0 ? limit : -1, query, job.tree.first_root + group.frame, row.margin,
-           goal.mark(query)};
+  start = {row.point, row.is_finite && limit >= 0 ? fminf(limit, item.limit) : -1, item.number, query,
+           job.tree.first_root + group.frame, leaf.first, row.margin, goal.mark(query)};
   return true;
+}
+
+// A warp claims a few items at a time, if there are enough for every warp to claim often.
+template <bool KEEPS_LIST>
+DEVICE void walk_items(const Walk& job, const Goal& goal, u32 items) {
+  __shared__ WarpMemory memories[WARPS];
+  const u32 warp = from_first_lane(threadIdx.x / WARP), warps = gridDim.x * WARPS, lane = lane_index();
+  const u32 warp_items = max(1u, min(items / (8 * warps), u32(MOST_WARP_ITEMS)));
+  WarpMemory& memory = memories[warp];
+  if (lane == 0) memory.list = blockIdx.x * WARPS + warp;
+  for (u32 claim = blockIdx.x * WARPS + warp; u64(claim) * warp_items < items;) {
+    const u32 index = claim * warp_items + lane;
+    const bool has_query = lane < warp_items && index < items &&
+                           set_up(memory.starts[lane], job, goal, KEEPS_LIST ? job.unfinished[index] : Item{index, infinity<float>()});
+    __syncwarp();
+    u32 unfinished = 0;
+    for (u32 left = __ballot_sync(ALL_LANES, has_query); left; left &= left - 1)
+      if (search_for<KEEPS_LIST>(job, goal, memory, memory.starts[__ffs(left) - 1])) unfinished |= left & -left;
+    if (unfinished) {
+      const u32 first = from_first_lane(lane ? 0 : atomicAdd(&job.counters->unfinished, __popc(unfinished)));
+      if (unfinished >> lane & 1) job.unfinished[first + lanes_before(unfinished)] = {memory.starts[lane].item, memory.starts[lane].limit};
+    }
+    claim = from_first_lane(lane ? 0 : warps + atomicAdd(job.counters->claims + KEEPS_LIST, 1));
+  }
 }
 
 extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(const __grid_constant__ Walk job,
                                                                                const __grid_constant__ Goal goal) {
-  __shared__ WarpMemory memories[WARPS];
   const Search& search = job.search;
   if (search.status->refused) return;
   if (search.groups.table && !job.steps)
@@ -240,21 +282,10 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, WALKING_BLOCKS) void walk(
       const Group group = search.groups.of_query(query);
       if (!group.has_frame) job.fallback.add(group, query, infinity<double>());
     }
+  walk_items<false>(job, goal, job.items);
+}
 
-  const u32 warp = from_first_lane(threadIdx.x / WARP);
-  WarpMemory& memory = memories[warp];
-  if (lane_index() == 0) memory.list = blockIdx.x * WARPS + warp;
-  // `warp_items` divides 32, so a warp's places are in one leaf.
-  for (u32 claim = blockIdx.x * WARPS + warp; u64(claim) * job.warp_items < job.items;) {
-    const u32 first = claim * job.warp_items, item = first + lane_index();
-    const Link leaf = job.stride ? Link{NO_HOME, WARP} : job.tree.links[first / WARP];
-    if (lane_index() == 0) memory.home_leaf = first / WARP;
-    u32 own = NO_ID;
-    if (lane_index() < job.warp_items && item < job.items && item % WARP < leaf.count)
-      own = job.stride ? item * job.stride : job.tree.points[item].id;
-    u32 left = __ballot_sync(ALL_LANES, own != NO_ID && set_up(memory.starts[lane_index()], job, goal, own));
-    __syncwarp();
-    for (; left; left &= left - 1) search_for(job, goal, memory, memory.starts[__ffs(left) - 1], leaf.first);
-    claim = from_first_lane(lane_index() ? 0 : gridDim.x * WARPS + atomicAdd(job.claimed, 1));
-  }
+extern "C" __global__ __launch_bounds__(WARPS * WARP, LISTING_BLOCKS) void walk_with_lists(const __grid_constant__ Walk job,
+                                                                                          const __grid_constant__ Goal goal) {
+  walk_items<true>(job, goal, job.counters->unfinished);
 }

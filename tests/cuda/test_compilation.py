@@ -21,7 +21,7 @@ from cupymix._search import Nearest, Within, farthest, groups, merging, tree
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
-from cupymix._search.routes.tree import Tree, Walk
+from cupymix._search.routes.tree import COUNTERS_BYTES, ITEM_BYTES, Tree, Walk
 from cupymix._search.sources import rows_source
 from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _means
@@ -202,6 +202,7 @@ SIZES = {
     },
     "neighbors/quantise.cu": {"PanelRange": search_structs.PANEL_RANGE_BYTES},
     "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES, "Link": tree.LINK_BYTES},
+    "neighbors/tree_walk.cu": {"Item": ITEM_BYTES, "Counters": COUNTERS_BYTES},
     "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }

@@ -120,7 +120,7 @@ FILTER = "sample_minima set_limits list_hits refine scan merge"
         (4096, 65536, 128, {"k": 10, "metric": "cosine"}, f"normalise normalise {ROUNDING} {FILTER}"),
         (4096, 65536, 128, {"k": 1}, f"{ROUNDING} closest settle scan merge report_nearest"),
         (256, 65536, 3, {"k": 10}, "convert convert scan merge"),
-        (65536, 65536, 3, {"k": 10}, f"convert convert {BUILD} walk scan merge"),
+        (65536, 65536, 3, {"k": 10}, f"convert convert {BUILD} walk walk_with_lists scan merge"),
         (1, 65536, 128, {"k": 10}, "convert convert scan merge"),
         (8, 8192, 128, {"k": 5000}, "convert convert scan report_sorted"),
     ],
@@ -197,6 +197,26 @@ def test_unchecked_calls_never_wait(features, card):
     ):
         launches, _, waits = counts(card.warm(call))
         assert (launches > 0, waits) == (True, 0)
+
+
+BATCHES = {
+    "stack": lambda a: cupymix.knn(a.x.reshape(2, 20, 3), k=2),
+    "moved stack": lambda a: cupymix.nearest(a.x.reshape(2, 1, 20, 3), a.y.reshape(3, 4, 3)),
+    "radii": lambda a: cupymix.radius_neighbors(a.y, radius=a.v),
+    "offsets": lambda a: cupymix.knn(a.y, k=1, x_offsets=a.index[0]),
+    "starts": lambda a: cupymix.farthest_points(a.weights, k=1, start=a.index[0]),
+}
+
+
+@pytest.mark.parametrize("name", [*(name for name in CALLS if COUNTS[name][2]), *BATCHES])
+def test_a_call_that_waits_is_refused_under_capture_before_it_reads_anything(name, card):
+    call, arrays = (CALLS | BATCHES)[name], converted(card.cupy.asarray)
+    with card.cupy.cuda.Stream() as stream:
+        stream.is_capturing = lambda: True
+        card.record.clear()
+        with pytest.raises(ValueError, match="a CUDA graph cannot capture"):
+            call(arrays)
+    assert (card.record.of("wait"), card.record.of("launch")) == ([], [])
 
 
 def test_the_stand_in_notices_scratch_memory_that_is_freed_too_soon(card, monkeypatch):

@@ -282,6 +282,7 @@ def _cupy():
         **dict.fromkeys(["hostAllocPortable", "hostAllocMapped"], 0),
         **dict.fromkeys(["memcpyHostToDevice", "memcpyDeviceToHost", "memcpyDeviceToDevice"], 0),
         getDevice=lambda: 0,
+        setDevice=lambda _: None,
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda _: {**facts, "sharedMemPerMultiprocessor": HOPPER.shared_bytes},
         memsetAsync=lambda address, value, size, _: ctypes.memset(address, value, size),

@@ -21,7 +21,7 @@ from cupymix._search.sources import rows_source
 _LEAST_QUERIES, _LEAST_POINTS = 32, 1024  # in a cloud that is worth a tree
 _TRIED_QUERIES = 256
 _MOST_SELECTED_RANK = 27  # up to which float32 sums alone lower a limit
-_WARP_ITEMS = 8  # that a warp claims at a time, if there are enough
+ITEM_BYTES, COUNTERS_BYTES = 8, 12
 
 # Times in nanoseconds, measured on an H100. A step is a node or a leaf.
 _QUERY_TIME, _STEP_LATENCY = 0.7, 400
@@ -34,9 +34,9 @@ class Walk(Structure):
         fields(structs.Search, "search")
         + fields(tree.Tree, "tree")
         + fields(structs.FallbackQueries, "fallback")
-        + fields(Pointer, "claimed steps")
+        + fields(Pointer, "counters unfinished steps")
         + fields(c_double, "growth")
-        + fields(c_uint32, "items warp_items stride budget")
+        + fields(c_uint32, "items stride budget")
         + fields(c_int32, "most_waiting selected_rank")
     )
 
@@ -71,10 +71,23 @@ def _even_steps(shape: SearchShape) -> float:
     return (_dense_time(shape) - _QUERY_TIME) / _step_time(shape)
 
 
-def _walking_blocks(shape: SearchShape, loop: Loop) -> int:
-    """On a multiprocessor: as many as leave the kernel registers enough."""
-    most = 8 if loop.name == "sm90" else 6
-    return 4 if shape.features > 9 else max(5, most - 2 * (shape.features > 4 or shape.compute_dtype == "float64"))
+def _levels(shape: SearchShape) -> int:
+    """That the walk is compiled for. Trees of up to 2.7 million points share one build."""
+    return max(3, 1 + tree.rounds_for(shape.largest[1]))
+
+
+def _blocks(shape: SearchShape, loop: Loop) -> dict[str, int]:
+    """Of each kernel, on a multiprocessor: as many as leave it registers enough."""
+    features, is_narrow = shape.features, shape.compute_dtype == "float32"
+    if features > 10:
+        walking, listing = 5, 4
+    elif features > 6 or not is_narrow:
+        walking, listing = 8, 6
+    else:
+        walking, listing = 12 if features <= 3 and _levels(shape) == 3 else 10, 8 if features >= 3 else 7
+    if loop.name != "sm90":  # Other cards' code needs more.
+        walking, listing = walking * 3 // 4, min(listing, 5)
+    return {"WALKING_BLOCKS": walking, "LISTING_BLOCKS": listing}
 
 
 class Tree(Scan):
@@ -103,11 +116,8 @@ class Tree(Scan):
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         if shape.features > tree.MOST_FEATURES:
             return ()
-        dtype, constants = (
-            shape.compute_dtype,
-            {"GOAL": shape.goal.struct, "WALKING_BLOCKS": _walking_blocks(shape, loop)},
-        )
-        constants["LEVELS"] = max(3, 1 + tree.rounds_for(shape.largest[1]))
+        dtype, levels = shape.compute_dtype, _levels(shape)
+        constants: dict[str, int | str] = {"GOAL": shape.goal.struct, "LEVELS": levels, **_blocks(shape, loop)}
         return (
             rows_source("tree_walk", dtype, FEATURES=shape.features, **constants),
             rows_source("tree_build", dtype, FEATURES=shape.features),
@@ -122,7 +132,7 @@ class Tree(Scan):
         self._budget = (
             1024 + (4 * shape.rank or 8192) + int(max(0, min(16 * _worst_steps(shape), 2 * _even_steps(shape))))
         )
-        return structs.FALLBACK_BYTES
+        return structs.FALLBACK_BYTES + ITEM_BYTES
 
     def _batch_size(self) -> int:
         """Lists belong to warps, so the queries can all go together, in the order of the leaves."""
@@ -137,12 +147,15 @@ class Tree(Scan):
         rank = self.shape.rank
         job.selected_rank = rank if rank <= _MOST_SELECTED_RANK else 0
         job.most_waiting = min(2 * job.selected_rank or tree.LEAF, tree.LEAF)
-        job.claimed = batch.work.scratch(4, zeroed=True)
-        blocks = min(
-            _walking_blocks(self.shape, self.loop) * self.card.multiprocessors, self.list_count(len(batch)) // WARPS
+        job.counters = batch.work.scratch(COUNTERS_BYTES, zeroed=True)
+        job.unfinished = batch.work.scratch(ITEM_BYTES * len(batch))
+        walking, listing = (
+            min(blocks * self.card.multiprocessors, ceil_div(job.items, WARPS))
+            for blocks in _blocks(self.shape, self.loop).values()
         )
-        job.warp_items = _WARP_ITEMS if job.items > 8 * _WARP_ITEMS * WARPS * blocks else 1
-        batch.work.launch(self._walk, "walk", min(blocks, ceil_div(job.items, WARPS)), THREADS, job, goal)
+        batch.work.launch(self._walk, "walk", walking, THREADS, job, goal)
+        listing = min(listing, self.list_count(len(batch)) // WARPS)
+        batch.work.launch(self._walk, "walk_with_lists", listing, THREADS, job, goal)
 
     def _decide(self, batch: Batch, goal: Any) -> structs.FallbackQueries:
         assert batch.points.tree
