@@ -207,7 +207,7 @@ def to_host(operand: Operand) -> Operand:
 
 
 def device_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """That in which host values go to a GPU."""
+    """The dtype that host data is cast to for upload."""
     if dtype.type.__module__ == "ml_dtypes":
         return np.dtype(np.float32)
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")

@@ -98,7 +98,7 @@ class Averager:
         return limb_units(*np.array([sizes.greatest, least], np.uint32).view(np.float32).tolist())
 
     def average(self, labels: Any, centres: Any, means: Any) -> Averages:
-        """Within a step of the work."""
+        """Queues the new cluster means. Call it inside `work.step()`."""
         import cupy
 
         work, rows, clusters = self._work, self._rows, len(centres)
@@ -115,7 +115,7 @@ class Averager:
         return Averages(means, totals, self._movement)
 
     def sums(self, labels: Any, clusters: int) -> tuple[Any, Any]:
-        """Within a step of the work. They are summed afresh and in order, so earlier calls change nothing."""
+        """Queues each cluster's sum and weight, afresh and in order. Call it inside `work.step()`."""
         import cupy
 
         sums, totals = cupy.empty((clusters, self._rows.array.shape[1])), cupy.empty(clusters)
