@@ -10,7 +10,6 @@
 
 constexpr int WARPS = 4;
 constexpr int BLOCKS = __CUDA_ARCH__ == 900 ? 8 : 7;  // on a multiprocessor; other cards need more registers
-constexpr u32 NO_ID = ~0u;
 constexpr int MOST_CONTENDERS = 256;  // compared at once. A query with more goes to the scan.
 
 struct Settlement {
@@ -137,21 +136,14 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, BLOCKS) void settle(const 
   const u32 end = min(begin + job.warp_queries, u32(job.search.pairs.x.count));
   int waiting = 0;
   for (u32 first = begin; first < end || waiting > 0;) {
-    // An id is stored a round after it is asked for, so that the warp does not wait for it.
-    u32 id = NO_ID;
-    const auto store_id = [&] {
-      if (id != NO_ID) job.indices[(first - WARP + lane) * job.row_stride] = id;
-    };
     for (; first < end && waiting < WARP; first += WARP) {
       const u32 query = min(first + lane, end - 1), place = sure_place(job, job.search.groups.of_query(query).slot_of(query));
       const bool in_doubt = first + lane < end && place == SpanBest::IN_DOUBT;
-      store_id();
-      id = first + lane < end && !in_doubt ? job.ids[place] : NO_ID;
+      if (place != SpanBest::IN_DOUBT) job.indices[query * job.row_stride] = job.ids[place];
       const u32 lanes = __ballot_sync(ALL_LANES, in_doubt);
       if (in_doubt) queues[warp][waiting + lanes_before(lanes)] = query;
       waiting += __popc(lanes);
     }
-    store_id();
     __syncwarp();
     decide(job, warps_ties[warp], lane < waiting ? queues[warp][waiting - 1 - lane] : 0, lane < waiting);
     __syncwarp();
