@@ -1,5 +1,7 @@
 """Farthest-point sampling of clouds that lie one after another, on a GPU or the host."""
 
+import math
+import sys
 from collections.abc import Sequence
 from ctypes import Structure, c_double, c_int64, c_uint32
 from typing import Any, NamedTuple
@@ -26,6 +28,7 @@ from cupymix._search.groups import GroupTable
 from cupymix._search.host_farthest import fill_samples
 from cupymix._search.inputs import device_array, explain_refusal, row_bytes
 from cupymix._search.reference import Array
+from cupymix._search.scope import Clouds
 from cupymix._search.sources import rows_source
 from cupymix._search.tree import LEAF, PointTree, Tree, leaf_count
 
@@ -125,41 +128,43 @@ class _Plan(NamedTuple):
         return None
 
 
-def _fill(points: Operand, offsets: Array, starts: Array, indices: Any, is_stack: bool, stream: Any) -> None:
-    """On the current device. Raises `InvalidValue`."""
-    import cupy
-
-    (count, features), k, device = points.array.shape, indices.shape[-1], indices.device.id
-    largest = count // len(starts) if is_stack else int(np.diff(offsets).max())
+def _fill(points: Operand, offsets: Array | None, starts: Array | int, indices: Any, device: int, stream: Any) -> None:
+    """Queues the sampling on the current device, and waits for the check. Raises `InvalidValue`."""
+    cupy, (count, features), k = sys.modules["cupy"], points.array.shape, indices.shape[-1]
+    clouds = indices.size // k
+    largest = count // clouds if offsets is None else int(np.diff(offsets).max())
     forced, is_large = current_switches().route, largest >= _LEAST_TREE_POINTS and k >= _LEAST_TREE_SAMPLES
     has_tree = features <= _MOST_TREE_FEATURES and (forced == "tree" if forced else is_large)
-    own_starts = cupy.asarray(starts) if (starts != starts[0]).any() else None
-    start = int(starts[0]) if own_starts is None else 0
-    plan = _Plan(narrowest_float(points.array.dtype), len(starts), largest, is_stack, start, has_tree)
-    arrays = device_array(points), None if is_stack else cupy.asarray(offsets), own_starts, indices
+    start, own_starts = (starts, None) if isinstance(starts, int) else (0, cupy.asarray(starts))
+    plan = _Plan(narrowest_float(points.array.dtype), clouds, largest, offsets is None, start, has_tree)
+    arrays = device_array(points), None if offsets is None else cupy.asarray(offsets), own_starts, indices
     if plan.has_parts(features) or not ran_from_recipe(plan, plan.queue, arrays, device, stream, checks=True):
         plan.queue(work := CheckedWork(device, stream), arrays)
         work.finish()
 
 
-def farthest(points: Operand, offsets: Array, starts: Array, shape: results.Shape, *, is_stack: bool) -> Any:
-    """Returns indices of that shape, with a row for each cloud. `offsets` and `starts` are checked, and on the host."""
+def farthest(points: Operand, offsets: Array | None, starts: Array | int, shape: results.Shape) -> Any:
+    """Returns indices of that shape, with a row for each cloud.
+
+    `offsets` and `starts` are checked, and on the host. With no offsets, the clouds are a stack's.
+    """
     (count, features), compute_dtype = points.array.shape, narrowest_float(points.array.dtype)
     if (device := device_of([points])) is None:
-        needed = count * row_bytes(points, "euclidean", compute_dtype, 0) + 8 * len(starts) * shape[-1]
+        needed = count * row_bytes(points, "euclidean", compute_dtype, 0) + 8 * math.prod(shape)
         device = device_for_host_data(repays_copy=count * (features + 8) * shape[-1] >= 2**26, bytes_needed=needed)
     if device is None:
         METRICS["euclidean"].check(points)
         lists = (indices := results.empty_on_host(shape, _INDEX)).reshape(-1, shape[-1])
+        bounds = Clouds(len(lists)).offsets_on_host(count)[0] if offsets is None else offsets
         with np.errstate(all="ignore"):
-            fill_samples(np.ascontiguousarray(points.array, np.float64), offsets, starts, lists)
-        lists -= offsets[:-1, None] * is_stack
+            fill_samples(np.ascontiguousarray(points.array, np.float64), bounds, np.full(len(lists), starts), lists)
+        lists -= bounds[:-1, None] * (offsets is None)
         return results.hand_back(indices, points)
     with OnDevice(device, [points]) as stream:
         owner, indices = results.empty_on_device(shape, _INDEX, points)
         try:
             if count:
-                _fill(points, offsets, starts, indices, is_stack, stream)
+                _fill(points, offsets, starts, indices, device, stream)
             else:
                 indices.fill(-1)
         except InvalidValue:

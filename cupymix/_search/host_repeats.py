@@ -7,12 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._search import host, host_tree
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.progress import Advance, scaled
 from cupymix._search.reference import Array, taken
 
 _VALUES_AT_ONCE = 2**20
+_FIRST_FEATURES = 4
 _SAMPLED_POINTS = 256  # for each query
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # The leading bits of a product with it depend on all of the other factor.
 
@@ -41,9 +43,11 @@ class Repeats:
     @classmethod
     def among(cls, rows: Array) -> "Repeats | None":
         """None if there are too few to matter."""
-        order, is_first = _by_hash(rows)
-        if np.square(np.diff(np.flatnonzero(is_first), append=len(rows))).sum() < 1.25 * len(rows):
-            return None
+        # A few features usually show that the rows differ.
+        for step in dict.fromkeys([ceil_div(rows.shape[1], _FIRST_FEATURES), 1]):
+            order, is_first = _by_hash(rows[:, ::step])
+            if np.square(np.diff(np.flatnonzero(is_first), append=len(rows))).sum() < 1.25 * len(rows):
+                return None
         alike = np.flatnonzero(~is_first)
         for some in np.array_split(alike, 1 + rows.size // _VALUES_AT_ONCE):
             is_first[some] = (taken(rows, order[some]) != taken(rows, order[some - 1])).any(axis=1)

@@ -18,6 +18,9 @@ _MOST_SAMPLES = 2**31 - 1
 
 
 def _starts(start: Any, clouds: tuple[int, ...], sizes: Any) -> Any:
+    """Checks `start` against the clouds' sizes, and returns one integer, or a flat array with one for each cloud."""
+    if type(start) is type(sizes) is int and 0 <= start < sizes:  # NumPy's calls would slow a small stack down.
+        return start
     given = to_host(take("start", start)).array
     if given.dtype.kind not in "iu":
         raise TypeError(f"start must be an integer, or one for each cloud, not {start!r}")
@@ -25,7 +28,7 @@ def _starts(start: Any, clouds: tuple[int, ...], sizes: Any) -> Any:
         raise ValueError(
             f"start has shape {given.shape}; pass one integer, or one for each cloud, in the shape {clouds}"
         )
-    starts = np.full(clouds, given, np.int64).ravel()
+    starts, sizes = np.full(clouds, given, np.int64).ravel(), np.full(math.prod(clouds), sizes)
     if (outside := ((starts < 0) | (starts >= sizes)) & (sizes > 0)).any():
         cloud = outside.argmax()
         raise ValueError(f"start={starts[cloud]} must count within its cloud, from 0 to {sizes[cloud] - 1}")
@@ -49,13 +52,16 @@ def farthest_points(X: Any, *, k: int, start: Any = 0, offsets: Any = None) -> A
     points = take_points("X", X, stacks=offsets is None)
     *stack, rows, _ = points.array.shape
     if offsets is None:
-        k, bounds = check_k(k, "k", rows), np.arange(math.prod(stack) + 1) * rows
+        k, bounds = check_k(k, "k", rows), None
     else:
         on_host = to_host(take("offsets", offsets)).array
         k, bounds = check_k(k, "k"), take_offsets("offsets", on_host, points, checks=True).array.astype(np.int64)
         stack = [len(bounds) - 1]
     if k > _MOST_SAMPLES:
         raise ValueError(f"k={k} must be at most {_MOST_SAMPLES}")
-    starts, matrix = _starts(start, tuple(stack), np.diff(bounds)), as_matrix(points, None, [points], WAITS)
+    starts, matrix = (
+        _starts(start, tuple(stack), rows if bounds is None else np.diff(bounds)),
+        as_matrix(points, None, [points], WAITS),
+    )
     with LocatedErrors([points], "euclidean"):
-        return farthest(matrix, bounds, starts, (*stack, k), is_stack=offsets is None)
+        return farthest(matrix, bounds, starts, (*stack, k))
