@@ -65,11 +65,13 @@ class Pairs(NamedTuple):
 
     def ranks(self) -> Array:
         """Each sorted pair's place in its query's list."""
-        return np.asarray(np.arange(len(self.queries)) - self.queries.searchsorted(self.queries))
+        places = np.arange(len(self.queries))
+        return np.asarray(places - np.maximum.accumulate(places * (np.diff(self.queries, prepend=-1) > 0)))
 
     def nearest(self, k: int) -> "Pairs":
         """Up to k for each query, sorted."""
-        return (found := self.sorted()).where(found.ranks() < k)
+        found = self.sorted()
+        return found.where(found.ranks() < k) if (found.queries[k:] == found.queries[: -k or None]).any() else found
 
 
 def require_room(pairs: int) -> None:

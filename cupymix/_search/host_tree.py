@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._metrics import METRICS
 from cupymix._pairs.switches import current_switches
 from cupymix._pairs.threads import for_each_block, thread_count
@@ -13,7 +14,8 @@ from cupymix._search.progress import Advance
 from cupymix._search.reference import Array
 
 _MOST_FEATURES = 16
-_BLOCK_QUERIES, _ENTRIES_AT_ONCE = 4096, 2**20
+_LEAST_QUERIES, _MOST_QUERIES = 2048, 16384  # in a block. Threads wait for each other between NumPy's calls.
+_ENTRIES_AT_ONCE = 2**20
 _TRIED_QUERIES, _TRIED_POINTS, _LEAST_FOR_TRIAL = 16, 4096, 2048  # The last is in queries.
 _MOST_SHARE_VISITED = 0.005  # at which the tree is as fast as BLAS, on real and normal rows of 8 to 16 features
 _FIRST_WITHIN = 32  # candidates that a query with a radius asks for at first
@@ -92,14 +94,17 @@ class _TreeSearch:
 
     def lists_of(self, queries: Array, workers: int = 1) -> list[host.Pairs]:
         """Each query is in one part. Ties or a radius may need more candidates, and very many need no tree."""
-        parts, count, points = [], self._rank + 1 if self._rank else _FIRST_WITHIN, len(self._index.rows)
+        parts, total, points = [], 0, len(self._index.rows)
+        count = self._rank + 1 if self._rank else _FIRST_WITHIN
         most = max(256, 8 * count if self._rank else points // 16)
         while len(queries) and count <= most:
-            step, count = max(1, _ENTRIES_AT_ONCE // count), min(count, points)
-            asked = [self._ask(queries[top : top + step], count, workers) for top in range(0, len(queries), step)]
-            parts += [found for found, _ in asked]
-            host.require_room(sum(len(found.points) for found in parts))
-            queries, count = np.concatenate([left for _, left in asked]), 4 * count
+            step, count, unsettled = max(1, _ENTRIES_AT_ONCE // count), min(count, points), []
+            for top in range(0, len(queries), step):
+                found, left = self._ask(queries[top : top + step], count, workers)
+                host.require_room(total := total + len(found.points))
+                parts.append(found)
+                unsettled.append(left)
+            queries, count = np.concatenate(unsettled), 4 * count
         return parts + self._without_tree(queries) if len(queries) else parts
 
 
@@ -119,14 +124,15 @@ def visit(
     search = _TreeSearch(goal, index, x, radii)
     # In the tree's own order, a block's queries meet the same few leaves.
     order = index.tree.indices if x is None and isinstance(goal, Nearest) else np.arange(len(radii))
-    blocks = [np.sort(order[top : top + _BLOCK_QUERIES]) for top in range(0, len(order), _BLOCK_QUERIES)]
+    count = (threads := thread_count()) * ceil_div(len(order), threads * _MOST_QUERIES)
+    blocks = np.array_split(order, min(count, ceil_div(len(order), _LEAST_QUERIES)))
 
     def search_block(queries: Array) -> None:
         if isinstance(goal, Nearest):
-            for found in search.lists_of(queries):
+            for found in search.lists_of(np.sort(queries)):
                 take(found)
         else:
-            found = host.Pairs.joined(search.lists_of(queries, thread_count()))
+            found = host.Pairs.joined(search.lists_of(queries, threads))
             take(found.where(found.queries.argsort(kind="stable")))
         if advance:
             advance(len(queries))

@@ -46,9 +46,9 @@ class OnHost(Placed):
         found, lists = self._blank_lists(goal)
 
         def take(pairs: host.Pairs, first_column: int = goal.self_first) -> None:
-            places = pairs.queries, first_column + pairs.ranks()
+            places = pairs.queries * goal.k + first_column + pairs.ranks()
             for whole, column in zip(lists, self._columns(pairs), strict=False):
-                whole[places] = column
+                whole.reshape(-1)[places] = column
 
         self._visit(Nearest(goal.k - goal.self_first), take)
         if goal.self_first:

@@ -215,16 +215,16 @@ struct Walker {
   }
 };
 
-// Returns whether the query must start again with a list, and then leaves its limit in `start`.
+// Leaves in `start` the limit from which the query must start again with a list, or else a negative one.
 template <bool KEEPS_LIST>
-DEVICE bool search_for(const Walk& job, const Goal& goal, WarpMemory& memory, Start& start) {
+DEVICE void search_for(const Walk& job, const Goal& goal, WarpMemory& memory, Start& start) {
   Walker<KEEPS_LIST> walker = {job, goal, memory, start};
   const bool is_done = walker.run(), needs_list = !KEEPS_LIST && !is_done && walker.steps <= job.budget;
   if (is_done && !job.steps) walker.drain(true);
   __syncwarp();
   if (lane_index() == 0) {
     const float limit = fabsf(walker.limit);
-    if (needs_list) start.limit = limit;
+    start.limit = needs_list ? limit : -1;
     if (job.steps) atomicAdd(job.steps, u64(walker.steps));
     else if (!is_done && !needs_list) {
       goal.go_back(start.query, start.mark);
@@ -232,7 +232,6 @@ DEVICE bool search_for(const Walk& job, const Goal& goal, WarpMemory& memory, St
     }
   }
   __syncwarp();
-  return needs_list;
 }
 
 // Returns whether the item has a query, and that is for the tree.
@@ -259,12 +258,13 @@ DEVICE void walk_items(const Walk& job, const Goal& goal, u32 items) {
   if (lane == 0) memory.list = blockIdx.x * WARPS + warp;
   for (u32 claim = blockIdx.x * WARPS + warp; u64(claim) * warp_items < items;) {
     const u32 index = claim * warp_items + lane;
+    if (lane < MOST_WARP_ITEMS) memory.starts[lane].limit = -1;
     const bool has_query = lane < warp_items && index < items &&
                            set_up(memory.starts[lane], job, goal, KEEPS_LIST ? job.unfinished[index] : Item{index, infinity<float>()});
     __syncwarp();
-    u32 unfinished = 0;
     for (u32 left = __ballot_sync(ALL_LANES, has_query); left; left &= left - 1)
-      if (search_for<KEEPS_LIST>(job, goal, memory, memory.starts[__ffs(left) - 1])) unfinished |= left & -left;
+      search_for<KEEPS_LIST>(job, goal, memory, memory.starts[__ffs(left) - 1]);
+    const u32 unfinished = __ballot_sync(ALL_LANES, !KEEPS_LIST && lane < MOST_WARP_ITEMS && memory.starts[lane].limit >= 0);
     if (unfinished) {
       const u32 first = from_first_lane(lane ? 0 : atomicAdd(&job.counters->unfinished, __popc(unfinished)));
       if (unfinished >> lane & 1) job.unfinished[first + lanes_before(unfinished)] = {memory.starts[lane].item, memory.starts[lane].limit};

@@ -272,8 +272,13 @@ def test_what_one_stream_made_may_be_dropped_while_another_uses_it(name, cupy):
 
 def _fill_card(allocate, out_of_memory):
     """Leaves all of the card's memory in a library's cache."""
+    import cupy
+
     held, size = [], 2**29
     while size >= 2**21:
+        if size > cupy.cuda.Device().mem_info[0]:  # A refusal takes the libraries a long time.
+            size //= 2
+            continue
         try:
             held.append(allocate(size))
         except out_of_memory:

@@ -84,7 +84,7 @@ def _blocks(shape: SearchShape, loop: Loop) -> dict[str, int]:
     elif features > 6 or not is_narrow:
         walking, listing = 8, 6
     else:
-        walking, listing = 12 if features <= 3 and _levels(shape) == 3 else 10, 8 if features >= 3 else 7
+        walking, listing = 12 if features <= 3 and _levels(shape) <= 4 else 10, 8 if features >= 3 else 7
     if loop.name != "sm90":  # Other cards' code needs more.
         walking, listing = walking * 3 // 4, min(listing, 5)
     return {"WALKING_BLOCKS": walking, "LISTING_BLOCKS": listing}
