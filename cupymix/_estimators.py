@@ -27,7 +27,7 @@ def checked_count(value: Any, name: str) -> int:
 
 
 def checked_weights(sample_weight: Any, count: int) -> Any:
-    """In float64 on the host, or None."""
+    """Checks the weights, and returns them in float64 on the host, or None."""
     if sample_weight is None:
         return None
     given = to_host(take("sample_weight", sample_weight)).array

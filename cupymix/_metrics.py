@@ -21,7 +21,7 @@ class Metric(NamedTuple):
         return "float64" if self.on_unit_rows or self.on_sphere else narrowest_float(*dtypes)
 
     def compared_features(self, features: int) -> int:
-        """In the rows that are subtracted."""
+        """The number of features in the rows that are subtracted."""
         if self.on_sphere and features != 2:
             raise ValueError(f"haversine takes two features, latitude and longitude in radians, not {features}")
         return 3 if self.on_sphere else features

@@ -6,7 +6,10 @@ from typing import Any
 
 
 def column_labels(value: Any) -> list[Any] | None:
-    """None if the value is not a frame. pyarrow's `columns` are the data, and its labels are `column_names`."""
+    """Returns a frame's labels, or None for any other value.
+
+    For pyarrow they are `column_names`, as its `columns` are the data.
+    """
     if not hasattr(value, "columns"):
         return None
     return list(value.column_names if hasattr(type(value), "column_names") else value.columns)

@@ -25,7 +25,7 @@ def checked_integer(value: Any, name: str) -> int:
 
 
 def checked_number(value: Any, name: str) -> float:
-    """An integer beyond float64 becomes infinite, so that a range check can refuse it."""
+    """Returns a number as a float. An integer beyond float64 becomes infinite, so that a range check can refuse it."""
     if isinstance(number := plain_scalar(value), bool) or not isinstance(number, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:
@@ -116,7 +116,7 @@ def _from_pandas(name: str, frame: Any) -> NDArray[Any]:
 
 
 def _from_arrow(name: str, frame: Any) -> NDArray[Any]:
-    """From a frame of polars, pyarrow or any other library that exports Arrow. Their own conversions round."""
+    """Converts a frame of polars, pyarrow or any other library that exports Arrow. Their own conversions round."""
     import pyarrow
     from pyarrow import types
 

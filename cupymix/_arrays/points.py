@@ -42,7 +42,7 @@ def check_widths(x_features: int, y_features: int) -> None:
 
 
 def take_matrices(X: Any, Y: Any, *, stacks: bool = False) -> list[Operand]:
-    """X and Y, or X alone if Y is None."""
+    """Checks X and Y, and returns both, or X alone if Y is None."""
     inputs = [take_points("X", X, stacks=stacks)] + ([] if Y is None else [take_points("Y", Y, stacks=stacks)])
     check_widths(inputs[0].array.shape[-1], inputs[-1].array.shape[-1])
     check_paired_frames(X, Y)
@@ -85,7 +85,7 @@ def check_values(points: Operand, *, finite: bool, nonzero_rows: bool, coordinat
 
 
 def coordinates_out_of_range(rows: NDArray[Any]) -> NDArray[np.bool_]:
-    """Of latitudes and longitudes in radians. float32 rounds a pole's latitude up."""
+    """Marks the latitudes and longitudes, in radians, that are out of range. float32 rounds a pole's latitude up."""
     pole = np.dtype(narrowest_float(rows.dtype)).type(np.pi / 2)
     return np.asarray(abs(rows.astype(np.float64)) > np.array([pole, _GREATEST_LONGITUDE], float))
 

@@ -150,7 +150,10 @@ def _wrong_dtype(held: np.dtype[Any], dtype: np.dtype[Any]) -> TypeError:
 def take_destination(
     out: Any, shape: Shape, dtype: np.dtype[Any], inputs: Sequence[Operand], *, may_be_on_host: bool = False
 ) -> Operand:
-    """With `may_be_on_host`, even if an input is on a GPU."""
+    """Checks `out`, and returns it as an operand.
+
+    With `may_be_on_host`, it may be there even if an input is on a GPU.
+    """
     if isinstance(out, np.ndarray) and out.dtype != dtype:
         raise _wrong_dtype(out.dtype, dtype)
     destination = take("out", out)

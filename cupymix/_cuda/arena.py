@@ -90,7 +90,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def with_room(make: Callable[..., Made], *arguments: Any) -> Made:
-    """make(*arguments); and if the GPU is out of memory, the same again after `release_caches`."""
+    """Calls make(*arguments); and if the GPU is out of memory, calls it again after `release_caches`."""
     try:
         return make(*arguments)
     except (MemoryError, RuntimeError) as error:

@@ -53,7 +53,7 @@ def _winners(path: Path) -> tuning_file.Winners:
 
 @functools.lru_cache(maxsize=16)
 def _decisions(*settings: str | None) -> dict[Hashable, Any]:
-    """For one state of the variables that name the file."""
+    """The remembered decisions, for one state of the variables that name the file."""
     return {}
 
 
@@ -78,7 +78,7 @@ def _as_saved(choice: Any) -> Any:
 
 
 def mean_milliseconds(run: Callable[[], object]) -> float:
-    """On the current stream."""
+    """Times `run` on the current stream."""
     import cupy
 
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
@@ -112,9 +112,9 @@ def choose(
     *,
     tried: Sequence[Choice] | None = None,
 ) -> Choice:
-    """A saved choice counts only if it is `valid`. Tuning times the default and the `tried` ones, or else all.
+    """Returns the saved choice if it is `valid`, or else the default.
 
-    `run` must be safe to repeat.
+    Tuning times the default and the `tried` ones, or else all. `run` must be safe to repeat.
     """
     path, key = tuning_file.tuning_path(), ",".join(map(str, question.key))
     winners = _winners(path)

@@ -37,7 +37,7 @@ class Budget(NamedTuple):
             raise ValueError(f"{name} is on GPU {device}, which is not in devices; add it, or leave devices=None")
 
     def usable(self, device: int, needed: int = 0) -> int:
-        """In bytes. Caches are emptied if they stand in the way of those `needed`."""
+        """The bytes that a call may take. Caches are emptied if they stand in the way of those `needed`."""
         free = capacity.free_bytes(device, math.ceil(needed / (self.share * _USABLE)) if needed else 0)
         # The margin is for planning. What is needed is refused only if it is not there.
         room = max(_USABLE * self.share * free, min(needed, self.share * free))

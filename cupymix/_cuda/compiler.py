@@ -43,12 +43,12 @@ def version() -> str:
 
 @functools.cache
 def known_capabilities() -> tuple[int, ...]:
-    """Those that this NVRTC compiles for, such as 90 for compute capability 9.0."""
+    """The compute capabilities that this NVRTC compiles for, such as 90 for 9.0."""
     return tuple(_checked(_nvrtc().nvrtcGetSupportedArchs()))
 
 
 def compile_source(source: Source, architecture: str, *, report: bool = False) -> Binary:
-    """With `report`, the log has ptxas's count of registers and spills."""
+    """Compiles a source to a cubin. With `report`, the log has ptxas's count of registers and spills."""
     nvrtc = _nvrtc()
     headers = source.files()
     text = headers.pop(source.path)

@@ -30,7 +30,10 @@ class Matrix(NamedTuple):
 
 @functools.cache
 def _make_room_for_handles(device: int, thread: int) -> None:
-    """A thread's first call allocates straight from the driver, and cuBLAS reports a full card by no clear status."""
+    """Makes sure of room for the libraries' handles.
+
+    A thread's first call allocates straight from the driver, and cuBLAS reports a full card by no clear status.
+    """
     capacity.free_bytes(device)
 
 
@@ -78,7 +81,7 @@ class Stored(NamedTuple):
 
 
 def stored(matrix: Any) -> Stored | None:
-    """None if neither its rows nor its columns are contiguous."""
+    """Returns how the matrix lies, or None if neither its rows nor its columns are contiguous."""
     for transposed, view in enumerate((matrix, matrix.T)):
         (rows, columns), (down, across) = view.shape, view.strides
         leading = across // view.itemsize if columns > 1 else max(rows, 1)
@@ -94,7 +97,10 @@ def _stored(matrix: Any) -> Stored:
 
 
 def _call(name: str, like: Any, *arguments: Any) -> None:
-    """Python floats among the arguments are passed by address, in the type of `like`."""
+    """Calls a routine for the dtype of `like`.
+
+    Python floats among the arguments are passed by address, in that type.
+    """
     prefix, real = ("s", ctypes.c_float) if like.itemsize == 4 else ("d", ctypes.c_double)
     scalars = {place: real(value) for place, value in enumerate(arguments) if isinstance(value, float)}
     passed = [ctypes.addressof(scalars[place]) if place in scalars else value for place, value in enumerate(arguments)]
@@ -137,7 +143,7 @@ def _potrf(suffix: str, lower: Any, *arguments: int) -> Any:
 
 
 def cholesky_workspace(lower: Any) -> int:
-    """In values."""
+    """The number of values that cuSOLVER needs as scratch memory."""
     return int(_potrf("_bufferSize", lower))
 
 

@@ -48,7 +48,10 @@ def relaxed_capture() -> Iterator[None]:
 
 
 def takes_events(stream: int) -> bool:
-    """False while the stream is being captured. The default stream is also barred by a blocking stream's capture."""
+    """Whether an event can be recorded: not while the stream is being captured.
+
+    The default stream is also barred by a blocking stream's capture.
+    """
     capturing = c_int()
     return not _library().cuStreamIsCapturing(c_void_p(stream), byref(capturing)) and not capturing.value
 

@@ -86,7 +86,7 @@ class GraphMemory:
 
     @classmethod
     def of(cls, stream: Any, device: int) -> "GraphMemory":
-        """For a stream that is being captured."""
+        """Returns the memory of the graph that the stream is capturing."""
         capture = driver.capture_of(stream.ptr)
         with _finding_graph:
             if capture.number not in _graphs:

@@ -34,7 +34,7 @@ class Kernel:
 
 @functools.cache
 def load_kernel(source: Source, name: str, device: int, shared_bytes: int = 0) -> Kernel:
-    """`device` must be the current one."""
+    """Loads a kernel, which is compiled if need be. `device` must be the current one."""
     return Kernel(source, name, device, shared_bytes)
 
 

@@ -27,7 +27,7 @@ class Launch(NamedTuple):
 
 
 def by_value(struct: Structure) -> Any:
-    """CuPy passes a NumPy array of one element by value."""
+    """Packs a struct as a NumPy array of one element, which CuPy passes by value."""
     packed = bytes(struct)
     return np.frombuffer(packed, _opaque(len(packed)))
 
@@ -42,7 +42,10 @@ def _words(launches: list[Launch]) -> Any:
 
 
 class _Arguments(threading.local):
-    """Each thread fills in a copy of its own. CUDA has read a launch's arguments by the time it returns."""
+    """The packed arguments, of which each thread fills in a copy of its own.
+
+    CUDA has read a launch's arguments by the time it returns.
+    """
 
     def __init__(self, launches: list[Launch]) -> None:
         words = _words(launches)
@@ -56,7 +59,10 @@ class _Arguments(threading.local):
 
 
 class LaunchSequence:
-    """`describe` takes addresses or counts, and may use each only as base + offset in a 64-bit member."""
+    """Launches that are packed once, from what `describe` makes of addresses or counts.
+
+    It may use each only as base + offset in a 64-bit member.
+    """
 
     def __init__(self, describe: Callable[[Sequence[int]], list[Launch]], bases: int) -> None:
         self._launches = launches = describe([0] * bases)
@@ -71,7 +77,7 @@ class LaunchSequence:
         before: tuple[int, Callable[[], None]] | None = None,
         grids: Sequence[tuple[int, ...] | None] | None = None,
     ) -> None:
-        """`before` names a launch, from the end, and a function to call before it.
+        """Fills in the bases and launches. `before` names a launch, from the end, and a function to call before it.
 
         `grids` has one for each launch, or None where the described one holds.
         """

@@ -21,7 +21,10 @@ _MOST_FILLERS = 14  # threads. Two cores of sixteen are left to launch the work.
 
 
 class Uploads(Stager):
-    """Unlike `fetched`, it fills several buffers ahead, so the bus stays busy while the work waits for the GPU."""
+    """Copies matrices to the GPU in turn.
+
+    Unlike `fetched`, it fills several buffers ahead, so the bus stays busy while the work waits for the GPU.
+    """
 
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         super().__init__(size, dtype, UPLOAD_SLOTS)
@@ -33,7 +36,7 @@ class Uploads(Stager):
         self._pinned.clear()
 
     def visit(self, matrices: Sequence[Matrix], use: Callable[[int, Any], None]) -> None:
-        """use(number, the copy on the GPU), for each in turn. A copy lasts for the work that `use` queues."""
+        """Calls use(number, the copy on the GPU) for each in turn. A copy lasts for the work that `use` queues."""
         ahead = -(-min(THREADS, _MOST_FILLERS) // self._parts)
         buffers = ahead + 2  # so that the bus has two turns to read one
         filling: dict[int, list[Future[None]]] = {}

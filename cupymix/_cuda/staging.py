@@ -27,13 +27,13 @@ def shaped_like(matrix: Any, buffer: Any) -> Any:
 
 
 class HostCopier(ThreadPoolExecutor):
-    """One core cannot copy as fast as the bus."""
+    """Copies host arrays on several threads, since one core cannot copy as fast as the bus."""
 
     def __init__(self) -> None:
         super().__init__(THREADS)
 
     def start(self, to: NDArray[Any], source: NDArray[Any], most_parts: int = THREADS) -> list[Future[None]]:
-        """A copy that is too small to share out is finished at once."""
+        """Starts a copy. One that is too small to share out is finished at once."""
         if order_of(to) == "F":
             to, source = to.T, source.T
         if to.nbytes < 2 * _BYTES_PER_THREAD:
@@ -66,13 +66,16 @@ class _Slot:
         self.last_use = cupy.cuda.Event(disable_timing=True)
 
     def shaped_as(self, matrix: NDArray[Any]) -> tuple[NDArray[Any], Any]:
-        """Its two buffers, once they are free."""
+        """Waits until its two buffers are free, and returns them in the matrix's shape."""
         self.last_use.synchronize()
         return shaped_like(matrix, self.pinned), shaped_like(matrix, self.on_device)
 
 
 class Stager:
-    """For matrices of up to `size` values, and work on the current stream. It holds `slots` times that on the GPU."""
+    """Pinned and GPU buffers for matrices of up to `size` values, and work on the current stream.
+
+    It holds `slots` times that on the GPU.
+    """
 
     def __init__(self, size: int, dtype: np.dtype[Any], slots: int = SLOTS) -> None:
         import cupy

@@ -27,7 +27,7 @@ class Step:
 
 
 class Work:
-    """`device` and `stream` must be the current ones."""
+    """Queues launches, and owns their scratch memory. `device` and `stream` must be the current ones."""
 
     def __init__(self, device: int, stream: Any) -> None:
         import cupy

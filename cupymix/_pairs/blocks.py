@@ -13,7 +13,10 @@ MOST_STAGED_BYTES = 2**27  # in a block. Larger ones would only take longer to s
 
 
 def rows_in_block(operand: Operand, room: float, row_bytes: int) -> int:
-    """For equal blocks that fit the room, where working on a row takes `row_bytes` beside its staging."""
+    """Returns the rows in each of equal blocks that fit the room.
+
+    Working on a row takes `row_bytes` beside its staging.
+    """
     count, features = operand.array.shape
     staged = features * device_dtype(operand.array.dtype).itemsize
     most = max(1, int(min(room / (row_bytes + UPLOAD_SLOTS * staged), MOST_STAGED_BYTES / staged)))
@@ -25,7 +28,10 @@ def as_block(name: str, array: Any, device: int | None) -> Operand:
 
 
 def visit_blocks(operand: Operand, rows: int, device: int | None, use: Callable[[int, Operand], None]) -> None:
-    """use(first row, block on the device), in order. A GPU must be the current one, and `use` must not keep a block."""
+    """Calls use(first row, block on the device) for each block in order.
+
+    A GPU must be the current one, and `use` must not keep a block.
+    """
     array = operand.array
     blocks = [array[top : top + rows] for top in range(0, len(array), rows)]
 

@@ -51,7 +51,7 @@ class Bound:
 
 
 def tensor_core_error(features: int, block: int) -> Fraction:
-    """gamma, for a card that adds `block` products at a time."""
+    """Returns the tensor cores' error bound, gamma, for a card that adds `block` products at a time."""
     return 10 * _U32 * ceil_div(features, block)
 
 
@@ -153,6 +153,6 @@ def float64_bound(accuracy: Accuracy) -> Bound | None:
 
 
 def reference_gap_weights(features: int) -> Weights:
-    """Two shares bound the gap between a float64 estimate and the reference distance; see docs/search.md."""
+    """Returns weights whose two shares bound a float64 estimate's gap from the reference; see docs/search.md."""
     norm = round_up(Fraction(101, 100) * (5 * features + 20) * _U64)
     return Weights(0, 0, 0, 0, 0, norm, 0, _FLOOR["float64"], _GREATEST_NORM["float64"], 0)

@@ -25,7 +25,7 @@ _PREPARED_AT_ONCE = 2**19  # values
 
 
 def sum_of_squares(rows: Floats) -> Floats:
-    """Along the last axis, in blocks. The bound holds for any order within them and among them."""
+    """Sums squares along the last axis, in blocks. The bound holds for any order within them and among them."""
     features = rows.shape[-1]
     block = block_length(features)
     whole = features // block * block
@@ -62,7 +62,7 @@ def from_squares(squares: Floats, metric: str, out: NDArray[Any], arithmetic: An
 
 
 def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
-    """Right at any magnitude: scaled by a power of two, with every rounding error carried along."""
+    """Computes distances at any magnitude: scaled by a power of two, with every rounding error carried along."""
     difference, lost = add_exactly(x, -y)
     largest, exponents = abs(difference).max(axis=-1), _exponents(difference)
     difference, lost = np.ldexp(difference, -exponents), np.ldexp(lost, -exponents)
@@ -81,7 +81,7 @@ def _compensated_distances(x: Floats, y: Floats, metric: str) -> Floats:
 
 
 def direct_distances(x: NDArray[Any], y: NDArray[Any], metric: str) -> Floats:
-    """Between rows that broadcast against each other. For cosine and haversine they are unit vectors already."""
+    """Applies the direct formula to rows that broadcast. For cosine and haversine they are unit vectors already."""
     x, y = np.broadcast_arrays(x.astype(np.float64, copy=False), y.astype(np.float64, copy=False))
     differences = np.subtract(x, y, order="C")
     distances = sum_of_squares(differences)

@@ -49,7 +49,7 @@ def square_root_up(value: Floats) -> Floats:
 
 
 def _add_to_odd(a: Floats, b: Floats) -> Floats:
-    """An inexact sum takes the neighbour whose last bit is set, so that a second rounding is still right."""
+    """Adds, and rounds an inexact sum to the neighbour whose last bit is set. A second rounding is then still right."""
     total, lacking = add_exactly(a, b)
     moves = (abs(lacking) > 0) & (total.view(np.int64) & 1 == 0)
     return np.where(moves, np.nextafter(total, np.copysign(np.inf, lacking)), total)

@@ -21,7 +21,7 @@ _KEPT_STEPS = 30  # the longest X panel that the sm90 loop can keep
 
 @dataclass(frozen=True)
 class Loop:
-    """See kernels/common/loop_sm90.cuh and loop_sm80.cuh for the constants."""
+    """A main loop and its constants, which kernels/common/loop_sm90.cuh and loop_sm80.cuh describe."""
 
     name: str
     constants: tuple[tuple[str, int], ...]
@@ -66,7 +66,10 @@ def requested_loop() -> str | None:
 
 
 def plan_loop(card: Card, parts: int, steps: int, requested: str | None) -> Loop:
-    """`parts` is 0 for float64. Asking for sm80 also gives float64 the instructions that Ampere has."""
+    """Chooses the card's main loop.
+
+    `parts` is 0 for float64. Asking for sm80 also gives float64 the instructions that Ampere has.
+    """
     if requested == "sm90" and not card.is_hopper:
         raise ValueError(f"CUPYMIX_MAINLOOP=sm90 needs a Hopper GPU, not {card.name}; unset it")
     on_hopper = card.is_hopper and requested != "sm80"
@@ -92,7 +95,10 @@ class TileOrder(NamedTuple):
 
 
 def plan_order(loop: Loop, steps: int, *, ragged: bool, triangular: bool) -> TileOrder:
-    """`ragged` means that neighbouring tiles write to the same sectors, which is slow unless they do so together."""
+    """Chooses the order of the tiles.
+
+    `ragged` means that neighbouring tiles write to the same sectors, which is slow unless they do so together.
+    """
     panels_in_l2 = _BAND_BYTES // (steps * (8192 if loop.name == "float64" else 4096))
     if steps <= _FEW_STEPS or (ragged and panels_in_l2 >= 64):
         return TileOrder(band=3 * panels_in_l2)  # Whole rows are the fastest to write.

@@ -28,7 +28,10 @@ def panel_steps(features: int, parts: int) -> int:
 
 
 def _warps_per_slot(octets: int, compute_dtype: str, slots: int, multiprocessors: int) -> int:
-    """Enough that a row fits in its lanes' registers, and more if the card would idle. See kernels/pairs/slot.cuh."""
+    """Chooses enough warps that a row fits in their registers, and more if the card would idle.
+
+    See kernels/pairs/slot.cuh.
+    """
     octets_per_warp = 16 if compute_dtype == "float32" else 8
     warps = 1
     while warps < _WARPS and (

@@ -103,7 +103,10 @@ def read_rows(
     copy: bool = False,
     to_sphere: bool = False,
 ) -> DeviceRows:
-    """A CuPy matrix with at least one row. A value that `compute_dtype` cannot hold becomes NaN."""
+    """Returns a CuPy matrix of one row or more in the kernels' form, copied only if need be.
+
+    A value that `compute_dtype` cannot hold becomes NaN.
+    """
     # A view that is said to be misaligned is always copied.
     view = View.of(array.dtype, array.shape, array.strides, array.data.ptr % 16 == 0 and not copy)
     reader, copies = _reader(view, compute_dtype, work.device, inspect, to_sphere)

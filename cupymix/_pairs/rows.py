@@ -97,7 +97,7 @@ class RowReader:
 
     @staticmethod
     def _stored_rows(view: View) -> int:
-        """A matrix that is broadcast along the stack is copied once."""
+        """The rows to copy. A matrix that is broadcast along the stack is copied once."""
         return view.shape[1] * (view.shape[0] if view.strides[0] else 1)
 
     def launches(self, addresses: Sequence[int], scratch: int, reporter: structs.Reporter) -> list[Launch]:

@@ -68,7 +68,7 @@ def _integer_vectors(rng: np.random.Generator) -> tuple[Halves, Halves]:
 
 
 def examine(multiply: Multiply, block: int) -> Findings:
-    """`multiply` gives the inner products of two sets of TILE rows."""
+    """Tests the rounding of `multiply`, which gives the inner products of two sets of TILE rows."""
     rng = np.random.default_rng(0)
 
     def errors(x: Halves, y: Halves) -> NDArray[np.float64]:

@@ -30,7 +30,7 @@ def _sine_and_cosine(angle: Floats) -> tuple[Floats, Floats]:
 
 
 def unit_vectors(coordinates: NDArray[Any]) -> Floats:
-    """From latitudes and longitudes, along the last axis. Those out of range give NaN."""
+    """Turns latitudes and longitudes, along the last axis, into unit vectors. Those out of range give NaN."""
     angles = np.where(
         coordinates_out_of_range(coordinates).any(axis=-1, keepdims=True), np.nan, np.float64(coordinates)
     )

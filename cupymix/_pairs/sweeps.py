@@ -28,7 +28,7 @@ def sweep_loop(card: Card, steps: int, requested: str | None, *, parts: int = 1,
 
 
 def teams_of(loop: Loop) -> int:
-    """In a block, each with a panel of X."""
+    """The teams in a block, each with a panel of X."""
     return 2 if loop.name == "sm90" else 1
 
 
@@ -40,7 +40,7 @@ class SweepPlan(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def plan_sweeps(loop: Loop, card: Card, steps: int, rows: int, panels: int, least_spans: int = 1) -> SweepPlan:
-    """For `rows` of X against the first `panels` of Y, which are at least `least_spans`."""
+    """Shares out `rows` of X against the first `panels` of Y, which are at least `least_spans`, among blocks."""
     teams = teams_of(loop)
     groups, at_once = ceil_div(rows, teams * TILE), card.multiprocessors * 2 // teams
     band, constants = groups, dict(loop.constants)

@@ -21,12 +21,15 @@ def _blas() -> Any:
 
 
 def thread_count() -> int:
-    """As many as the user lets BLAS have."""
+    """The threads to use: as many as the user lets BLAS have."""
     return min((int(library["num_threads"]) for library in _blas().info()), default=1)
 
 
 def for_each_block(work: Callable[[Block], None], blocks: Sequence[Block], *, in_order: bool = False) -> None:
-    """With floating-point warnings silenced. `in_order` takes them one at a time."""
+    """Calls `work` on each block from several threads, with floating-point warnings silenced.
+
+    `in_order` takes them one at a time.
+    """
 
     def quietly(block: Block) -> None:
         with np.errstate(all="ignore"):

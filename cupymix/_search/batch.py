@@ -48,7 +48,7 @@ class SearchShape(NamedTuple):
 
     @property
     def panels(self) -> int:
-        """Of an average cloud's points."""
+        """The number of panels that an average cloud's points fill."""
         return ceil_div(self.points, self.clouds * TILE)
 
 
@@ -82,7 +82,7 @@ class Rounded(NamedTuple):
 
 @dataclass
 class Batch:
-    """Its scratch memory lasts for one `work.step()`."""
+    """Some of a search's queries, as a route is given them. Its scratch memory lasts for one `work.step()`."""
 
     work: CheckedWork
     rows: slice  # among all the queries

@@ -37,11 +37,11 @@ def _without_own(distances: Any, indices: Any, first_query: int) -> tuple[Any, A
 
 
 class _TooManyPairs(MemoryError):
-    """For the host, which smaller blocks would not mend."""
+    """The host has no room for all the pairs, which smaller blocks would not mend."""
 
 
 def _require_room(earlier_pairs: int, its_pairs: int, dtype: np.dtype[Any]) -> None:
-    """On the host: for all the pairs twice over, as when they are joined; and to sort those of one block."""
+    """Raises unless the host can hold all the pairs twice, to join them, and can sort those of one block."""
     words = "the pairs within this radius", "lower the radius"
     try:
         results.require_host_memory(2 * (earlier_pairs + its_pairs) * (8 + dtype.itemsize), *words)
@@ -64,7 +64,7 @@ def _in_halves_if_need_be(use: Callable[[int, Operand], None], first: int, queri
 
 
 class InBlocks(Placed):
-    """Its results are the same as if all had fitted."""
+    """A search in blocks. Its results are the same as if all had fitted."""
 
     def __init__(
         self, index: Index, queries: Operand | None, like: Operand | None, device: int | None, scope: Scope

@@ -16,7 +16,7 @@ _U32, _U64 = UNIT_ROUNDOFF["float32"], UNIT_ROUNDOFF["float64"]
 
 
 class ScoreErrors(NamedTuple):
-    """See `ScoreErrorBounds` in kernels/neighbors/threshold.cuh."""
+    """The constants of `ScoreErrorBounds` in kernels/neighbors/threshold.cuh."""
 
     arithmetic: float
     arithmetic_floor: float
@@ -24,7 +24,7 @@ class ScoreErrors(NamedTuple):
 
 
 def _above_in_float32(value: Fraction) -> float:
-    """It stays at or above `value` when rounded to the nearest float32."""
+    """Returns a number that stays at or above `value` when rounded to the nearest float32."""
     return round_up(value * (1 + 2 * _U32))
 
 
@@ -47,6 +47,9 @@ def scan_growth(features: int) -> float:
 
 @functools.lru_cache(maxsize=256)
 def tie_margins(features: int, compute_dtype: str) -> tuple[float, float]:
-    """A direct sum above least * ratio + floor has the greater reference. The floor covers underflow."""
+    """Returns a ratio and a floor: a direct sum above least * ratio + floor has the greater reference.
+
+    The floor covers underflow.
+    """
     error = direct_error(features, compute_dtype) + (features + 4) * _U64 + 2 * UNIT_ROUNDOFF[compute_dtype]
     return round_up((1 + error) / (1 - error)), 2.0**-110 if compute_dtype == "float32" else 2.0**-1000

@@ -63,7 +63,7 @@ def _source(rows: DeviceRows) -> Source:
 
 
 class _Plan(NamedTuple):
-    """With the forms of the arrays, it settles every launch."""
+    """How a GPU samples some clouds. With the forms of the arrays, it settles every launch."""
 
     compute_dtype: str
     clouds: int
@@ -77,7 +77,7 @@ class _Plan(NamedTuple):
         return not self.has_tree and self.largest * features > _BLOCK_VALUES
 
     def queue(self, work: CheckedWork, arrays: Sequence[Any]) -> None:
-        """`arrays` are the points, any offsets and starts, and the indices."""
+        """Queues the sampling. `arrays` are the points, any offsets and starts, and the indices."""
         points, offsets, starts, indices = arrays
         with work.step():
             rows, k = read_rows(work, points, self.compute_dtype, inspect=True), indices.shape[-1]

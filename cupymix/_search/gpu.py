@@ -25,7 +25,7 @@ _SORTING_BYTES = 64  # for a pair: its keys, their order, and the sort's own scr
 
 
 class GpuSearch:
-    """Unless the plan `inspects_values`, the caller must have checked them.
+    """Queues a plan's kernels, batch by batch. Unless the plan `inspects_values`, the caller must have checked those.
 
     `radius` is that of all queries, or a float64 row for each. `offsets` are a ragged batch's, in int64.
     """
@@ -59,7 +59,10 @@ class GpuSearch:
         return search
 
     def _rounded(self, rows: slice, layout: GroupLayout, points: Panels) -> tuple[Rounded, Panels]:
-        """With the queries' panels, which must be held. k-means has made those already, for all its rows."""
+        """Rounds a batch's queries to fp16, unless k-means has rounded all its rows already.
+
+        It returns their panels too, which the caller must hold.
+        """
         kept, frames = self._queries.panels, points.frames
         queries = kept or Panels(self._work, self._queries.rows[rows], frames, layout, of_queries=True)
         first = rows.start if kept else 0
@@ -90,7 +93,10 @@ class GpuSearch:
                 self._advance(count)
 
     def tree_wins(self) -> bool:
-        """For a plan that is the tree's. It waits, and the points keep their tree only if it wins."""
+        """Builds the tree and waits for a trial of it, for a plan that is the tree's.
+
+        The points keep their tree only if it wins.
+        """
         plan = self._plan
         assert isinstance(plan, Tree)
         (wins,) = [plan.wins_trial(batch) for batch in self._batches(lambda: plan.batch_size)]

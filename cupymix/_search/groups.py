@@ -28,7 +28,10 @@ class Grouping(Structure):
 
 
 class GroupTable:
-    """The host never reads it, and sizes memory and grids by bounds that hold for any offsets."""
+    """The table, in the GPU's memory.
+
+    The host never reads it, and sizes memory and grids by bounds that hold for any offsets.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,10 @@ class GroupTable:
         least_framed: tuple[int, int],
         scan_parts: tuple[int, int] = (1, 1),
     ) -> None:
-        """`least_framed` is a route's. `scan_parts` has the most parts in all, and the fewest tiles in one."""
+        """Allocates the table.
+
+        `least_framed` is a route's. `scan_parts` has the most parts in all, and the fewest tiles in one.
+        """
         self._work, self._shape, self._least_framed = work, shape, least_framed
         self._memory = work.memory(ctypes.sizeof(structs.Group) * (shape.clouds + 1))
         x, y = (0 if side is None else side.data.ptr for side in offsets)
@@ -54,7 +60,7 @@ class GroupTable:
         self._work.launch(GROUPS_SOURCE, "plan_groups", 1, min(1024, 32 * (job.count // 32 + 1)), job)
 
     def layout(self, queries: int) -> GroupLayout:
-        """For a batch of so many queries."""
+        """Bounds the frames, slots and panels of a batch of so many queries."""
         shape, (least_queries, least_points) = self._shape, self._least_framed
         frames = max(1, min(shape.clouds, shape.queries // least_queries, shape.points // least_points))
         # A batch may begin and end inside a group.

@@ -18,7 +18,7 @@ def _rows(operand: Operand, rows: slice) -> Operand:
 
 
 class InHalves(Placed):
-    """`find` searches a half."""
+    """A search of each half of the clouds in turn, by `find`."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ class Pairs(NamedTuple):
     def referenced(
         cls, x: Array, y: Array, i: Array, j: Array, radii: Array | None, metric: str, *, skips_self: bool = False
     ) -> "Pairs":
-        """Those of (x[i], y[j]) that are finite, and within their queries' radii."""
+        """Computes the references of the pairs (x[i], y[j]), and keeps those that are finite and within their radii."""
         values = metric_values(*(references := reference_squares(x, y, i, j)), metric)
         found = cls(
             i, j, *references, sphere.angles_between(x[i], y[j], values) if METRICS[metric].on_sphere else values
@@ -54,7 +54,10 @@ class Pairs(NamedTuple):
         return Pairs(*(values[chosen] for values in self))
 
     def sorted(self) -> "Pairs":
-        """By query, reference and point. Only the lists that are out of order are sorted, since a tree's seldom are."""
+        """Sorts by query, reference and point.
+
+        Only the lists that are out of order are touched, since a tree's seldom are.
+        """
         queries, points, squares, bands, _ = self
         order, steps = np.arange(len(queries)), np.diff(queries)
         is_nearer = (squares[:-1] < squares[1:]) | ((squares[:-1] == squares[1:]) & (points[:-1] < points[1:]))
@@ -69,13 +72,13 @@ class Pairs(NamedTuple):
         return np.asarray(places - np.maximum.accumulate(places * (np.diff(self.queries, prepend=-1) > 0)))
 
     def nearest(self, k: int) -> "Pairs":
-        """Up to k for each query, sorted."""
+        """Keeps the k nearest for each query, sorted."""
         found = self.sorted()
         return found.where(found.ranks() < k) if (found.queries[k:] == found.queries[: -k or None]).any() else found
 
 
 def require_room(pairs: int) -> None:
-    """For their distances and indices twice over, since pieces are joined at the end."""
+    """Raises unless the host can hold the pairs' distances and indices twice, since pieces are joined at the end."""
     require_host_memory(2 * 12 * pairs, "the pairs within this radius", "lower the radius")
 
 
@@ -123,7 +126,7 @@ class _Block:
         self._bundle_shares = self._shares.max(axis=0)
 
     def upper_ends(self) -> Array:
-        """For each query and bundle, one point's reference is at most `limit_of` this."""
+        """Returns a value for each query and bundle. One of that bundle's references is at most `limit_of` it."""
         return np.asarray(self._minima + self._bundle_shares)
 
     def limit_of(self, upper_ends: Array) -> Array:
@@ -143,7 +146,7 @@ class _Block:
 
 
 class Search:
-    """With no queries, the points search for each other, and each is left out of its own list."""
+    """A search by BLAS. With no queries, the points search for each other, and each is left out of its own list."""
 
     def __init__(self, index: Index, queries: Queries | None, radii: Array | None = None) -> None:
         self._index, self._skips_self, self._radii = index, queries is None, radii
@@ -170,7 +173,7 @@ class Search:
         return _Block(estimates, queries.shares[rows], points.shares[columns], columns.start, bundle)
 
     def _referenced(self, found: Pairs, rows: slice) -> Pairs:
-        """From candidates, whose queries count from the start of their block."""
+        """Computes the references of candidates, whose queries count from the start of their block."""
         pairs = self._queries.rows, self._index.rows, found.queries + rows.start, found.points
         return Pairs.referenced(*pairs, self._radii, self._index.metric, skips_self=self._skips_self)
 

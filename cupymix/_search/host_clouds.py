@@ -38,7 +38,10 @@ def visit(
     metric: str,
     take: Callable[[host.Pairs], None],
 ) -> None:
-    """As `host.Search.visit`, cloud by cloud. `sides` has the queries and points, or only points that are both."""
+    """Searches cloud by cloud, and calls `take` as `host.Search.visit` does.
+
+    `sides` has the queries and points, or only points that are both.
+    """
     x, y, skips_self = sides[0], sides[-1], len(sides) == 1
     x_ids, y_ids = (np.flatnonzero(np.isfinite(rows).all(axis=1)) for rows in (x, y))
     given = (clouds or Clouds(1)).offsets_on_host(len(x), len(y))

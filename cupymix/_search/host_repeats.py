@@ -42,7 +42,7 @@ class Repeats:
 
     @classmethod
     def among(cls, rows: Array) -> "Repeats | None":
-        """None if there are too few to matter."""
+        """Finds the repeated rows, or returns None if there are too few to matter."""
         # A few features usually show that the rows differ.
         for step in dict.fromkeys([ceil_div(rows.shape[1], _FIRST_FEATURES), 1]):
             order, is_first = _by_hash(rows[:, ::step])
@@ -61,7 +61,7 @@ class Repeats:
         return made
 
     def spread(self, found: host.Pairs) -> host.Pairs:
-        """From sorted lists for some of the runs, those for all their rows."""
+        """Copies the sorted lists of some runs to all the rows of those runs."""
         runs, starts, lengths = np.unique(found.queries, return_index=True, return_counts=True)
         queries = self.order[_ranges(self.starts[runs], self.sizes[runs])]
         lists = np.arange(len(runs)).repeat(self.sizes[runs])[order := queries.argsort()]
@@ -77,7 +77,7 @@ def visit(
     take: Callable[[host.Pairs], None],
     advance: Advance | None = None,
 ) -> None:
-    """As `host_tree.visit`."""
+    """Searches without the rows that only repeat others, and calls `take` as `host.Search.visit` does."""
     if isinstance(goal, Within) or not (goal.k and len(radii)):
         return host_tree.visit(goal, index, x, radii, take, advance)
     # Few queries suffer only from repeats so many that a sample shows them.

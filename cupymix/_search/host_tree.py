@@ -28,7 +28,7 @@ def _widened(distances: Array) -> Array:
 
 
 def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) -> float:
-    """Of the points, by a tree's walk: about those in the cube around the ball that holds a query's neighbours."""
+    """Estimates the share of the points that a walk meets: those in the cube around a query's neighbours."""
     tried = np.linspace(0, len(x) - 1, _TRIED_QUERIES).astype(int)
     reaches, lists = np.sqrt(METRICS[index.metric].square_of_radius(radii[tried])), list[host.Pairs]()
     if isinstance(goal, Nearest):
@@ -93,7 +93,10 @@ class _TreeSearch:
         return [self._kept(found.where((found.queries != found.points) | (not self._skips_self))) for found in parts]
 
     def lists_of(self, queries: Array, workers: int = 1) -> list[host.Pairs]:
-        """Each query is in one part. Ties or a radius may need more candidates, and very many need no tree."""
+        """Finds the queries' neighbours, in parts that each have whole lists.
+
+        Ties or a radius may need more candidates, and very many need no tree.
+        """
         parts, total, points = [], 0, len(self._index.rows)
         count = self._rank + 1 if self._rank else _FIRST_WITHIN
         most = max(256, 8 * count if self._rank else points // 16)
@@ -116,7 +119,10 @@ def visit(
     take: Callable[[host.Pairs], None],
     advance: Advance | None,
 ) -> None:
-    """As `host.Search.visit`, through the tree where that is faster. `x` has the compared rows of any queries."""
+    """Searches through the tree where that is faster, and calls `take` as `host.Search.visit` does.
+
+    `x` has the compared rows of any queries.
+    """
     if not (goal.k and _suits(goal, index, index.rows if x is None else x, radii)):
         return host.Search(index, None if x is None else host.Queries.of(x, index.centre), radii).visit(
             goal, take, advance

@@ -20,7 +20,7 @@ from cupymix._search.routes import Scan
 
 
 class HostLabeller:
-    """`rows` are in float64, as the reference compares them. Callers silence floating-point warnings."""
+    """Labels float64 rows, as the reference compares them, on the host. Callers silence floating-point warnings."""
 
     def __init__(self, rows: Array, metric: str) -> None:
         self._metric, self._origin = metric, find_centre(rows, rows)
@@ -36,13 +36,13 @@ class HostLabeller:
         return metric_values(*reference_squares(*pairs), METRICS[self._metric].as_square)
 
     def estimated_squares(self, rows: Array) -> Array:
-        """From the rows of those numbers to all."""
+        """Estimates the squared distances from the rows of those numbers to all rows."""
         some = host.prepare(self._queries.rows[rows], self._origin, is_y=True)
         return np.asarray(some.operand @ self._queries.prepared.operand.T)
 
 
 class DeviceLabeller:
-    """Centres are the padded arrays of `DeviceRows`."""
+    """Labels rows on a GPU. Centres are the padded arrays of `DeviceRows`."""
 
     def __init__(self, work: CheckedWork, rows: DeviceRows, metric: str) -> None:
         self.rows, self._work, self._prepared, self._metric = rows, work, PreparedPoints(rows), METRICS[metric]
@@ -72,10 +72,13 @@ class DeviceLabeller:
         return GpuSearch(self._work, self._plan(len(centres)), self._prepared, prepared, self._metric.as_square)
 
     def queue_labels(self, centres: Array, labels: Array) -> Any:
-        """Call `prepare` first. To repeat the step, hold what this returns: it has the centres' panels or tree."""
+        """Queues the search for each row's nearest centre.
+
+        Call `prepare` first. To repeat the step, hold what this returns: it has the centres' panels or tree.
+        """
         (search := self._search(centres)).fill_nearest(Outputs((None, labels)))
         return search
 
     def queue_costs(self, labels: Array, centres: Array, costs: Array) -> None:
-        """As `HostLabeller.costs`."""
+        """Queues each row's distance from its centre, in the metric that k-means sums."""
         self._search(centres).measure(costs, labels)

@@ -30,7 +30,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, found: tuple[Any, ...], first_point: int) -> "Candidates":
-        """From a search, with its squares, of the points that start there."""
+        """Takes the results of a search, with its squares, of the points from `first_point` on."""
         distances, indices, *keys = found
         return cls(distances, module_of(indices).where(indices < 0, indices, indices + first_point), *keys)
 
@@ -44,7 +44,7 @@ class Merging(Structure):
 
 
 def merge(k: int, parts: list[Candidates]) -> Candidates:
-    """Of blocks that share no point. The result is on a GPU if any part is."""
+    """Keeps the k nearest from blocks that share no point. The result is on a GPU if any part is."""
     if len(parts) == 1:
         return parts[0]
     if module_of(*(part.indices for part in parts)) is not np:

@@ -149,5 +149,8 @@ class OnGpu(Placed):
 def whole_search(
     index: Index, queries: Operand | None, like: Operand | None, device: int | None, scope: Scope
 ) -> Placed:
-    """With no points there is nothing to launch, and the host fills the lists with blanks."""
+    """Returns the search of arrays that fit.
+
+    With no points there is nothing to launch, and the host fills the lists with blanks.
+    """
     return (OnHost if device is None or not len(index.points.array) else OnGpu)(index, queries, like, device, scope)

@@ -17,7 +17,7 @@ from cupymix._search.reference import Array, compared_rows, reported_distances
 
 class OnHost(Placed):
     def _checked_rows(self, operand: Operand) -> Array:
-        """As the reference compares them."""
+        """Checks an operand, and returns its rows as the reference compares them."""
         if self.scope.checks:
             METRICS[self.index.metric].check(operand)
         else:

@@ -20,7 +20,7 @@ _SQUARES = np.dtype(np.float64), np.dtype(np.int8)
 
 
 class Placed(abc.ABC):
-    """The arguments are those of `find`."""
+    """A search whose device has been chosen. The arguments are those of `find`."""
 
     def __init__(self, index: Index, queries: Operand | None, like: Operand | None, device: Any, scope: Scope) -> None:
         self.index, self.queries, self.like, self.device, self.scope = index, queries, like, device, scope
@@ -32,7 +32,7 @@ class Placed(abc.ABC):
         )
 
     def find(self, goal: Goal) -> tuple[Any, ...]:
-        """For searches that gather their results on the host."""
+        """Runs a search that gathers its results on the host, and returns them as arrays of the caller's kind."""
         with np.errstate(all="ignore"):
             found = self._find(goal)
         if (like := self.like) is None or like.device is None:

@@ -115,7 +115,10 @@ class Index:
         return needed <= capacity.planned_bytes(device)
 
     def device_for(self, queries: Operand | None, k: int = 1) -> int | None:
-        """For a search of the whole arrays. Host arrays that do not fit on the GPU stay where they are."""
+        """Chooses the device for a search of the whole arrays.
+
+        Host arrays that do not fit on the GPU stay where they are.
+        """
         device = self.wanted_device(queries)
         is_bound = self.points.device is not None or (queries is not None and queries.device is not None)
         return device if device is None or is_bound or self.fits(queries, k, device) else None

@@ -80,13 +80,16 @@ class PreparedPoints:
 
     @classmethod
     def of(cls, work: CheckedWork, array: Any, metric: str, dtype: str, *, inspect: bool) -> "PreparedPoints":
-        """From a CuPy matrix. Without `inspect`, values are checked only if the rows are normalised or rounded."""
+        """Puts a CuPy matrix in the kernels' form.
+
+        Without `inspect`, values are checked only if the rows are normalised or rounded.
+        """
         if METRICS[metric].on_unit_rows:
             return cls(unit_rows(work, read_rows(work, array, narrowest_float(array.dtype))))
         return cls(read_rows(work, array, dtype, inspect=inspect, to_sphere=METRICS[metric].on_sphere))
 
     def copy(self) -> "PreparedPoints":
-        """One to which a search may add panels or a tree, before other threads can rely on them."""
+        """Returns a copy to which a search may add panels or a tree, before other threads can rely on them."""
         return copy.copy(self)
 
     def rounded(
@@ -97,7 +100,7 @@ class PreparedPoints:
         *,
         as_queries: bool = False,
     ) -> Panels:
-        """Their panels, which the first call makes: by default for one cloud, in a frame of its own."""
+        """Returns the panels, which the first call makes: by default for one cloud, in a frame of its own."""
         if not self.panels:
             layout = layout or GroupLayout.lone(len(self.rows), len(self.rows))
             frames = frames or Frames(work, self.rows, layout)
@@ -105,7 +108,7 @@ class PreparedPoints:
         return self.panels
 
     def in_tree(self, work: CheckedWork, layout: GroupLayout, largest: int) -> PointTree:
-        """Their tree, which the first call builds."""
+        """Returns the tree, which the first call builds."""
         if not self.tree:
             self.tree, self.identity = PointTree(work, self.rows, layout, largest), object()
         return self.tree

@@ -14,7 +14,7 @@ _QUIET_SECONDS = 2
 
 @contextlib.contextmanager
 def showing_progress(wanted: bool) -> Iterator[None]:
-    """For the searches in a `with` block."""
+    """Gives the searches in a `with` block a progress bar, if it is wanted."""
     token = is_wanted.set(bool(wanted))
     try:
         yield
@@ -37,5 +37,5 @@ def bar(queries: int) -> Iterator[Advance]:
 
 
 def scaled(advance: Advance | None, factor: float) -> Advance | None:
-    """For a part of a search, whose queries each count as so many of the whole's."""
+    """Returns the `advance` of a part of a search, whose queries each count as `factor` of the whole's."""
     return advance and (lambda more: advance(more * factor))

@@ -24,14 +24,17 @@ _MOST_FEATURES, _MOST_ERROR = 40_000, 5e-12
 
 
 def _sum_in_order(squares: Array) -> Array:
-    """Unlike `sum`, a running total has a defined order."""
+    """Sums each row from its first value to its last. NumPy's `sum` has no defined order."""
     if squares.shape[1] <= _FEW_FEATURES:
         return np.array(functools.reduce(np.add, squares.T))
     return np.asarray(np.add.accumulate(squares, axis=1)[:, -1])
 
 
 def unit_rows(rows: Array) -> Array:
-    """Each entry over the root of its row's sum of squares. A row whose sum would leave the range is scaled first."""
+    """Divides each entry by the root of its row's sum of squares.
+
+    A row whose sum would leave the range is scaled first.
+    """
     wide = rows.astype(np.float64)
     extreme = ~cpu.in_trusted_range(_sum_in_order(wide * wide))
     wide[extreme] = cpu.scaled_into_range(wide[extreme])
@@ -51,7 +54,7 @@ def _in_batches(count: int, features: int) -> list[slice]:
 
 
 def taken(rows: Array, chosen: Array) -> Array:
-    """`take` is several times faster than indexing for short rows, but would copy all of a strided array."""
+    """Returns rows[chosen]. `take` is several times faster for short rows, but would copy all of a strided array."""
     return rows.take(chosen, axis=0) if rows.flags.c_contiguous else rows[chosen]
 
 
@@ -79,7 +82,7 @@ def metric_values(squares: Array, bands: Array, metric: str) -> Array:
 
 
 def reported_distances(values: Array, x: Array, y: Array, i: Array, j: Array, metric: str, dtype: Any) -> Array:
-    """From the pairs' `metric_values`, which are kept unless very wide rows have made them inaccurate.
+    """Returns the distances to report: the pairs' `metric_values`, unless very wide rows made those inaccurate.
 
     float32 is rounded up, so that a reported distance, taken as a radius, has its point inside.
     """

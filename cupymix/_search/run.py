@@ -13,7 +13,7 @@ from cupymix._search.scope import EVERYTHING, Scope
 
 
 def find_whole(goal: Goal, index: Index, queries: Operand | None, like: Operand) -> tuple[Any, ...]:
-    """As `find`, for a Dask worker's chunk: host arrays that do not fit on its GPU are searched on the host."""
+    """Searches a Dask worker's chunk. Unlike `find`, it searches host arrays that do not fit on the GPU on the host."""
     return whole_search(index, queries, like, index.device_for(queries, goal.k), EVERYTHING).find(goal)
 
 

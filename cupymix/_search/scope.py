@@ -20,7 +20,10 @@ class Clouds:
     offsets: tuple[Operand, Operand] | None = None
 
     def offsets_on_host(self, *rows: int) -> list[Any]:
-        """For so many queries and points. Unchecked offsets are mended as kernels/neighbors/groups.cu does."""
+        """Returns the offsets into so many queries and points.
+
+        Unchecked ones are mended as kernels/neighbors/groups.cu does.
+        """
         if self.offsets is None:
             return [np.arange(self.count + 1) * (total // max(self.count, 1)) for total in rows]
         inner = (to_host(side).array[1:-1].astype(np.int64) for side in self.offsets)
@@ -45,7 +48,7 @@ class Scope(NamedTuple):
         return self._replace(radius=to_host(self.radius)) if isinstance(self.radius, Operand) else self
 
     def of_queries(self, rows: slice) -> "Scope":
-        """For some of the queries of one cloud."""
+        """Returns the scope of some of the queries of one cloud."""
         radius = (
             self.radius._replace(array=self.radius.array[rows]) if isinstance(self.radius, Operand) else self.radius
         )

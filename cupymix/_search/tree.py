@@ -41,7 +41,7 @@ class Building(Structure):
 
 
 def rounds_for(points: int) -> int:
-    """After which a cloud's parts fit in a block's shared memory."""
+    """The rounds of the build after which a cloud's parts fit in a block's shared memory."""
     rounds, most = 0, 2.0 * _PART_POINTS
     while points > most:
         rounds, most = rounds + 1, most * _MOST_CHILDREN / (_UNEVENNESS if rounds else 2)
@@ -49,12 +49,12 @@ def rounds_for(points: int) -> int:
 
 
 def leaf_count(points: int, rounds: int, clouds: int) -> int:
-    """Those that stay empty included."""
+    """The number of leaves, with those that stay empty."""
     return points // LEAF + rounds * (points // _PART_POINTS) + clouds
 
 
 class PointTree:
-    """Queues the build. `largest` bounds the points in a cloud."""
+    """The tree of some points, whose build is queued at once. `largest` bounds the points in a cloud."""
 
     def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, largest: int) -> None:
         rounds, features = rounds_for(largest), rows.features
@@ -82,7 +82,10 @@ class PointTree:
 
 
 def _queue_build(work: CheckedWork, rows: DeviceRows, job: Building, levels: list[tuple[int, int]]) -> None:
-    """`levels` has the first node and the number of nodes in each level, from the leaves' parents up."""
+    """Queues the build's kernels.
+
+    `levels` has the first node and the number of nodes in each level, from the leaves' parents up.
+    """
     source, points, warps = (
         rows_source("tree_build", rows.compute_dtype, FEATURES=rows.features),
         len(rows),

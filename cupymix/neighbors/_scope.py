@@ -52,7 +52,10 @@ def take_clouds(x_offsets: Any, y_offsets: Any, inputs: list[Operand], *, checks
 
 
 def take_radius(value: Any, queries: tuple[int, ...], *, checks: bool) -> float | Operand:
-    """A number, or an array that broadcasts to the shape of the queries. One on a GPU is read only with `checks`."""
+    """Checks a radius: a number, or an array that broadcasts to the shape of the queries.
+
+    One on a GPU is read only with `checks`.
+    """
     if isinstance(value, numbers.Number | str | None):
         if not (number := checked_number(value, "radius")) >= 0:
             raise ValueError(f"radius must be zero or more, not {value}")

@@ -38,7 +38,11 @@ def axes_of(x: results.Shape, y: results.Shape) -> _Axes:
 
 
 def as_matrix(operand: Operand, axes: _Axes | None, beside: list[Operand], uncapturable: str | None) -> Operand:
-    """With `axes`, it is broadcast to the queries and put in the search's order. The rest is for `OnDevice`."""
+    """Reshapes a stack to a matrix.
+
+    With `axes`, it is first broadcast to the queries and put in the search's order. The other arguments are for
+    `OnDevice`.
+    """
     array, features = operand.array, operand.array.shape[-1]
     if axes and (array.shape[:-1] != axes.queries or axes.is_moved):
         array = module_of(array).broadcast_to(array, (*axes.queries, features)).transpose(*axes.order, len(axes.order))
@@ -63,7 +67,7 @@ def _in_callers_order(goal: Nearest | Within, found: tuple[Any, ...], axes: _Axe
 
 
 def find_in_stacks(goal: Nearest | Within, inputs: list[Operand], metric: str, scope: Scope) -> tuple[Any, ...]:
-    """`inputs` has X and Y, or X alone. At least one is a stack."""
+    """Searches X in Y, or X in itself, where at least one of the `inputs` is a stack."""
     axes, like = axes_of(inputs[0].array.shape, inputs[-1].array.shape), results.leading_operand(inputs)
     beside, waits = inputs + scope.operands, CHECK_WAITS if scope.checks else None
     index = Index(as_matrix(inputs[-1], None, beside, waits), metric, is_reused=False)

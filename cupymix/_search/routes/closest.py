@@ -56,7 +56,7 @@ class Closest(Sweep):
         return fallback
 
     def fill_nearest(self, batch: Batch, outputs: Outputs) -> None:
-        """Most queries are decided with no distance, so that and all else are worked out from the index afterwards."""
+        """Writes the indices, and then works out all else from them. Most queries are decided with no distance."""
         super().fill_nearest(batch, Outputs((None, outputs.arrays[1]), outputs.row_length))
         if outputs.arrays[0] is not None:
             job = structs.Reporting(batch.search, outputs.from_row(batch.rows.start))

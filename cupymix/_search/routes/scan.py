@@ -30,7 +30,7 @@ def _chunk_features(features: int) -> int:
 
 
 class Scan:
-    """An instance is the route's plan for one shape and card. Making it needs no GPU."""
+    """The scan's plan for one shape and card, and the base of every route. Making one needs no GPU."""
 
     uses_panels: ClassVar[bool] = False
     leaves_few: ClassVar[bool] = False  # of the queries to the scan
@@ -53,7 +53,10 @@ class Scan:
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
-        """`forced` is a private switch: "scan", "sweep", "tree", "dense" for any but the tree, or None."""
+        """Whether to take this route.
+
+        `forced` is a private switch: "scan", "sweep", "tree", "dense" for any but the tree, or None.
+        """
         return True
 
     @staticmethod

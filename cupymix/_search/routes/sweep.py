@@ -32,7 +32,10 @@ def _is_faster_than_scan(shape: SearchShape) -> bool:
 
 
 def _least_points(shape: SearchShape) -> int:
-    """A limit needs `rank` of the sample's minima, and is of little use unless there are more."""
+    """The fewest points worth sweeping.
+
+    A limit needs `rank` of the sample's minima, and is of little use unless there are more.
+    """
     return 1 if shape.rank <= 1 else TILE * ceil_div(2 * shape.rank, MINIMA)
 
 
@@ -66,7 +69,7 @@ class Sweep(Scan):
     def _sweep(
         self, batch: Batch, source: Source, name: str, cut: SweepPlan, arguments: Structure, share: float = 1
     ) -> None:
-        """With groups, it covers that share of each one's points."""
+        """Queues a sweeping kernel. With groups, it covers that share of each one's points."""
         assert batch.rounded
         x_panels, ranges, points, _ = batch.rounded
         sweeps = Sweeps(

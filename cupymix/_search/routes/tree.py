@@ -46,7 +46,7 @@ class _Total(Structure):
 
 
 def _dense_time(shape: SearchShape) -> float:
-    """For one query, without the tree."""
+    """Estimates the time of one query without the tree."""
     points = shape.largest[1]
     if shape.rank == 1 and (shape.features > 4 or points <= 4096):
         return 0.1 + 0.25e-3 * points
@@ -62,22 +62,22 @@ def _step_time(shape: SearchShape) -> float:
 
 
 def _worst_steps(shape: SearchShape) -> float:
-    """For points that fill all their dimensions."""
+    """Estimates the steps of a walk among points that fill all their dimensions."""
     return min(shape.largest[1] / tree.LEAF, 1.2 * 2.25**shape.features * math.sqrt(max(shape.rank or 16, 4) / 16))
 
 
 def _even_steps(shape: SearchShape) -> float:
-    """For a query, at which the tree is as fast as the other routes."""
+    """The steps for a query at which the tree is as fast as the other routes."""
     return (_dense_time(shape) - _QUERY_TIME) / _step_time(shape)
 
 
 def _levels(shape: SearchShape) -> int:
-    """That the walk is compiled for. Trees of up to 2.7 million points share one build."""
+    """The depth that the walk is compiled for. Trees of up to 2.7 million points share one build."""
     return max(3, 1 + tree.rounds_for(shape.largest[1]))
 
 
 def _blocks(shape: SearchShape, loop: Loop) -> dict[str, int]:
-    """Of each kernel, on a multiprocessor: as many as leave it registers enough."""
+    """Each kernel's blocks on a multiprocessor: as many as leave it registers enough."""
     features, is_narrow = shape.features, shape.compute_dtype == "float32"
     if features > 10:
         walking, listing = 5, 4
