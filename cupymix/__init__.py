@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cupymix.distances import CdistResult, cdist, pdist
     from cupymix.falkon import Falkon, LogisticFalkon
     from cupymix.neighbors import (
+        KNeighborsClassifier,
+        KNeighborsRegressor,
         KNeighborsTransformer,
         NearestNeighbors,
         farthest_points,
@@ -29,6 +31,8 @@ __all__ = [
     "DistanceResult",
     "Falkon",
     "KMeans",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
     "KNeighborsTransformer",
     "LogisticFalkon",
     "NearestNeighbors",
@@ -61,7 +65,8 @@ _HOMES = {
     "cluster": "KMeans",
     "distances": "CdistResult cdist pdist",
     "falkon": "Falkon LogisticFalkon",
-    "neighbors": "KNeighborsTransformer NearestNeighbors farthest_points knn nearest radius_neighbors",
+    "neighbors": "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer NearestNeighbors "
+    "farthest_points knn nearest radius_neighbors",
     "paper": "DistanceResult controlled_squared_distances direct_squared_distances",
 }
 

@@ -1,4 +1,4 @@
-"""Points, metrics and weights, taken as scikit-learn's estimators take them."""
+"""Points, targets, metrics and weights, taken as scikit-learn's estimators take them."""
 
 import math
 from typing import Any
@@ -8,9 +8,10 @@ from sklearn.utils.validation import check_array, validate_data
 
 from cupymix._arrays.frames import check_same_columns, column_labels
 from cupymix._arrays.host_data import checked_integer
+from cupymix._arrays.library import is_sparse
 from cupymix._arrays.operand import Kind, Operand, kind_of, take
 from cupymix._arrays.placement import to_host
-from cupymix._arrays.points import take_points
+from cupymix._arrays.points import check_values, take_points, take_real
 from cupymix._metrics import METRICS, checked_metric
 
 
@@ -53,6 +54,35 @@ def take_samples(estimator: Any, X: Any, least_rows: int) -> Operand:
     if kind_of(X) is Kind.NUMPY and getattr(getattr(X, "dtype", None), "kind", "") != "V":
         check_array(X, ensure_all_finite=False, ensure_min_samples=least_rows, estimator=estimator)
     return take_points("X", X, stacks=False)
+
+
+def _refuse_missing(labels: Any) -> None:
+    for index, label in np.ndenumerate(labels):
+        # pandas' NA answers a comparison with itself, and not with a bool.
+        if label is None or ((label == label) is not True and (label == label) is not np.True_):
+            raise ValueError(f"y is missing ({label}) at row {index[0]}; fill it, or drop the row")
+
+
+def take_target(estimator: Any, y: Any, rows: int) -> Any:
+    """Checks that there is a target for each row, and returns them in a NumPy array."""
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
+    if is_sparse(y):
+        raise TypeError("y is sparse; pass y.toarray()")
+    may_hold_text = kind_of(y) is Kind.NUMPY and not (isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y))
+    y = np.asarray(y) if may_hold_text else to_host(take_real("y", y)).array
+    if y.dtype == object:
+        _refuse_missing(y)
+    if y.ndim not in (1, 2) or len(y) != rows or not y.size:
+        raise ValueError(f"y has shape {y.shape}, but X has {rows} rows; give each row a target")
+    return y
+
+
+def numeric_target(y: Any) -> Any:
+    """Returns what `take_target` gave in float64, unless a value is not a finite number that float64 holds."""
+    columns = take_points("y", y.reshape(len(y), -1), stacks=False)
+    check_values(columns, finite=True, nonzero_rows=False)
+    return np.asarray(columns.array, np.float64).reshape(y.shape)
 
 
 def match_features(estimator: Any, points: Operand, *, reset: bool) -> None:

@@ -15,7 +15,7 @@ from cupymix._search import restored
 from cupymix.cluster import KMeans
 from cupymix.falkon import Falkon, LogisticFalkon
 from cupymix.falkon._kernels import Kernel
-from cupymix.neighbors import KNeighborsTransformer, NearestNeighbors
+from cupymix.neighbors import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer, NearestNeighbors
 
 # What a fitted estimator holds.
 _SEARCH: dict[str, Any] = {"points": np.ndarray, "metric": str}
@@ -28,6 +28,8 @@ _FITTED: dict[Any, dict[str, Any]] = {
     KMeans: {"cluster_centers_": np.ndarray, "metric": str},
     NearestNeighbors: _SEARCH,
     KNeighborsTransformer: _SEARCH,
+    KNeighborsClassifier: {**_SEARCH, "targets": np.ndarray, "classes": list},
+    KNeighborsRegressor: {**_SEARCH, "targets": np.ndarray},
     Falkon: _FALKON,
     LogisticFalkon: {**_FALKON, "classes_": np.ndarray},
 }
@@ -67,6 +69,10 @@ def _fitted_state(estimator: Any) -> dict[str, Any] | None:
         return {"n_features_in_": state["cluster_centers_"].shape[-1], **state, "metric": estimator._fitted_metric()}
     if "points" in _FITTED[type(estimator)]:
         state |= {"points": to_host(estimator._index.points).array, "metric": estimator._index.metric}
+    if "targets" in _FITTED[type(estimator)]:
+        state["targets"] = estimator._targets
+    if isinstance(estimator, KNeighborsClassifier):
+        state["classes"] = [classes for classes, _ in estimator._outputs()]
     return state
 
 
@@ -111,9 +117,26 @@ def _restore_fit(estimator: Any, state: dict[str, Any]) -> None:
         raise ValueError(f"its {features} features have {state['feature_names_in_'].size} names")
     if isinstance(estimator, KMeans):
         estimator._metric = checked_metric(state["metric"], ANY_WIDTH)
-    elif isinstance(estimator, NearestNeighbors | KNeighborsTransformer):
+    elif "points" in _FITTED[type(estimator)]:
         estimator._index, estimator.n_samples_fit_ = restored(rows, checked_metric(state["metric"])), len(rows)
         estimator.effective_metric_, estimator.effective_metric_params_ = state["metric"], {}
+    if "targets" in _FITTED[type(estimator)]:
+        _restore_targets(estimator, state["targets"], state.get("classes", []))
+
+
+def _restore_targets(estimator: Any, targets: Any, classes: list[Any]) -> None:
+    """A classifier's targets are places among its classes, in a column for each output."""
+    is_valid = targets.ndim in (1, 2) and len(targets) == estimator.n_samples_fit_ and targets.size
+    if isinstance(estimator, KNeighborsClassifier):
+        is_valid = is_valid and targets.dtype == np.int32 and targets.shape[1:] == (len(classes),)
+        is_valid = is_valid and all(each.ndim == 1 for each in classes)
+        is_valid = is_valid and ((targets >= 0) & (targets < list(map(len, classes)))).all()
+        estimator.outputs_2d_, estimator.classes_ = len(classes) > 1, classes if len(classes) > 1 else classes[0]
+    elif targets.dtype not in (np.float32, np.float64):
+        is_valid = False
+    if not is_valid:
+        raise ValueError(f"its targets are {targets.dtype} of shape {targets.shape}, or are not among its classes")
+    estimator._targets = targets
 
 
 def _checked_features(fields: dict[str, Any], count: int) -> Features:

@@ -31,11 +31,13 @@ def save_model(features: Features, estimator: Any, path: Path | None) -> None:
 
 def predictions(model: Any, points: Any) -> list[Part]:
     if hasattr(model, "kneighbors"):
-        found, indices = model.set_params(verbose=sys.stderr.isatty()).kneighbors(points)
+        model.set_params(verbose=sys.stderr.isatty())
+    if not hasattr(model, "predict"):
+        found, indices = model.kneighbors(points)
         return [Part("neighbor", indices), Part("distance", found)]
     if hasattr(model, "cluster_centers_"):
         return [Part("cluster", model.predict(points))]
-    if not hasattr(model, "classes_"):
+    if not isinstance(getattr(model, "classes_", None), np.ndarray):  # A list is that of several outputs.
         return [Part("prediction", model.predict(points))]
     chances, headings = model.predict_proba(points), [f"probability_{label}" for label in model.classes_]
     return [Part("prediction", model.classes_[chances.argmax(axis=1)]), Part("probability", chances, headings)]

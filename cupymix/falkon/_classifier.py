@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from cupymix._estimators import check_some_weight, checked_count, checked_weights
+from cupymix._estimators import check_some_weight, checked_count, checked_weights, take_target
 from cupymix.falkon._factors import Floats, checked_penalty
 from cupymix.falkon._formulas import Formula
 from cupymix.falkon._kernels import Kernel
@@ -140,7 +140,7 @@ class LogisticFalkon(ClassifierMixin, Model):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x = self._take(X, 1)
-        labels = column_or_1d(self._host_target(y, x), warn=True)
+        labels = column_or_1d(take_target(self, y, x.count), warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         (classes, places, weights), given = self._classes_and_weights(labels, sample_weight), self._given_schedule()
@@ -195,4 +195,4 @@ class LogisticFalkon(ClassifierMixin, Model):  # type: ignore[misc]
         """The accuracy."""
         x, scores, _ = self._class_scores(X)
         labels, weights = self.classes_[scores.argmax(axis=1)], checked_weights(sample_weight, x.count)
-        return float(accuracy_score(self._host_target(y, x), labels, sample_weight=weights))
+        return float(accuracy_score(take_target(self, y, x.count), labels, sample_weight=weights))

@@ -18,7 +18,6 @@ from tqdm import tqdm
 from cupymix._arrays import results
 from cupymix._arrays.frames import check_paired_frames
 from cupymix._arrays.library import is_sparse
-from cupymix._arrays.operand import Kind, kind_of
 from cupymix._arrays.placement import on_device_or_host, to_host
 from cupymix._arrays.points import take_real
 from cupymix._cuda.budget import Budget
@@ -39,13 +38,6 @@ from cupymix.falkon._system import System
 _TOL = {"float32": 1e-4, "float64": 1e-7}
 _USUAL_STEPS = 10
 _FACTORS_SHARE = 0.3  # of the GPU memory that the buffer leaves, if it needs scratch memory while the rows are there
-
-
-def _refuse_missing(labels: Any) -> None:
-    for index, label in np.ndenumerate(labels):
-        # pandas' NA answers a comparison with itself, and not with a bool.
-        if label is None or ((label == label) is not True and (label == label) is not np.True_):
-            raise ValueError(f"y is missing ({label}) at row {index[0]}; fill it, or drop the row")
 
 
 def _drawn(present: Any, count: int, size: int, random: np.random.RandomState) -> Any:
@@ -103,19 +95,6 @@ class Model(BaseEstimator):  # type: ignore[misc]
             return Samples(take_samples(self, X, least_rows))
         check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=least_rows, estimator=self)
         return Samples.of("X", X)
-
-    def _host_target(self, y: Any, x: Samples) -> Any:
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if is_sparse(y):
-            raise TypeError("y is sparse; pass y.toarray()")
-        may_hold_text = kind_of(y) is Kind.NUMPY and not (isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y))
-        y = np.asarray(y) if may_hold_text else to_host(take_real("y", y)).array
-        if y.dtype == object:
-            _refuse_missing(y)
-        if y.ndim not in (1, 2) or len(y) != x.count or not y.size:
-            raise ValueError(f"y has shape {y.shape}, but X has {x.count} rows; give each row a target")
-        return y
 
     def _last_fit(self, centres: int, features: int, targets: int) -> Samples | None:
         """Its centres, if this fit is to go on from it."""

@@ -6,8 +6,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from cupymix._arrays.points import check_values, take_points
-from cupymix._estimators import check_some_weight, checked_weights
+from cupymix._estimators import check_some_weight, checked_weights, numeric_target, take_target
 from cupymix.falkon import _selection
 from cupymix.falkon._factors import Floats
 from cupymix.falkon._model import Model
@@ -49,11 +48,9 @@ class Falkon(MultiOutputMixin, RegressorMixin, Model):  # type: ignore[misc]
 
     def _targets(self, x: Samples, y: Any, sample_weight: Any) -> tuple[Any, Any]:
         """Checked and in float64, with their weights or None. `fit` treats NumPy's arrays and Dask's alike."""
-        y, weights = self._host_target(y, x), checked_weights(sample_weight, x.count)
+        y, weights = take_target(self, y, x.count), checked_weights(sample_weight, x.count)
         check_some_weight(weights)
-        columns = take_points("y", y.reshape(len(y), -1), stacks=False)
-        check_values(columns, finite=True, nonzero_rows=False)
-        return np.asarray(columns.array, np.float64).reshape(y.shape), weights
+        return numeric_target(y), weights
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x = self._take(X, 1)
@@ -101,4 +98,4 @@ class Falkon(MultiOutputMixin, RegressorMixin, Model):  # type: ignore[misc]
         """The coefficient of determination, R^2."""
         x, predictions, _ = self._scores(X)
         weights = checked_weights(sample_weight, x.count)
-        return float(r2_score(self._host_target(y, x), predictions, sample_weight=weights))
+        return float(r2_score(take_target(self, y, x.count), predictions, sample_weight=weights))

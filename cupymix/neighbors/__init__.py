@@ -7,14 +7,24 @@ from cupymix.neighbors._farthest import farthest_points
 
 if TYPE_CHECKING:
     from cupymix.neighbors._estimators import KNeighborsTransformer, NearestNeighbors
+    from cupymix.neighbors._predictors import KNeighborsClassifier, KNeighborsRegressor
 
-__all__ = ["KNeighborsTransformer", "NearestNeighbors", "farthest_points", "knn", "nearest", "radius_neighbors"]
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "farthest_points",
+    "knn",
+    "nearest",
+    "radius_neighbors",
+]
 
 
 def __getattr__(name: str) -> Any:
     """The estimators load scikit-learn, so they wait until they are asked for."""
     if name not in __all__:
         raise AttributeError(f"module 'cupymix.neighbors' has no attribute {name!r}")
-    from cupymix.neighbors import _estimators
+    from cupymix.neighbors import _estimators, _predictors
 
-    return getattr(_estimators, name)
+    return getattr(_estimators if hasattr(_estimators, name) else _predictors, name)

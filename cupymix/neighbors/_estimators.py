@@ -21,7 +21,9 @@ def _check_mode(mode: str) -> None:
         raise ValueError(f"mode must be one of connectivity, distance, not {mode!r}")
 
 
-class _Neighbors(BaseEstimator):  # type: ignore[misc]
+class Neighbors(BaseEstimator):  # type: ignore[misc]
+    """What all the estimators share: an index of the fitted points, and its k nearest."""
+
     n_neighbors: int
     metric: str
     p: float
@@ -30,11 +32,13 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Copies and prepares the points to be searched. `y` is ignored."""
+        return self._fit(take_samples(self, X, least_rows=1))
+
+    def _fit(self, points: Operand) -> Self:
         if self.metric_params:
             raise ValueError("cupymix's metrics take no metric_params; leave it out")
         metric = effective_metric(self.metric, self.p)
         check_k(self.n_neighbors, "n_neighbors")
-        points = take_samples(self, X, least_rows=1)
         index = Index.fitted(points, metric)
         # Only now is anything changed, so that a refused X leaves an earlier fit whole.
         match_features(self, points, reset=True)
@@ -53,11 +57,12 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
         match_features(self, queries := take_samples(self, X, least_rows=0), reset=False)
         return queries
 
-    def _nearest(self, X: Any, n_neighbors: int | None, *, on_host: bool = False) -> tuple[Any, ...]:
-        queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
-        goal = Nearest(check_k(k, "n_neighbors", self.n_samples_fit_, skips_self=X is None))
+    def _search(self, queries: Operand | None, n_neighbors: int | None, like: Operand | None) -> tuple[Any, ...]:
+        """Returns distances and indices, as arrays of the kind of `like`, or NumPy's if that is None."""
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        goal = Nearest(check_k(k, "n_neighbors", self.n_samples_fit_, skips_self=queries is None))
         with showing_progress(self.verbose):
-            return find(goal, self._index, queries, None if on_host else queries)
+            return find(goal, self._index, queries, like)
 
     def _graph(self, mode: str, distances: Array, indices: Array, offsets: Array) -> csr_matrix:
         values = distances if mode == "distance" else np.ones(len(indices))
@@ -65,17 +70,17 @@ class _Neighbors(BaseEstimator):  # type: ignore[misc]
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Distances and indices, nearest first. With no X, those of the fitted points, each without itself."""
-        distances, indices = self._nearest(X, n_neighbors)
+        distances, indices = self._search(queries := self._queries(X), n_neighbors, queries)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> csr_matrix:
         """`kneighbors` as a SciPy matrix, with rows sorted by distance and zero distances stored."""
         _check_mode(mode)
-        distances, indices = self._nearest(X, n_neighbors, on_host=True)
+        distances, indices = self._search(self._queries(X), n_neighbors, None)
         return self._graph(mode, distances.ravel(), indices.ravel(), np.arange(len(indices) + 1) * indices.shape[1])
 
 
-class NearestNeighbors(_Neighbors):
+class NearestNeighbors(Neighbors):
     """Exact neighbours, with the parameters and methods of `sklearn.neighbors.NearestNeighbors`.
 
     The metric is "euclidean", "sqeuclidean", "cosine", "haversine", or "minkowski" with p=2. `algorithm`,
@@ -129,7 +134,7 @@ class NearestNeighbors(_Neighbors):
         return self._graph(mode, *self._within(X, radius, on_host=True))
 
 
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Neighbors):  # type: ignore[misc]
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neighbors):  # type: ignore[misc]
     """Turns points into a graph of their exact neighbours, as `sklearn.neighbors.KNeighborsTransformer` does.
 
     In "distance" mode a row has one entry more than `n_neighbors`, since a fitted point is its own nearest.

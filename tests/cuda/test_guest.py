@@ -111,6 +111,8 @@ WITH_STATE = {
 ESTIMATORS = {
     "NearestNeighbors": _fitted(lambda a: cupymix.NearestNeighbors().fit(a.x), "kneighbors"),
     "KNeighborsTransformer": _fitted(lambda a: cupymix.KNeighborsTransformer().fit(a.x), "kneighbors"),
+    "KNeighborsClassifier": _fitted(lambda a: cupymix.KNeighborsClassifier().fit(a.x, a.labels), "predict_proba"),
+    "KNeighborsRegressor": _fitted(lambda a: cupymix.KNeighborsRegressor().fit(a.x, a.target), "predict"),
     "KMeans": _fitted(lambda a: cupymix.KMeans(12, init=a.y).fit(a.x), "transform"),
     "Falkon": _fitted(lambda a: cupymix.Falkon(KERNEL, 1e-3, centers=a.y).fit(a.x, a.target), "predict"),
     "LogisticFalkon": _fitted(

@@ -47,6 +47,8 @@ COUNTS = {
     "radius_neighbors": (3, 13, 3),
     "NearestNeighbors": (4, 8, 4),
     "KNeighborsTransformer": (4, 8, 4),
+    "KNeighborsClassifier": (6, 59, 7),
+    "KNeighborsRegressor": (4, 18, 5),
     "KMeans": (20, 29, 14),
     "pairwise_distances": (7, 4, 2),
     "pairwise_squared_distances": (9, 8, 3),

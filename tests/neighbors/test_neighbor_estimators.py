@@ -20,7 +20,9 @@ X, LABELS = datasets.make_blobs(150, 4, random_state=0)
 QUERIES = X[:40] + 0.1
 
 
-@parametrize_with_checks([NearestNeighbors(), KNeighborsTransformer()])
+@parametrize_with_checks(
+    [NearestNeighbors(), KNeighborsTransformer(), cupymix.KNeighborsClassifier(), cupymix.KNeighborsRegressor()]
+)
 def test_scikit_learns_checks(estimator, check, planned):
     with planned.active():
         check(estimator)

@@ -48,6 +48,11 @@ def _clustered(a):
     return model.cluster_centers_, model.labels_, model.predict(a.y), model.transform(a.y)
 
 
+def _classified(a):
+    model = cupymix.KNeighborsClassifier(weights="distance").fit(a.x, a.labels)
+    return model.predict(a.y), model.predict_proba(a.y)
+
+
 def _products(kernel):
     return lambda a: (kernel(a.x, a.y), kernel.mmv(a.x, a.y, a.v), kernel.dmmv(a.x, a.y, a.v, a.target))
 
@@ -61,6 +66,8 @@ CALLS = {
     "radius_neighbors": lambda a: cupymix.radius_neighbors(a.x, a.y, radius=1),
     "NearestNeighbors": lambda a: cupymix.NearestNeighbors().fit(a.x).kneighbors(a.y),
     "KNeighborsTransformer": lambda a: cupymix.KNeighborsTransformer().fit(a.x).kneighbors(a.y),
+    "KNeighborsClassifier": _classified,
+    "KNeighborsRegressor": lambda a: cupymix.KNeighborsRegressor().fit(a.x, a.target).predict(a.y),
     "KMeans": _clustered,
     "pairwise_distances": lambda a: (cupymix.pairwise_distances(a.x, a.y), paper.pairwise_distances(a.x, a.y)),
     "pairwise_squared_distances": lambda a: (
