@@ -35,9 +35,8 @@ def build_cuda() -> None:
     sources = usual_sources(card, switches) | {method.source() for method in paper}
     goals: list[Nearest | Within] = [Nearest(1), Within()]
     for compute_dtype, features, goal in itertools.product(C_TYPES, (2, 3, 128, 1024), goals):
-        sources |= all_sources(SearchShape(1, 1, features, compute_dtype, goal), card, switches) | cluster_sources(
-            compute_dtype
-        )
+        sources |= all_sources(SearchShape(1, 1, features, compute_dtype, goal), card, switches)
+        sources |= cluster_sources(compute_dtype)
     compile_all(sources, card.architecture)
 
 

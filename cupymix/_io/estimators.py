@@ -125,7 +125,7 @@ def _restore_fit(estimator: Any, state: dict[str, Any]) -> None:
 
 
 def _restore_targets(estimator: Any, targets: Any, classes: list[Any]) -> None:
-    """A classifier's targets are places among its classes, in a column for each output."""
+    """Checks and sets saved targets. A classifier's are places among its classes, in a column for each output."""
     is_valid = targets.ndim in (1, 2) and len(targets) == estimator.n_samples_fit_ and targets.size
     if isinstance(estimator, KNeighborsClassifier):
         is_valid = is_valid and targets.dtype == np.int32 and targets.shape[1:] == (len(classes),)

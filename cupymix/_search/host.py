@@ -74,7 +74,8 @@ class Pairs(NamedTuple):
     def nearest(self, k: int) -> "Pairs":
         """Keeps the k nearest for each query, sorted."""
         found = self.sorted()
-        return found.where(found.ranks() < k) if (found.queries[k:] == found.queries[: -k or None]).any() else found
+        has_longer_list = (found.queries[k:] == found.queries[: -k or None]).any()  # A tree's seldom has.
+        return found.where(found.ranks() < k) if has_longer_list else found
 
 
 def require_room(pairs: int) -> None:

@@ -45,8 +45,10 @@ def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, radii: A
 
 
 def _suits(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) -> bool:
+    """Whether to search through the tree: by the shapes if they settle it, or else by a sample of the queries."""
     (points, features), forced = index.rows.shape, current_switches().route
-    if features > _MOST_FEATURES or not len(x) or forced not in (None, "tree") or (not forced and points < 16 * goal.k):
+    is_wanted = forced == "tree" if forced else points >= 16 * goal.k
+    if not is_wanted or features > _MOST_FEATURES or not len(x):
         return False
     # Measured on points that fill all their dimensions. Building the tree costs as much as about 64 dense queries.
     is_sure = forced or index.tree is not None or (points >= 2 ** (features + 7) and len(x) >= 64)
@@ -124,9 +126,8 @@ def visit(
     `x` has the compared rows of any queries.
     """
     if not (goal.k and _suits(goal, index, index.rows if x is None else x, radii)):
-        return host.Search(index, None if x is None else host.Queries.of(x, index.centre), radii).visit(
-            goal, take, advance
-        )
+        prepared = None if x is None else host.Queries.of(x, index.centre)
+        return host.Search(index, prepared, radii).visit(goal, take, advance)
     search = _TreeSearch(goal, index, x, radii)
     # In the tree's own order, a block's queries meet the same few leaves.
     order = index.tree.indices if x is None and isinstance(goal, Nearest) else np.arange(len(radii))

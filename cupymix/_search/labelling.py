@@ -27,6 +27,7 @@ class HostLabeller:
         self._queries = host.Queries.of(rows, self._origin)
 
     def labels(self, centres: Array) -> Array:
+        """Returns the index of each row's nearest centre."""
         index = host.Index(compared_rows(centres, self._metric), self._metric, self._origin)
         return host.Search(index, self._queries).closest()
 
@@ -49,7 +50,7 @@ class DeviceLabeller:
 
     @classmethod
     def of(cls, work: CheckedWork, given: Operand, metric: str, compute_dtype: str, clusters: int) -> "DeviceLabeller":
-        """Queues the check of the values too."""
+        """Puts the given rows on the GPU, ready for so many centres, and queues the check of their values."""
         shape = SearchShape(len(given.array), clusters, given.array.shape[1], compute_dtype, Nearest(1))
         inspect = not usable_plan(shape, work.device).inspects_values
         rows = PreparedPoints.of(work, device_array(given), metric, compute_dtype, inspect=inspect).rows

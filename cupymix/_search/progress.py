@@ -24,6 +24,7 @@ def showing_progress(wanted: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def bar(queries: int) -> Iterator[Advance]:
+    """Opens the bar of one search, which shows only once that has been long. Yields the function that moves it."""
     from tqdm import tqdm
 
     lock = threading.Lock()

@@ -1,5 +1,6 @@
 """Exact neighbours."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from cupymix.neighbors._api import knn, nearest, radius_neighbors
@@ -25,6 +26,5 @@ def __getattr__(name: str) -> Any:
     """The estimators load scikit-learn, so they wait until they are asked for."""
     if name not in __all__:
         raise AttributeError(f"module 'cupymix.neighbors' has no attribute {name!r}")
-    from cupymix.neighbors import _estimators, _predictors
-
-    return getattr(_estimators if hasattr(_estimators, name) else _predictors, name)
+    home = "_predictors" if name in ("KNeighborsClassifier", "KNeighborsRegressor") else "_estimators"
+    return getattr(importlib.import_module(f"{__name__}.{home}"), name)

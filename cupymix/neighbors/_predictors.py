@@ -34,13 +34,16 @@ class _Neighbourhoods(NamedTuple):
 
     def of(self, column: Any) -> Any:
         """Returns each neighbour's entry in a column on the host."""
-        return module_of(self.indices).asarray(np.ascontiguousarray(column))[self.indices]
+        return module_of(self.indices).asarray(column)[self.indices]
 
     def handed_back(self, values: Any) -> Any:
+        """Returns the values as an array of the queries' kind."""
         return values if self.like is None else results.copy_as_kind(values, self.like)
 
 
 class _Predictor(MultiOutputMixin, Neighbors):  # type: ignore[misc]
+    """What the classifier and the regressor share: their parameters, and a search that weights the neighbours."""
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -63,6 +66,7 @@ class _Predictor(MultiOutputMixin, Neighbors):  # type: ignore[misc]
             raise ValueError(f"weights must be 'uniform', 'distance' or a function of distances, not {self.weights!r}")
 
     def _weights_of(self, distances: Any) -> Any:
+        """Returns each neighbour's weight, in float64."""
         self._check_weights()
         xp = module_of(distances)
         if callable(self.weights):
@@ -105,6 +109,7 @@ def _winners(labels: Any, weights: Any, classes: int) -> Any:
     winners = xp.empty(len(labels), np.int64)
     for top in range(0, len(labels), step):
         some = labels[top : top + step]
+        # Only the neighbours' own classes are read, since there may be very many others.
         support = xp.take_along_axis(_votes(some, weights[top : top + step], classes), some, axis=1)
         winners[top : top + step] = xp.where(support == support.max(axis=1, keepdims=True), some, classes).min(axis=1)
     return winners
@@ -195,6 +200,7 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):  # type: ignore[misc]
         return self
 
     def _means(self, found: _Neighbourhoods) -> Any:
+        """Returns the weighted means of the neighbours' targets, where the queries are."""
         weights, targets = found.weights, self._targets
         sums = [(weights * found.of(column)).sum(axis=1) for column in np.atleast_2d(targets.T)]
         means = module_of(weights).stack(sums, axis=1) / weights.sum(axis=1, keepdims=True)

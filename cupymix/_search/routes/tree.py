@@ -76,18 +76,19 @@ def _levels(shape: SearchShape) -> int:
     return max(3, 1 + tree.rounds_for(shape.largest[1]))
 
 
-def _blocks(shape: SearchShape, loop: Loop) -> dict[str, int]:
-    """Each kernel's blocks on a multiprocessor: as many as leave it registers enough."""
-    features, is_narrow = shape.features, shape.compute_dtype == "float32"
+def _blocks(shape: SearchShape, loop: Loop) -> tuple[int, int]:
+    """The blocks of `walk` and of `walk_with_lists` on a multiprocessor: as many as leave each registers enough."""
+    features = shape.features
     if features > 10:
         walking, listing = 5, 4
-    elif features > 6 or not is_narrow:
+    elif features > 6 or shape.compute_dtype == "float64":
         walking, listing = 8, 6
     else:
-        walking, listing = 12 if features <= 3 and _levels(shape) <= 4 else 10, 8 if features >= 3 else 7
+        walking = 12 if features <= 3 and _levels(shape) <= 4 else 10
+        listing = 8 if features >= 3 else 7
     if loop.name != "sm90":  # Other cards' code needs more.
-        walking, listing = walking * 3 // 4, min(listing, 5)
-    return {"WALKING_BLOCKS": walking, "LISTING_BLOCKS": listing}
+        return walking * 3 // 4, min(listing, 5)
+    return walking, listing
 
 
 class Tree(Scan):
@@ -116,8 +117,9 @@ class Tree(Scan):
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         if shape.features > tree.MOST_FEATURES:
             return ()
-        dtype, levels = shape.compute_dtype, _levels(shape)
-        constants: dict[str, int | str] = {"GOAL": shape.goal.struct, "LEVELS": levels, **_blocks(shape, loop)}
+        dtype, (walking, listing) = shape.compute_dtype, _blocks(shape, loop)
+        constants: dict[str, int | str] = {"GOAL": shape.goal.struct, "LEVELS": _levels(shape)}
+        constants |= {"WALKING_BLOCKS": walking, "LISTING_BLOCKS": listing}
         return (
             rows_source("tree_walk", dtype, FEATURES=shape.features, **constants),
             rows_source("tree_build", dtype, FEATURES=shape.features),
@@ -151,7 +153,7 @@ class Tree(Scan):
         job.unfinished = batch.work.scratch(ITEM_BYTES * len(batch))
         walking, listing = (
             min(blocks * self.card.multiprocessors, ceil_div(job.items, WARPS))
-            for blocks in _blocks(self.shape, self.loop).values()
+            for blocks in _blocks(self.shape, self.loop)
         )
         batch.work.launch(self._walk, "walk", walking, THREADS, job, goal)
         listing = min(listing, self.list_count(len(batch)) // WARPS)
