@@ -80,7 +80,7 @@ def on_each_device(planned):
         yield
 
 
-SEARCHES = [*PLANNED, Engine(True, "scan"), Engine(True, "tree"), *SWEEPS]
+SEARCHES = [*PLANNED, Engine(True, "scan"), *(Engine(True, route) for route in ("tree", "cells", "half")), *SWEEPS]
 
 
 @pytest.fixture(params=_params(SEARCHES), scope="session")

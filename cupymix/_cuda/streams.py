@@ -52,6 +52,15 @@ def read_back(struct: Struct, address: int, stream: Any) -> Struct:
     return struct
 
 
+class _Count(ctypes.Structure):
+    _fields_ = (("value", ctypes.c_uint32),)
+
+
+def read_count(address: int, stream: Any) -> int:
+    """Reads an unsigned 32-bit integer in the same way."""
+    return int(read_back(_Count(), address, stream).value)
+
+
 class PinnedStruct(Generic[Struct]):
     """A struct in pinned memory that the GPU writes, so that reading it waits for its writers alone."""
 

@@ -79,13 +79,16 @@ class Preparer:
         return structs.Product(*self.panels(scratch), status, self._schedule, self._steps, self._small_steps)
 
     def launches(self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter) -> list[Launch]:
-        centre, prepare = (load_kernel(self._source, name, self._device) for name in ("centre", "prepare"))
+        """Finds each matrix's centre, which also clears the status, and prepares the rows about it."""
         centres = scratch + self._centres
         centring = structs.Centring(pairs, centres, reporter.status, self._matrices, self._padded)
+        blocks = self._matrices * self._padded // _FEATURES_PER_CENTRE_BLOCK
+        first = Launch(load_kernel(self._source, "centre", self._device), (blocks,), 128, (centring,))
+        return [first, self.launch_about(centres, pairs, scratch, reporter)]
+
+    def launch_about(self, centres: int, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter) -> Launch:
+        """Prepares each matrix about a given centre, which is padded as the panels are."""
         buffers = centres, self.panels(scratch), self.terms(scratch)
         shape = self._panel_counts, self._matrices * self._panel_counts[0], self._padded // OCTET, self._warps
         preparation = structs.Preparation(pairs, *buffers, reporter, self._coefficients, *shape)
-        return [
-            Launch(centre, (self._matrices * self._padded // _FEATURES_PER_CENTRE_BLOCK,), 128, (centring,)),
-            Launch(prepare, (self._blocks,), 32 * _WARPS, (preparation,)),
-        ]
+        return Launch(load_kernel(self._source, "prepare", self._device), (self._blocks,), 32 * _WARPS, (preparation,))

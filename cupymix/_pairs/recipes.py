@@ -19,7 +19,7 @@ from cupymix._pairs.resident import CheckedWork, InvalidValue
 from cupymix._pairs.switches import current_switches
 
 # It may launch and allocate through the work alone, and may know of the arrays only their forms and addresses.
-Queue = Callable[[CheckedWork, Sequence[Any]], None]
+Queue = Callable[[CheckedWork, Sequence[Any]], object]
 
 _MOST_BYTES = 2**32  # in a call's arrays. Beyond that, planning takes no time beside the kernels.
 

@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+from ctypes import Structure
 from typing import NamedTuple
 
 from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
+from cupymix._cuda.sources import Source
 from cupymix._pairs import structs
 from cupymix._pairs.loops import TILE, Loop, TileOrder, plan_loop, plan_schedule
+from cupymix._pairs.resident import CheckedWork
 
 # Every setting in this file was measured on an H100.
 _KEPT_STEPS = 16  # the longest panel of X that stays in shared memory on Hopper
@@ -25,6 +28,11 @@ def sweep_loop(card: Card, steps: int, requested: str | None, *, parts: int = 1,
         constants = {"STAGE_STEPS": 8 if kept and parts == 1 else 4, "KEPT_STEPS": steps * kept}
     constants |= {"PARTS": parts, "COLUMN_TERMS": column_terms}
     return dataclasses.replace(loop, constants=tuple(constants.items()))
+
+
+@functools.cache
+def with_column_terms(loop: Loop, count: int) -> Loop:
+    return dataclasses.replace(loop, constants=tuple((dict(loop.constants) | {"COLUMN_TERMS": count}).items()))
 
 
 def teams_of(loop: Loop) -> int:
@@ -58,3 +66,23 @@ def plan_sweeps(loop: Loop, card: Card, steps: int, rows: int, panels: int, leas
     spans = next(spans for spans in choices if duration(spans) <= 1.01 * best)
     order = plan_schedule(1, spans * TILE, groups * TILE, triangular=False, order=TileOrder(band=band))
     return SweepPlan(order, structs.Spans(spans, *divmod(panels, spans)), loop.blocks(order.tiles, card))
+
+
+def cut_ranges(loop: Loop, card: Card, rows: int, spans: int) -> SweepPlan:
+    """Shares out `rows` of X, whose panels each have their own range of Y. A range's spans run side by side."""
+    groups = ceil_div(rows, teams_of(loop) * TILE)
+    order = plan_schedule(1, spans * TILE, groups * TILE, triangular=False, order=TileOrder(band=1))
+    return SweepPlan(order, structs.Spans(spans), loop.blocks(order.tiles, card))
+
+
+def queue_sweep(
+    work: CheckedWork,
+    loop: Loop,
+    kernel: tuple[Source, str],
+    cut: SweepPlan,
+    sweeps: structs.Sweeps,
+    arguments: Structure,
+) -> None:
+    """Launches a sweeping kernel, given by its source and name. `sweeps` need have only the operands."""
+    sweeps.status, sweeps.order, sweeps.spans = work.status, cut.order, cut.spans
+    work.launch(*kernel, cut.blocks, loop.threads, sweeps, arguments, shared_bytes=loop.shared_bytes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cupymix._cuda.arguments import ceil_div
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.prepare import panel_steps
-from cupymix._pairs.resident import CheckedWork
+from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._search import structs
 from cupymix._search.goals import Nearest, Within
 
@@ -20,15 +20,27 @@ SLOT_RUN = 2 * TILE  # A group's queries are padded to two panels, which a block
 
 class SearchShape(NamedTuple):
     queries: int  # in all the clouds
-    points: int
+    points: int  # or with a mask, at least those that it leaves
     features: int
     compute_dtype: str
     goal: Nearest | Within
     is_self: bool = False  # The queries are the points. Each is left out of its own list, or put first.
     clouds: int = 1
     is_ragged: bool = False  # The clouds' sizes are known only on the GPU.
-    is_plain: bool = True  # The values are checked, and there is no radius.
+    is_plain: bool = True  # The values are checked, and every query may find every point.
     has_tree: bool = False  # The points' tree is built, and is known to serve them well.
+    excludes: bool = False  # by labels
+    is_masked: bool = False
+
+    @property
+    def column_terms(self) -> int:
+        """The words that a sweep needs for each point: its norm, and any label."""
+        return 3 if self.excludes else 1
+
+    @property
+    def has_table(self) -> bool:
+        """Whether its groups are in a table on the GPU."""
+        return self.clouds > 1 or self.is_ragged
 
     @property
     def rank(self) -> int:
@@ -63,12 +75,14 @@ class GroupLayout(NamedTuple):
 
     @staticmethod
     @functools.lru_cache(maxsize=256)
-    def lone(queries: int, points: int) -> "GroupLayout":
+    def lone(queries: int, points: int, visible: int = 0) -> "GroupLayout":
         panels, order = ceil_div(points, TILE), structs.StridePermutation.of
         group = structs.Group(
             has_frame=1, queries=queries, points=points, order=order(points), tile_order=order(panels)
         )
-        return GroupLayout(structs.Groups(lone=group, count=1), 1, SLOT_RUN * ceil_div(queries, SLOT_RUN), panels)
+        return GroupLayout(
+            structs.Groups(visible=visible, lone=group, count=1), 1, SLOT_RUN * ceil_div(queries, SLOT_RUN), panels
+        )
 
 
 class Rounded(NamedTuple):
@@ -88,12 +102,14 @@ class Batch:
     rows: slice  # among all the queries
     search: structs.Search
     layout: GroupLayout
+    queries: DeviceRows  # the batch's own
     points: "PreparedPoints"
     rounded: Rounded | None  # if the route uses panels
     plan_scan: (
         Callable[[int], object] | None
     )  # of a table of groups, given the address of their pending queries' counts
-    refinement: structs.Refinement | None = None  # the filter's lists of hits, which a second pass uses again
+    advance: Callable[[float], None]  # tells a progress bar that such a share of the batch is queued
+    refinement: Any = None  # a route's lists of hits, which a second pass uses again
 
     def __len__(self) -> int:
         return int(self.rows.stop - self.rows.start)

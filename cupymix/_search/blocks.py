@@ -110,18 +110,24 @@ class InBlocks(Placed):
         )
         return None
 
-    def _search(self, goal: Nearest | Within, index: Index, first: int, queries: Operand) -> tuple[Any, ...]:
-        scope = self.scope.of_queries(slice(first, first + len(queries.array)))
+    def _search(
+        self, goal: Nearest | Within, index: Index, first_point: int, first: int, queries: Operand
+    ) -> tuple[Any, ...]:
+        scope = self.scope.of_rows(
+            slice(first, first + len(queries.array)), slice(first_point, first_point + len(index.points.array))
+        )
         scope = scope._replace(advance=scaled(scope.advance, len(index.points.array) / len(self.index.points.array)))
         return whole_search(index, queries, queries, self.device, scope).find(goal)
 
     def _nearest_to(self, first: int, queries: Operand, k: int) -> list[Any]:
         if self._points_stay:
-            return list(map(as_numpy, self._search(Nearest(k), self.index, first, queries)))
+            return list(map(as_numpy, self._search(Nearest(k), self.index, 0, first, queries)))
         best: list[Candidates] = []
 
         def search(first_point: int, index: Index) -> None:
-            found = self._search(Nearest(min(k, len(index.points.array)), with_squares=True), index, first, queries)
+            found = self._search(
+                Nearest(min(k, len(index.points.array)), with_squares=True), index, first_point, first, queries
+            )
             best[:] = [merge(k, [*best, Candidates.of(found, first_point)])]
 
         self._visit_points(search)
@@ -133,19 +139,20 @@ class InBlocks(Placed):
 
         def fill(first: int, queries: Operand) -> None:
             rows, parts = slice(first, first + len(queries.array)), self._nearest_to(first, queries, k)
-            if goal.self_first:  # Only a query that is not finite finds nothing, not even itself.
-                is_finite, own = parts[1][:, 0] >= 0, np.arange(rows.start, rows.stop)
-                lists[0][own[is_finite], 0], lists[1][own[is_finite], 0] = 0, own[is_finite]
-            for whole, part in zip(
-                lists, _without_own(parts[0], parts[1], first) if self._skips_self else parts, strict=True
-            ):
+            others = _without_own(parts[0], parts[1], first) if self._skips_self else parts
+            for whole, part in zip(lists, others, strict=True):
                 whole[rows, goal.self_first : goal.self_first + part.shape[1]] = part
+            if goal.self_first:  # A query that is not finite finds nothing, not even itself.
+                has_self = (parts[1][:, 0] >= 0) & self.scope.of_rows(rows, rows).allows_self()
+                for whole, part, own in zip(lists, parts, (0, np.arange(rows.start, rows.stop)), strict=True):
+                    whole[rows, 0] = own
+                    whole[rows, :k][~has_self] = part[~has_self]
 
         self._visit_queries(goal, fill)
         return found
 
     def _pairs_in(self, index: Index, first_point: int, first: int, queries: Operand) -> Pairs:
-        distances, points, *keys, offsets = self._search(Within(with_squares=True), index, first, queries)
+        distances, points, *keys, offsets = self._search(Within(with_squares=True), index, first_point, first, queries)
         rows = (xp := module_of(points)).searchsorted(offsets, xp.arange(len(points)), side="right") - 1
         return tuple(map(as_numpy, (rows, points + first_point, distances, *keys)))
 

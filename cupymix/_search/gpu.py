@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,22 +13,38 @@ from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, Rounded
+from cupymix._search.frames import Panels
 from cupymix._search.groups import GroupTable
-from cupymix._search.prepared import Panels, PreparedPoints
+from cupymix._search.prepared import PreparedPoints
 from cupymix._search.progress import Advance
-from cupymix._search.routes import Scan, Tree
+from cupymix._search.routes import Scan
 
 _NOBODY = -(2**40)  # an `own_point` that no query has
 _COUNTED_PAIRS = 2**35  # between looks at whether the pairs within a radius will fit
 _SORTED_PAIRS = 2**25  # in a batch, if the next has as many for each query
 _SORTING_BYTES = 64  # for a pair: its keys, their order, and the sort's own scratch
 
+Outcome = TypeVar("Outcome")
+
+
+class Rules(NamedTuple):
+    """How near counts, and which points each query may find. The arrays are contiguous, and on the GPU."""
+
+    metric: str
+    radius: float | DeviceRows = math.inf  # of all queries, or a float64 row for each
+    offsets: Sequence[Any] = (None, None)  # of a ragged batch, in int64
+    labels: Sequence[Any] = (None, None)  # of the queries and the points, in int64, if equal ones exclude
+
+    def of_every(self, step: int) -> "Rules":
+        """The rules of every so-manyth query of one cloud."""
+        radius, (x_labels, y_labels) = self.radius, self.labels
+        if isinstance(radius, DeviceRows):
+            radius = DeviceRows(radius.array[::step].copy(), 1)
+        return self._replace(radius=radius, labels=(None if x_labels is None else x_labels[::step].copy(), y_labels))
+
 
 class GpuSearch:
-    """Queues a plan's kernels, batch by batch. Unless the plan `inspects_values`, the caller must have checked those.
-
-    `radius` is that of all queries, or a float64 row for each. `offsets` are a ragged batch's, in int64.
-    """
+    """Queues a plan's kernels, batch by batch. Unless the plan `inspects_values`, the caller must check those."""
 
     def __init__(
         self,
@@ -36,26 +52,28 @@ class GpuSearch:
         plan: Scan,
         queries: PreparedPoints,
         points: PreparedPoints,
-        metric: str,
-        radius: float | DeviceRows = math.inf,
-        offsets: Sequence[Any] = (None, None),
+        rules: Rules,
         advance: Advance | None = None,
     ) -> None:
-        self._advance = advance
-        self._work, self._plan, self._queries, self._points, self._radius = work, plan, queries, points, radius
-        self._metric = structs.Metric(**{name: getattr(METRICS[metric], name) for name, *_ in structs.Metric._fields_})
-        grouping = plan.shape, offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles)
-        self._table = GroupTable(work, *grouping) if plan.shape.clouds > 1 else None
+        self._work, self._plan, self._queries, self._points = work, plan, queries, points
+        self._rules, self._advance = rules, advance
+        metric = METRICS[rules.metric]
+        self._metric = structs.Metric(**{name: getattr(metric, name) for name, *_ in structs.Metric._fields_})
+        grouping = plan.shape, rules.offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles), points.visible
+        self._table = GroupTable(work, *grouping) if plan.shape.has_table else None
 
     def _struct(self, rows: slice) -> structs.Search:
         pairs = self._queries.rows[rows].against(self._points.rows)
         search = structs.Search(pairs, status=self._work.status, metric=self._metric)
         search.own_point = rows.start if self._plan.shape.is_self else _NOBODY
         search.own_is_first = self._plan.own_is_first
-        if isinstance(self._radius, DeviceRows):
-            search.radii = self._radius[rows].struct.data
+        _, radius, _, (x_labels, y_labels) = self._rules
+        if isinstance(radius, DeviceRows):
+            search.radii = radius[rows].struct.data
         else:
-            search.radius = self._radius
+            search.radius = radius
+        if y_labels is not None:
+            search.x_labels, search.y_labels = x_labels.data.ptr + 8 * rows.start, y_labels.data.ptr
         return search
 
     def _rounded(self, rows: slice, layout: GroupLayout, points: Panels) -> tuple[Rounded, Panels]:
@@ -64,7 +82,14 @@ class GpuSearch:
         It returns their panels too, which the caller must hold.
         """
         kept, frames = self._queries.panels, points.frames
-        queries = kept or Panels(self._work, self._queries.rows[rows], frames, layout, of_queries=True)
+        queries = kept or Panels(
+            self._work,
+            self._queries.rows[rows],
+            frames,
+            layout,
+            of_queries=True,
+            like_points=self._plan.queries_like_points,
+        )
         first = rows.start if kept else 0
         terms = queries.at.terms + structs.QUERY_TERMS_BYTES * first
         errors = structs.ScoreErrorBounds(terms, points.at.extents, frames.scales, *frames.errors)
@@ -78,7 +103,7 @@ class GpuSearch:
         while rows.stop < plan.shape.queries:
             rows = slice(rows.stop, min(rows.stop + next_size(), plan.shape.queries))
             count, plan_scan = rows.stop - rows.start, functools.partial(table.write, rows) if table else None
-            layout = table.layout(count) if table else GroupLayout.lone(count, plan.shape.points)
+            layout = table.layout(count) if table else self._points.as_one_cloud(count)
             if table:
                 table.write(rows)
             plan.prepare(work, self._points, layout, kept.frames if kept else None)
@@ -87,21 +112,22 @@ class GpuSearch:
                 rounded, _held = self._rounded(rows, layout, panels) if panels else (None, None)
                 search = self._struct(rows)
                 search.groups = layout.groups
-                yield Batch(work, rows, search, layout, self._points, rounded, plan_scan)
-            if self._advance:
-                work.stream.synchronize()
-                self._advance(count)
+                advance = functools.partial(self._tell, count)
+                yield Batch(
+                    work, rows, search, layout, self._queries.rows[rows], self._points, rounded, plan_scan, advance
+                )
+            if not plan.queries_like_points:  # Such a plan tells of its own rounds.
+                advance(1)
 
-    def tree_wins(self) -> bool:
-        """Builds the tree and waits for a trial of it, for a plan that is the tree's.
+    def _tell(self, queries: int, share: float) -> None:
+        if self._advance:
+            self._work.stream.synchronize()
+            self._advance(queries * share)
 
-        The points keep their tree only if it wins.
-        """
-        plan = self._plan
-        assert isinstance(plan, Tree)
-        (wins,) = [plan.wins_trial(batch) for batch in self._batches(lambda: plan.batch_size)]
-        self._points.tree = self._points.tree if wins else None
-        return wins
+    def try_out(self, trial: Callable[[Batch], Outcome]) -> Outcome:
+        """Prepares the points for the plan, and calls a trial of it with all the queries as one batch."""
+        (outcome,) = [trial(batch) for batch in self._batches(lambda: self._plan.shape.queries)]
+        return outcome
 
     def fill_nearest(self, outputs: Outputs) -> None:
         for batch in self._batches(lambda: self._plan.batch_size):
@@ -118,9 +144,8 @@ class GpuSearch:
 
         plan, total, pair_bytes = self._plan, 0, sum(dtype.itemsize for dtype in dtypes)
         least = size = SLOT_RUN * ceil_div(_COUNTED_PAIRS * plan.shape.clouds, SLOT_RUN * plan.shape.points)
-        for batch in self._batches(lambda: min(plan.batch_size, size)):  # noqa: B023
-            plan.queue(batch, structs.KeepWithin(cursors=(counts := cupy.zeros(len(batch), np.int64)).data.ptr))
-            ends = counts.cumsum()
+        for batch in self._batches(lambda: plan.batch_size if plan.queries_like_points else min(plan.batch_size, size)):  # noqa: B023
+            ends = (counts := plan.count(batch)).cumsum()
             pairs = int(ends[-1])
             self._work.check()
             offsets[batch.rows.start + 1 : batch.rows.stop + 1] = ends + total

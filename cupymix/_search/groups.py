@@ -1,4 +1,4 @@
-"""The table of groups of a stack or a ragged batch, which kernels/neighbors/groups.cu writes."""
+"""The table of groups of a stack, a ragged batch or a mask, which kernels/neighbors/groups.cu writes."""
 
 import ctypes
 from collections.abc import Sequence
@@ -6,17 +6,15 @@ from ctypes import Structure, c_int64, c_uint32
 from typing import Any
 
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
-from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, GroupLayout, SearchShape
-
-GROUPS_SOURCE = Source.of("neighbors/groups.cu")
+from cupymix._search.masks import GROUPS_SOURCE, Visible
 
 
 class Clouds(Structure):
-    _fields_ = fields(Pointer, "offsets") + fields(c_int64, "rows")
+    _fields_ = fields(Pointer, "offsets") + fields(c_int64, "rows") + fields(Pointer, "visible visible_count")
 
 
 class Grouping(Structure):
@@ -40,6 +38,7 @@ class GroupTable:
         offsets: Sequence[Any],
         least_framed: tuple[int, int],
         scan_parts: tuple[int, int] = (1, 1),
+        visible: Visible | None = None,
     ) -> None:
         """Allocates the table.
 
@@ -51,6 +50,8 @@ class GroupTable:
         self._job = job = Grouping(
             Clouds(x, shape.queries), Clouds(y, shape.points), self._memory.address, count=shape.clouds
         )
+        if visible:
+            job.points.visible, job.points.visible_count = visible.address, visible.count_address
         (job.least_queries, job.least_points), (job.most_parts, job.least_part_tiles) = least_framed, scan_parts
 
     def write(self, rows: slice, pending: int = 0) -> None:
@@ -68,5 +69,5 @@ class GroupTable:
         panels = (shape.points + (TILE - 1) * frames) // TILE
         if not shape.is_ragged:
             runs, panels = min(runs, frames * ceil_div(least_queries, SLOT_RUN)), frames * shape.panels
-        groups = structs.Groups(table=self._memory.address, count=shape.clouds)
+        groups = structs.Groups(table=self._memory.address, visible=self._job.points.visible, count=shape.clouds)
         return GroupLayout(groups, frames, SLOT_RUN * runs, panels, has_table=True)

@@ -40,7 +40,7 @@ class InHalves(Placed):
         x_offsets, y_offsets = clouds.offsets_on_host(self.count, len(points.array))
         for first, end in (0, clouds.count // 2), (clouds.count // 2, clouds.count):
             x, y = (offsets[first : end + 1] for offsets in (x_offsets, y_offsets))
-            rows, scope = slice(x[0], x[-1]), self.scope.of_queries(slice(x[0], x[-1]))
+            rows, scope = slice(x[0], x[-1]), self.scope.of_rows(slice(x[0], x[-1]), slice(y[0], y[-1]))
             if end - first > 1:
                 offsets = clouds.offsets and (take("x_offsets", x - x[0]), take("y_offsets", y - y[0]))
                 scope = scope._replace(clouds=Clouds(end - first, offsets))

@@ -25,6 +25,23 @@ _LEAST_ROWS = 64  # in a block, for BLAS to run at speed
 _BUNDLE = 32  # points whose least estimate is looked at first
 
 
+class Rules(NamedTuple):
+    """Which points each query may find, and who is told of the search's progress."""
+
+    radii: Array | None = None
+    labels: tuple[Array, Array] | None = None  # of the queries and the points. Equal ones exclude.
+    advance: Advance | None = None
+
+    def of(self, queries: Array | slice, points: Array | slice = slice(None)) -> "Rules":
+        """The rules for some of the rows, whose progress is not told."""
+        radii = None if self.radii is None else self.radii[queries]
+        return Rules(radii, self.labels and (self.labels[0][queries], self.labels[1][points]))
+
+    def greatest_squares(self, metric: str, count: int) -> Array:
+        """For each of so many queries, at least the reference square of any point within its radius."""
+        return np.broadcast_to(np.inf if self.radii is None else METRICS[metric].square_of_radius(self.radii), count)
+
+
 class Pairs(NamedTuple):
     queries: Array
     points: Array
@@ -34,16 +51,18 @@ class Pairs(NamedTuple):
 
     @classmethod
     def referenced(
-        cls, x: Array, y: Array, i: Array, j: Array, radii: Array | None, metric: str, *, skips_self: bool = False
+        cls, x: Array, y: Array, i: Array, j: Array, rules: Rules, metric: str, *, skips_self: bool = False
     ) -> "Pairs":
-        """Computes the references of the pairs (x[i], y[j]), and keeps those that are finite and within their radii."""
+        """Computes the references of the pairs (x[i], y[j]), and keeps the finite ones that the rules allow."""
         values = metric_values(*(references := reference_squares(x, y, i, j)), metric)
         found = cls(
             i, j, *references, sphere.angles_between(x[i], y[j], values) if METRICS[metric].on_sphere else values
         )
         counts = np.isfinite(found.squares) & ((i != j) | (not skips_self))
-        if radii is not None:
-            counts &= found.values <= radii[i]
+        if rules.radii is not None:
+            counts &= found.values <= rules.radii[i]
+        if rules.labels:
+            counts &= rules.labels[0][i] != rules.labels[1][j]
         return found if counts.all() else found.where(counts)
 
     @classmethod
@@ -149,8 +168,8 @@ class _Block:
 class Search:
     """A search by BLAS. With no queries, the points search for each other, and each is left out of its own list."""
 
-    def __init__(self, index: Index, queries: Queries | None, radii: Array | None = None) -> None:
-        self._index, self._skips_self, self._radii = index, queries is None, radii
+    def __init__(self, index: Index, queries: Queries | None, rules: Rules | None = None) -> None:
+        self._index, self._skips_self, self._rules = index, queries is None, rules or Rules()
         self._queries = queries or Queries.of(index.rows, index.centre)
         self._points, self._of_thread = index.prepared, threading.local()
 
@@ -171,12 +190,14 @@ class Search:
         if len(getattr(self._of_thread, "memory", ())) < len(x) * len(y):
             self._of_thread.memory = np.empty(len(x) * len(y))
         estimates = np.matmul(x, y.T, out=self._of_thread.memory[: len(x) * len(y)].reshape(len(x), len(y)))
+        if labels := self._rules.labels:
+            np.copyto(estimates, np.inf, where=labels[0][rows, None] == labels[1][columns])
         return _Block(estimates, queries.shares[rows], points.shares[columns], columns.start, bundle)
 
     def _referenced(self, found: Pairs, rows: slice) -> Pairs:
         """Computes the references of candidates, whose queries count from the start of their block."""
         pairs = self._queries.rows, self._index.rows, found.queries + rows.start, found.points
-        return Pairs.referenced(*pairs, self._radii, self._index.metric, skips_self=self._skips_self)
+        return Pairs.referenced(*pairs, self._rules, self._index.metric, skips_self=self._skips_self)
 
     def _nearest(self, rows: slice, blocks: list[slice], k: int) -> Pairs:
         # One spare place allows for the query itself.
@@ -194,7 +215,7 @@ class Search:
                 best = [Pairs.joined([*best, found]).nearest(k)]
         return best[0]
 
-    def visit(self, goal: Nearest | Within, take: Callable[[Pairs], None], advance: Advance | None = None) -> None:
+    def visit(self, goal: Nearest | Within, take: Callable[[Pairs], None]) -> None:
         """Calls `take` with the sorted pairs of each block of queries: in order, or for `Nearest` from any thread."""
         is_within = isinstance(goal, Within)
         if not ((k := min(goal.k, len(self._index.rows) - self._skips_self)) or is_within):
@@ -203,8 +224,8 @@ class Search:
 
         def search_block(rows: slice) -> None:
             take(self._within(rows, blocks) if is_within else self._nearest(rows, blocks, k))
-            if advance:
-                advance(rows.stop - rows.start)
+            if self._rules.advance:
+                self._rules.advance(rows.stop - rows.start)
 
         for_each_block(search_block, all_rows, in_order=is_within)
 
@@ -225,8 +246,7 @@ class Search:
         return nearest
 
     def _within(self, rows: slice, blocks: list[slice]) -> Pairs:
-        assert self._radii is not None
-        parts, total, limits = [], 0, METRICS[self._index.metric].square_of_radius(self._radii[rows])
+        parts, total, limits = [], 0, self._rules.of(rows).greatest_squares(self._index.metric, rows.stop - rows.start)
         for columns in blocks:
             parts.append(self._referenced(self._block(rows, columns, _BUNDLE).candidates(limits), rows))
             require_room(total := total + len(parts[-1].points))

@@ -1,4 +1,4 @@
-"""Batches of clouds on the host, and rows that may not be finite. Callers silence floating-point warnings."""
+"""Batches of clouds on the host, masks, and rows that may not be finite. Callers silence floating-point warnings."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -34,7 +34,8 @@ def visit(
     goal: Nearest | Within,
     sides: list[Array],
     clouds: Clouds | None,
-    radii: Array,
+    mask: Array | None,
+    rules: host.Rules,
     metric: str,
     take: Callable[[host.Pairs], None],
 ) -> None:
@@ -44,16 +45,24 @@ def visit(
     """
     x, y, skips_self = sides[0], sides[-1], len(sides) == 1
     x_ids, y_ids = (np.flatnonzero(np.isfinite(rows).all(axis=1)) for rows in (x, y))
+    y_ids = y_ids if mask is None else y_ids[mask[y_ids]]
     given = (clouds or Clouds(1)).offsets_on_host(len(x), len(y))
     x_offsets, y_offsets = x_ids.searchsorted(given[0]), y_ids.searchsorted(given[1])
     pairs = np.diff(x_offsets) * np.diff(y_offsets)
 
     def search(queries: Array, points: Array) -> None:
-        def take_by_row(found: host.Pairs) -> None:
-            take(found._replace(queries=queries[found.queries], points=points[found.points]))
+        # A mask parts the queries from the points, and then one spare place allows for the query itself.
+        finds_self = skips_self and mask is not None
 
+        def take_by_row(found: host.Pairs) -> None:
+            found = found._replace(queries=queries[found.queries], points=points[found.points])
+            found = found.where(found.queries != found.points) if finds_self else found
+            take(found.nearest(goal.k) if finds_self and isinstance(goal, Nearest) else found)
+
+        its_goal = Nearest(goal.k + finds_self) if isinstance(goal, Nearest) else goal
+        its_queries, its_rules = None if skips_self and not finds_self else x[queries], rules.of(queries, points)
         host_repeats.visit(
-            goal, host.Index(y[points], metric), None if skips_self else x[queries], radii[queries], take_by_row
+            its_goal, host.Index(y[points], metric), its_queries, its_rules._replace(advance=rules.advance), take_by_row
         )
 
     for first, end in _runs(pairs):
@@ -61,5 +70,5 @@ def visit(
             search(x_ids[x_offsets[first] : x_offsets[end]], y_ids[y_offsets[first] : y_offsets[end]])
             continue
         i, j = _all_pairs(x_offsets[first : end + 1], y_offsets[first : end + 1])
-        found = host.Pairs.referenced(x, y, x_ids[i], y_ids[j], radii, metric, skips_self=skips_self)
+        found = host.Pairs.referenced(x, y, x_ids[i], y_ids[j], rules, metric, skips_self=skips_self)
         take(found.nearest(goal.k) if isinstance(goal, Nearest) else found.sorted())

@@ -10,7 +10,7 @@ import numpy as np
 from cupymix._cuda.arguments import ceil_div
 from cupymix._search import host, host_tree
 from cupymix._search.goals import Nearest, Within
-from cupymix._search.progress import Advance, scaled
+from cupymix._search.progress import scaled
 from cupymix._search.reference import Array, taken
 
 _VALUES_AT_ONCE = 2**20
@@ -73,23 +73,24 @@ def visit(
     goal: Nearest | Within,
     index: host.Index,
     x: Array | None,
-    radii: Array,
+    rules: host.Rules,
     take: Callable[[host.Pairs], None],
-    advance: Advance | None = None,
 ) -> None:
     """Searches without the rows that only repeat others, and calls `take` as `host.Search.visit` does."""
-    if isinstance(goal, Within) or not (goal.k and len(radii)):
-        return host_tree.visit(goal, index, x, radii, take, advance)
+    queries, radii = index.rows if x is None else x, rules.radii
+    # With labels, the first copies of a row may be excluded ones.
+    if isinstance(goal, Within) or rules.labels or not (goal.k and len(queries)):
+        return host_tree.visit(goal, index, x, rules, take)
     # Few queries suffer only from repeats so many that a sample shows them.
-    step = len(index.rows) // (_SAMPLED_POINTS * len(radii))
+    step = len(index.rows) // (_SAMPLED_POINTS * len(queries))
     if index.repeats is host.UNKNOWN and (step < 2 or Repeats.among(index.rows[::step])):
         index.repeats = Repeats.among(index.rows)
     if not isinstance(index.repeats, Repeats):
-        return host_tree.visit(goal, index, x, radii, take, advance)
+        return host_tree.visit(goal, index, x, rules, take)
     # One spare place allows for the query itself.
-    rank, queries = goal.k + (x is None), index.rows if x is None else x
+    rank = goal.k + (x is None)
     kept, trimmed = index.repeats.trimmed(rank, index.metric)
-    equal = None if (radii != radii[0]).any() else index.repeats if x is None else Repeats.among(x)
+    equal = (index.repeats if x is None else Repeats.among(x)) if radii is None or (radii == radii[0]).all() else None
 
     def take_by_row(found: host.Pairs) -> None:
         found = found._replace(points=kept[found.points])
@@ -100,5 +101,6 @@ def visit(
         take(found)
 
     searched = equal.order[equal.starts] if equal else slice(None)
-    advance = scaled(advance, len(radii) / len(radii[searched]))
-    return host_tree.visit(Nearest(rank), trimmed, queries[searched], radii[searched], take_by_row, advance)
+    distinct = queries[searched]
+    rules = rules.of(searched)._replace(advance=scaled(rules.advance, len(queries) / len(distinct)))
+    return host_tree.visit(Nearest(rank), trimmed, distinct, rules, take_by_row)

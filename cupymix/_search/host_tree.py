@@ -5,12 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from cupymix._cuda.arguments import ceil_div
-from cupymix._metrics import METRICS
 from cupymix._pairs.switches import current_switches
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search import host
 from cupymix._search.goals import Nearest, Within
-from cupymix._search.progress import Advance
 from cupymix._search.reference import Array
 
 _MOST_FEATURES = 16
@@ -27,10 +25,10 @@ def _widened(distances: Array) -> Array:
     return distances * (1 + _RELATIVE_MARGIN) + _ABSOLUTE_MARGIN
 
 
-def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) -> float:
+def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, rules: host.Rules) -> float:
     """Estimates the share of the points that a walk meets: those in the cube around a query's neighbours."""
     tried = np.linspace(0, len(x) - 1, _TRIED_QUERIES).astype(int)
-    reaches, lists = np.sqrt(METRICS[index.metric].square_of_radius(radii[tried])), list[host.Pairs]()
+    reaches, lists = np.sqrt(rules.of(tried).greatest_squares(index.metric, len(tried))), list[host.Pairs]()
     if isinstance(goal, Nearest):
         host.Search(index, host.Queries.of(x[tried], index.centre)).visit(Nearest(goal.k + 1), lists.append)
         found, squares = host.Pairs.joined(lists), np.zeros(len(tried))
@@ -44,7 +42,7 @@ def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, radii: A
     return float(np.mean(counts))
 
 
-def _suits(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) -> bool:
+def _suits(goal: Nearest | Within, index: host.Index, x: Array, rules: host.Rules) -> bool:
     """Whether to search through the tree: by the shapes if they settle it, or else by a sample of the queries."""
     (points, features), forced = index.rows.shape, current_switches().route
     is_wanted = forced == "tree" if forced else points >= 16 * goal.k
@@ -56,19 +54,19 @@ def _suits(goal: Nearest | Within, index: host.Index, x: Array, radii: Array) ->
         return False
     if not all(max(-float(rows.min()), float(rows.max())) < _GREATEST_VALUE for rows in (x, index.rows)):
         return False
-    return bool(is_sure) or _share_visited(goal, index, x, radii) < _MOST_SHARE_VISITED
+    return bool(is_sure) or _share_visited(goal, index, x, rules) < _MOST_SHARE_VISITED
 
 
 class _TreeSearch:
-    def __init__(self, goal: Nearest | Within, index: host.Index, x: Array | None, radii: Array) -> None:
+    def __init__(self, goal: Nearest | Within, index: host.Index, x: Array | None, rules: host.Rules) -> None:
         from scipy.spatial import cKDTree
 
         if index.tree is None:
             index.tree = cKDTree(index.rows.astype(np.float64), balanced_tree=False)
-        self._goal, self._index, self._radii, self._skips_self = goal, index, radii, x is None
+        self._goal, self._index, self._rules, self._skips_self = goal, index, rules, x is None
         self._x = index.rows if x is None else x
         self._rank = min(goal.k + self._skips_self, len(index.rows)) if isinstance(goal, Nearest) else 0
-        self._reaches = _widened(np.sqrt(METRICS[index.metric].square_of_radius(radii)))
+        self._reaches = _widened(np.sqrt(rules.greatest_squares(index.metric, len(self._x))))
 
     def _kept(self, found: host.Pairs) -> host.Pairs:
         return found.nearest(self._goal.k) if self._rank else found.sorted()
@@ -78,18 +76,22 @@ class _TreeSearch:
         index, limits = self._index, self._reaches[queries]
         options = {"distance_upper_bound": _widened(limits.max()), "workers": workers}
         distances, points = index.tree.query(self._x[queries].astype(np.float64), range(1, count + 1), **options)
+        allowed = distances
+        if labels := self._rules.labels:
+            is_excluded = labels[0][queries, None] == labels[1].take(points, mode="clip")
+            allowed = np.sort(np.where(is_excluded, np.inf, distances))
         if self._rank:
-            limits = np.minimum(limits, _widened(distances[:, self._rank - 1]))
+            limits = np.minimum(limits, _widened(allowed[:, self._rank - 1]))
         is_settled = (distances[:, -1] > limits) | (count == len(index.rows))
         is_candidate = (distances <= limits[:, None]) & is_settled[:, None] & (points < len(index.rows))
         pairs = self._x, index.rows, queries.repeat(is_candidate.sum(axis=1)), points[is_candidate]
         return self._kept(
-            host.Pairs.referenced(*pairs, self._radii, index.metric, skips_self=self._skips_self)
+            host.Pairs.referenced(*pairs, self._rules, index.metric, skips_self=self._skips_self)
         ), queries[~is_settled]
 
     def _without_tree(self, queries: Array) -> list[host.Pairs]:
         index, parts = self._index, list[host.Pairs]()
-        search = host.Search(index, host.Queries.of(self._x[queries], index.centre), self._radii[queries])
+        search = host.Search(index, host.Queries.of(self._x[queries], index.centre), self._rules.of(queries))
         search.visit(Nearest(self._rank) if self._rank else self._goal, parts.append)
         parts = [found._replace(queries=queries[found.queries]) for found in parts]
         return [self._kept(found.where((found.queries != found.points) | (not self._skips_self))) for found in parts]
@@ -117,20 +119,20 @@ def visit(
     goal: Nearest | Within,
     index: host.Index,
     x: Array | None,
-    radii: Array,
+    rules: host.Rules,
     take: Callable[[host.Pairs], None],
-    advance: Advance | None,
 ) -> None:
     """Searches through the tree where that is faster, and calls `take` as `host.Search.visit` does.
 
     `x` has the compared rows of any queries.
     """
-    if not (goal.k and _suits(goal, index, index.rows if x is None else x, radii)):
+    queries = index.rows if x is None else x
+    if not (goal.k and _suits(goal, index, queries, rules)):
         prepared = None if x is None else host.Queries.of(x, index.centre)
-        return host.Search(index, prepared, radii).visit(goal, take, advance)
-    search = _TreeSearch(goal, index, x, radii)
+        return host.Search(index, prepared, rules).visit(goal, take)
+    search = _TreeSearch(goal, index, x, rules)
     # In the tree's own order, a block's queries meet the same few leaves.
-    order = index.tree.indices if x is None and isinstance(goal, Nearest) else np.arange(len(radii))
+    order = index.tree.indices if x is None and isinstance(goal, Nearest) else np.arange(len(queries))
     count = (threads := thread_count()) * ceil_div(len(order), threads * _MOST_QUERIES)
     blocks = np.array_split(order, min(count, ceil_div(len(order), _LEAST_QUERIES)))
 
@@ -141,7 +143,7 @@ def visit(
         else:
             found = host.Pairs.joined(search.lists_of(queries, threads))
             take(found.where(found.queries.argsort(kind="stable")))
-        if advance:
-            advance(len(queries))
+        if rules.advance:
+            rules.advance(len(queries))
 
     return for_each_block(search_block, blocks, in_order=isinstance(goal, Within))

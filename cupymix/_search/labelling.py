@@ -11,7 +11,7 @@ from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._search import host
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import Nearest
-from cupymix._search.gpu import GpuSearch
+from cupymix._search.gpu import GpuSearch, Rules
 from cupymix._search.inputs import device_array
 from cupymix._search.plan import usable_plan
 from cupymix._search.prepared import PreparedPoints, unit_rows
@@ -70,7 +70,7 @@ class DeviceLabeller:
     def _search(self, centres: Array) -> GpuSearch:
         rows = DeviceRows(centres, self.rows.features)
         prepared = PreparedPoints(unit_rows(self._work, rows) if self._metric.on_unit_rows else rows)
-        return GpuSearch(self._work, self._plan(len(centres)), self._prepared, prepared, self._metric.as_square)
+        return GpuSearch(self._work, self._plan(len(centres)), self._prepared, prepared, Rules(self._metric.as_square))
 
     def queue_labels(self, centres: Array, labels: Array) -> Any:
         """Queues the search for each row's nearest centre.

@@ -12,10 +12,12 @@ from cupymix._arrays.placement import OnDevice, to_device
 from cupymix._cuda.streams import WAITS
 from cupymix._pairs.recipes import ran_from_recipe
 from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
+from cupymix._search import choice
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import BLANKS, Goal, Nearest, Within
-from cupymix._search.gpu import GpuSearch
+from cupymix._search.gpu import GpuSearch, Rules
 from cupymix._search.inputs import CHECK_WAITS, device_array, explain_refusal
+from cupymix._search.masks import Visible
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.plan import tree_on_trial, usable_plan
@@ -25,6 +27,13 @@ from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope
 
 Use = Callable[[GpuSearch, Sequence[Any]], None]
+
+
+def _in_int64(sides: tuple[Operand, Operand] | None) -> list[Any]:
+    if sides is None:
+        return [None, None]
+    first = sys.modules["cupy"].ascontiguousarray(to_device(sides[0]), INDEX)
+    return [first, first if sides[1] is sides[0] else sys.modules["cupy"].ascontiguousarray(to_device(sides[1]), INDEX)]
 
 
 class OnGpu(Placed):
@@ -41,67 +50,84 @@ class OnGpu(Placed):
             return self._handed_back(found)
 
     def _arrays(self, kept: PreparedPoints | None) -> list[Any]:
-        """The queries, points, radii and both offsets, on the GPU. Each may be None."""
-        scope, offsets = self.scope, [None, None]
-        if scope.clouds and (sides := scope.clouds.offsets):
-            offsets[0] = sys.modules["cupy"].ascontiguousarray(to_device(sides[0]), INDEX)
-            same = sides[1] is sides[0]
-            offsets[1] = offsets[0] if same else sys.modules["cupy"].ascontiguousarray(to_device(sides[1]), INDEX)
+        """The queries, points, radii, mask, and both sides' offsets and labels, on the GPU. Each may be None."""
+        scope = self.scope
         return [
             device_array(self.queries) if self.queries is not None and self.count else None,
             None if kept else self.index.array_on(self.device),
             to_device(scope.radius) if isinstance(scope.radius, Operand) and self.count else None,
-            *offsets,
+            scope.mask and sys.modules["cupy"].ascontiguousarray(to_device(scope.mask), bool),
+            *_in_int64(scope.clouds.offsets if scope.clouds else None),
+            *_in_int64(scope.labels),
         ]
 
-    def _run(self, goal: Nearest | Within, use: Use, outputs: Sequence[Any] = (), key: Any = None) -> None:
-        """Calls use(search, outputs), unless there is nothing to find. Values are checked even then.
+    def _shape_of(self, goal: Nearest | Within, kept: PreparedPoints | None) -> SearchShape:
+        scope, is_masked, excludes = self.scope, self.scope.mask is not None, self.scope.labels is not None
+        clouds, is_ragged = (scope.clouds.count, scope.clouds.offsets is not None) if scope.clouds else (1, False)
+        return SearchShape(
+            *(self.count or 1, len(self.index.points.array), self.index.features, self.compute_dtype),
+            goal=goal if goal.k else Within(),
+            is_self=self.queries is None,
+            clouds=clouds,
+            # Only a checked search of one cloud waits to learn how many points its mask leaves.
+            is_ragged=is_ragged or (is_masked and (clouds > 1 or not scope.checks)),
+            is_plain=scope.checks and scope.radius == np.inf and not (is_masked or excludes),
+            has_tree=bool(kept and kept.tree and not is_masked),
+            excludes=excludes,
+            is_masked=is_masked,
+        )
+
+    def _run(self, goal: Nearest | Within, use: Use, outputs: Sequence[Any] = (), key: Any = None) -> bool:
+        """Calls use(search, outputs), and returns True; unless there is nothing to find. Values are checked even then.
 
         With a `key` that settles what `use` does, later calls with the same one are packed.
         """
-        index, scope, form = self.index, self.scope, (self.index.metric, self.compute_dtype)
-        kept = index.kept(self.device, self.compute_dtype)
+        index, scope, device, form = self.index, self.scope, self.device, (self.index.metric, self.compute_dtype)
+        kept = index.kept(device, self.compute_dtype)
         radius = np.inf if isinstance(scope.radius, Operand) else scope.radius
-        is_plain = scope.checks and scope.radius == np.inf
-        clouds = (scope.clouds.count, scope.clouds.offsets is not None) if scope.clouds else (1, False)
-        sizes = self.count or 1, len(index.points.array), index.features, self.compute_dtype
-        has_tree = bool(kept and kept.tree)
-        shape = SearchShape(*sizes, goal if goal.k else Within(), self.queries is None, *clouds, is_plain, has_tree)
-        prepared, is_idle = [], not (self.count and goal.k)
-        trial = tree_on_trial(shape, self.device) if scope.checks and not is_idle else None
+        shape, is_idle = self._shape_of(goal, kept), not (self.count and goal.k)
+        counts_visible = shape.is_masked and not shape.is_ragged
+        waits = counts_visible or (scope.checks and not is_idle and choice.is_open(shape, kept, device))
 
-        def queue(work: CheckedWork, arrays: Sequence[Any]) -> None:
-            queries, points, radii, *offsets = arrays[:5]
-            plan = usable_plan(shape, self.device)
-            inspect = scope.checks and bool(is_idle or trial or not plan.inspects_values)
-            prepared.append(points := kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect))
+        def queue(work: CheckedWork, arrays: Sequence[Any]) -> PreparedPoints | None:
+            """Returns the points that it has searched."""
+            (queries, points, radii, mask), plan = arrays[:4], usable_plan(shape, device)
+            inspect = scope.checks and bool(is_idle or not plan.inspects_values or tree_on_trial(shape, device))
+            points = kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect)
             queries = (
                 PreparedPoints(points.rows)
                 if queries is None
                 else PreparedPoints.of(work, queries, *form, inspect=inspect)
             )
             if is_idle:
-                return
-            others = (
-                queries,
-                points,
-                index.metric,
-                radius if radii is None else read_rows(work, radii, "float64"),
-                offsets,
+                return None
+            rules = Rules(
+                index.metric, radius if radii is None else read_rows(work, radii, "float64"), arrays[4:6], arrays[6:8]
             )
-            if trial and GpuSearch(work, trial, *others).tree_wins():
-                plan = trial
-            use(GpuSearch(work, plan, *others, scope.advance), arrays[5:])
+            seen = shape
+            if mask is not None:
+                points = PreparedPoints(points.rows, visible := Visible(work, mask))
+                if counts_visible:
+                    if not visible.read_count(work):
+                        return None
+                    plan = usable_plan(seen := shape._replace(points=visible.count), device)
+            if waits and choice.is_open(seen, points, device):
+                plan = choice.Choice(work, seen, queries, points, rules).plan()
+            use(GpuSearch(work, plan, queries, points, rules, scope.advance), arrays[8:])
+            return points
 
         arrays = [*self._arrays(kept), *outputs]
         # A recipe's memory lasts for one call, so points that later searches want are prepared without one.
-        if key and not (is_idle or trial or scope.advance) and (kept or not index.is_reused):
+        is_ready = kept and (kept.panels or not usable_plan(shape, device).uses_panels)
+        if key and not (is_idle or waits or scope.advance) and (is_ready or not index.is_reused):
             key = key, shape, form, radius, scope.checks, kept and kept.identity
-            if ran_from_recipe(key, queue, arrays, self.device, self._stream, checks=scope.checks):
-                return
-        queue(work := CheckedWork(self.device, self._stream, checks=scope.checks), arrays)
+            if ran_from_recipe(key, queue, arrays, device, self._stream, checks=scope.checks):
+                return True
+        points = queue(work := CheckedWork(device, self._stream, checks=scope.checks), arrays)
         work.finish()
-        index.keep(work, self.compute_dtype, prepared[0])
+        if points and not shape.is_masked:
+            index.keep(work, self.compute_dtype, points)
+        return points is not None
 
     def _empty(self, shape: results.Shape, dtype: np.dtype[Any]) -> tuple[Any, Any]:
         return results.empty_on_device(shape, dtype, self.like or self.index.points)
@@ -110,13 +136,15 @@ class OnGpu(Placed):
         points = len(self.index.points.array)
         cloud_points = self.scope.cloud_points(points)
         k = min(goal.k, (cloud_points or points) - (self.queries is None and not goal.self_first))
-        for array, blank in zip(lists, BLANKS, strict=False) if k < goal.k else ():
-            array.fill(blank)
 
         def use(search: GpuSearch, arrays: Sequence[Any]) -> None:
             search.fill_nearest(Outputs(arrays, goal.k, cloud_points))
 
-        self._run(Nearest(k, goal.self_first), use, lists, goal if k <= MOST_LISTED else None)
+        has_searched = self._run(Nearest(k, goal.self_first), use, lists, goal if k <= MOST_LISTED else None)
+        for array, blank in (
+            zip(lists, BLANKS, strict=False) if self.count and not (has_searched and k == goal.k) else ()
+        ):
+            array.reshape(-1, goal.k)[:, k * has_searched :].fill(blank)
 
     def _nearest(self, goal: Nearest) -> tuple[Any, ...]:
         shape = self._shape(goal)

@@ -1,5 +1,7 @@
 """A search on the host, from the arguments as they were given to results of their kind."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,16 +26,23 @@ class OnHost(Placed):
             check_values(operand, finite=False, nonzero_rows=False)
         return compared_rows(to_host(operand).array, self.index.metric)
 
-    def _radii(self) -> Array:
-        radius = self.scope.on_host().radius
-        return np.broadcast_to(np.float64(radius.array[:, 0] if isinstance(radius, Operand) else radius), self.count)
+    @functools.cached_property
+    def _rules(self) -> host.Rules:
+        radius, labels = (scope := self.scope.on_host()).radius, scope.labels
+        radii = np.broadcast_to(np.float64(radius.array[:, 0] if isinstance(radius, Operand) else radius), self.count)
+        both = labels and (labels[0].array[:, 0], labels[1].array[:, 0])
+        return host.Rules(None if radius is math.inf else radii, both, scope.advance)
+
+    @functools.cached_property
+    def _mask(self) -> Array | None:
+        return self.scope.mask and to_host(self.scope.mask).array[:, 0]
 
     def _visit(self, goal: Nearest | Within, take: Callable[[host.Pairs], None]) -> None:
-        if self.scope.checks and not self.scope.clouds and len(self.index.points.array):
+        if self.scope.checks and not (self.scope.clouds or self.scope.mask) and len(self.index.points.array):
             x = None if self.queries is None else self._checked_rows(self.queries)
-            return host_repeats.visit(goal, self.index.on_host(), x, self._radii(), take, self.scope.advance)
+            return host_repeats.visit(goal, self.index.on_host(), x, self._rules, take)
         sides = [self._checked_rows(operand) for operand in self.inputs]
-        return host_clouds.visit(goal, sides, self.scope.clouds, self._radii(), self.index.metric, take)
+        return host_clouds.visit(goal, sides, self.scope.clouds, self._mask, self._rules, self.index.metric, take)
 
     def _columns(self, found: host.Pairs) -> tuple[Array, ...]:
         """The pairs' entries in each of the results."""
@@ -45,15 +54,25 @@ class OnHost(Placed):
     def _nearest(self, goal: Nearest) -> tuple[Any, ...]:
         found, lists = self._blank_lists(goal)
 
-        def take(pairs: host.Pairs, first_column: int = goal.self_first) -> None:
-            places = pairs.queries * goal.k + first_column + pairs.ranks()
+        def write(pairs: host.Pairs, columns: Array) -> None:
+            places = pairs.queries * goal.k + columns
             for whole, column in zip(lists, self._columns(pairs), strict=False):
                 whole.reshape(-1)[places] = column
 
-        self._visit(Nearest(goal.k - goal.self_first), take)
-        if goal.self_first:
-            rows, own = compared_rows(self.inputs[0].array, self.index.metric), np.arange(self.count)
-            take(host.Pairs.referenced(rows, rows, own, own, self._radii(), self.index.metric), 0)
+        if not goal.self_first:
+            self._visit(Nearest(goal.k), lambda pairs: write(pairs, pairs.ranks()))
+            return found
+        rows, own = compared_rows(self.inputs[0].array, self.index.metric), np.arange(self.count)
+        own = own if self._mask is None else own[self._mask]
+        selves = host.Pairs.referenced(rows, rows, own, own, self._rules, self.index.metric)
+        has_self = np.bincount(selves.queries, minlength=self.count)
+
+        def take(pairs: host.Pairs) -> None:
+            fits = (columns := has_self[pairs.queries] + pairs.ranks()) < goal.k
+            write(pairs, columns) if fits.all() else write(pairs.where(fits), columns[fits])
+
+        self._visit(Nearest(goal.k - int(has_self.all())), take)
+        write(selves, np.zeros_like(selves.queries))
         return found
 
     def _labels(self) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from cupymix._pairs.self_test import probe_source, rounds_as_modelled
 from cupymix._pairs.sweeps import sweep_loop
 from cupymix._pairs.switches import Switches, current_switches
 from cupymix._search.batch import SearchShape
-from cupymix._search.groups import GROUPS_SOURCE
+from cupymix._search.masks import GROUPS_SOURCE
 from cupymix._search.routes import ROUTES, Scan, Tree
 from cupymix._search.routes.sort import Sort
 from cupymix._search.sources import rows_source
@@ -27,7 +27,7 @@ def all_sources(shape: SearchShape, card: Card, switches: Switches) -> set[Sourc
     """The kernels of every route, so that other numbers of rows compile nothing."""
     loop, dtype = sweep_loop(card, shape.steps, switches.loop), shape.compute_dtype
     shared = {convert_source(dtype), rows_source("quantise", dtype), probe_source(plan_loop(card, 1, 1, switches.loop))}
-    return shared.union([GROUPS_SOURCE] * (shape.clouds > 1), *(route.sources(shape, loop) for route in ROUTES))
+    return shared.union([GROUPS_SOURCE] * shape.has_table, *(route.sources(shape, loop) for route in ROUTES))
 
 
 @functools.lru_cache(maxsize=1024)

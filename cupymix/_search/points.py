@@ -10,10 +10,10 @@ from cupymix._arrays.points import narrowest_float
 from cupymix._cuda import capacity
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
-from cupymix._search import host
-from cupymix._search.batch import GroupLayout, SearchShape
+from cupymix._search import choice, host
+from cupymix._search.batch import SearchShape
 from cupymix._search.goals import Nearest
-from cupymix._search.gpu import GpuSearch
+from cupymix._search.gpu import Rules
 from cupymix._search.inputs import device_array, explain_refusal, repays_copy, row_bytes
 from cupymix._search.plan import tree_on_trial, usable_plan
 from cupymix._search.prepared import PreparedPoints
@@ -78,13 +78,14 @@ class Index:
         many = usual._replace(queries=_MANY_QUERIES)
         plan, trial = usable_plan(many, work.device), tree_on_trial(many, work.device)
         plan = plan if isinstance(plan, Tree) else usable_plan(usual, work.device)
+        in_itself = usual._replace(queries=count, is_self=True)
+        may_cut = plan.uses_panels and choice.is_open(in_itself, None, work.device)
         inspect = bool(trial) or not plan.inspects_values
         prepared = PreparedPoints.of(work, self.array_on(work.device), self.metric, compute_dtype, inspect=inspect)
-        if trial:
-            trial = usable_plan(usual._replace(queries=count, is_self=True, has_tree=True), work.device)
-            GpuSearch(work, trial, PreparedPoints(prepared.rows), prepared, self.metric).tree_wins()
-        if not prepared.tree:
-            plan.prepare(work, prepared, GroupLayout.lone(count, count))
+        chooser = choice.Choice(work, in_itself, PreparedPoints(prepared.rows), prepared, Rules(self.metric))
+        has_tree = trial and chooser.tree_wins(usable_plan(in_itself._replace(has_tree=True), work.device))
+        if not (has_tree or (may_cut and chooser.cells())):
+            plan.prepare(work, prepared, prepared.as_one_cloud(count))
         work.finish()
         self.keep(work, compute_dtype, prepared)
 

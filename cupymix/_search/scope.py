@@ -1,6 +1,7 @@
 """Which points each query may find."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,21 +39,39 @@ class Scope(NamedTuple):
     checks: bool = True  # Values that are not finite are refused. Otherwise their rows neither find nor are found.
     shape: tuple[int, ...] | None = None  # of the queries in the results, if they are a stack
     advance: Advance | None = None  # of a progress bar
+    mask: Operand | None = None  # a column of bools, with a row for each point. Only true ones can be found.
+    labels: tuple[Operand, Operand] | None = None  # columns of integers. A point with its query's label is not found.
 
     @property
     def operands(self) -> list[Operand]:
-        offsets = list(self.clouds.offsets or ()) if self.clouds else []
-        return [*offsets, self.radius] if isinstance(self.radius, Operand) else offsets
+        offsets = (self.clouds and self.clouds.offsets) or ()
+        return [each for each in (*offsets, self.radius, self.mask, *(self.labels or ())) if isinstance(each, Operand)]
+
+    def with_columns(
+        self, of_queries: Callable[[Operand], Operand], of_points: Callable[[Operand], Operand]
+    ) -> "Scope":
+        """Applies a function to each column that has a row for every query, and another to those for the points."""
+        return self._replace(
+            radius=of_queries(self.radius) if isinstance(self.radius, Operand) else self.radius,
+            mask=self.mask and of_points(self.mask),
+            labels=self.labels and (of_queries(self.labels[0]), of_points(self.labels[1])),
+        )
 
     def on_host(self) -> "Scope":
-        return self._replace(radius=to_host(self.radius)) if isinstance(self.radius, Operand) else self
+        return self.with_columns(to_host, to_host)
 
-    def of_queries(self, rows: slice) -> "Scope":
-        """Returns the scope of some of the queries of one cloud."""
-        radius = (
-            self.radius._replace(array=self.radius.array[rows]) if isinstance(self.radius, Operand) else self.radius
+    def of_rows(self, queries: slice, points: slice) -> "Scope":
+        """Returns the scope of some of the queries and points, as one cloud."""
+        some = self.with_columns(
+            lambda column: column._replace(array=column.array[queries]),
+            lambda column: column._replace(array=column.array[points]),
         )
-        return Scope(radius, None, self.checks, advance=self.advance)
+        return some._replace(clouds=None, shape=None)
+
+    def allows_self(self) -> Any:
+        """Whether each point may find itself, in a scope on the host whose queries are the points."""
+        allowed = self.mask.array[:, 0] if self.mask else True
+        return allowed & (self.labels[0].array != self.labels[1].array)[:, 0] if self.labels else allowed
 
     def cloud_points(self, points: int) -> int:
         """The points in each cloud of a stack, within which indices count; else 0."""

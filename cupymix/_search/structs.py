@@ -33,7 +33,7 @@ class Group(Structure):
 
 
 class Groups(Structure):
-    _fields_ = fields(Pointer, "table") + fields(Group, "lone") + fields(c_uint32, "count")
+    _fields_ = fields(Pointer, "table visible") + fields(Group, "lone") + fields(c_uint32, "count")
 
 
 class Normalising(Structure):
@@ -50,7 +50,7 @@ class Framing(Structure):
         fields(Rows, "rows")
         + fields(Groups, "groups")
         + fields(Pointer, "centres scales")
-        + fields(c_int32, "vectors padded_features")
+        + fields(c_int32, "vectors padded_features gain")
     )
 
 
@@ -61,6 +61,7 @@ class Quantising(Structure):
         + fields(Reporter, "reporter")
         + fields(c_int32, "octets")
         + fields(c_float, "residual_floor")
+        + fields(c_int32, "in_order_of_points")
     )
 
 
@@ -88,6 +89,7 @@ class Search(Structure):
         + fields(c_int64, "own_point own_is_first")
         + fields(Pointer, "radii")
         + fields(c_double, "radius")
+        + fields(Pointer, "x_labels y_labels")
         + fields(Metric, "metric")
     )
 
@@ -104,12 +106,16 @@ class KeepWithin(Structure):
     _fields_ = fields(Pointer, "cursors keys") + fields(c_int64, "pairs")
 
 
+class RowLabels(Structure):
+    _fields_ = fields(Pointer, "labels queries")
+
+
 class SampleArguments(Structure):
-    _fields_ = fields(Pointer, "minima") + fields(c_int64, "per_query")
+    _fields_ = fields(Pointer, "minima") + fields(c_int64, "per_query") + fields(RowLabels, "labels")
 
 
 class Shortlists(Structure):
-    _fields_ = fields(Pointer, "limits lengths hits") + fields(c_int64, "capacity")
+    _fields_ = fields(Pointer, "limits lengths hits") + fields(c_int64, "capacity") + fields(RowLabels, "labels")
 
 
 class Refinement(Structure):
@@ -119,7 +125,7 @@ class Refinement(Structure):
         + fields(Shortlists, "lists")
         + fields(FallbackQueries, "fallback")
         + fields(Pointer, "ids minima")
-        + fields(c_int32, "minima_per_query rank")
+        + fields(c_int32, "minima_per_query rank in_order_of_points")
     )
 
 

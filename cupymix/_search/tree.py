@@ -57,6 +57,8 @@ class PointTree:
     """The tree of some points, whose build is queued at once. `largest` bounds the points in a cloud."""
 
     def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, largest: int) -> None:
+        if not layout.has_table:  # With a mask, it then counts the visible rows.
+            rows = rows[0 : layout.groups.lone.points]
         rounds, features = rounds_for(largest), rows.features
         self.leaves = leaf_count(len(rows), rounds, layout.frames)
         # The nodes above the leaves are the parts after each round, from the last round's up to the clouds.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cupymix._cuda import cublas
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.budget import Budget
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all
@@ -17,10 +18,14 @@ from cupymix._pairs.self_test import rounds_as_modelled
 from cupymix._pairs.switches import current_switches
 from cupymix.falkon import _fused, _plan
 from cupymix.falkon._formulas import Dot, Formula, Radial
+from cupymix.falkon._local_frames import SAMPLED_ROWS, InLocalFrames, choose_origins
 from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples
 
 Multiply = Callable[[Any], Any]
+
+# Measured on an H100. Each frame has all of y to prepare, and looking for them takes about 0.1 ms.
+_MOST_FRAMES, _LEAST_FRAME_ROWS, _LEAST_FRAMED_PAIRS = 64, 2048, 2**29
 
 
 def device_points(work: CheckedWork, formula: Formula, rows: Any, real: str, *, copy: bool = False) -> DeviceRows:
@@ -53,17 +58,25 @@ def _times(matrix: Any, v: Any) -> Any:
 class _Block:
     """Some rows against all the centres."""
 
-    def __init__(self, work: CheckedWork, formula: Formula, route: _plan.Route, x: DeviceRows, y: DeviceRows) -> None:
+    def __init__(
+        self, work: CheckedWork, formula: Formula, route: _plan.Route, x: DeviceRows, y: DeviceRows, origins: Any
+    ) -> None:
         self._formula, self._x, self._y = formula, x, y
-        if isinstance(formula, Radial):
+        self._fused: tuple[Multiply, Multiply] | None = None
+        if isinstance(formula, Radial) and origins is not None:
+            local = InLocalFrames(work, route, formula.scale, x, y, origins)
+            self._fused = local.times, local.transposed_times
+        elif isinstance(formula, Radial):
             fused = functools.partial(_fused.Swept if route.loop else _fused.Direct, work, route, formula.scale)
             # Each way is prepared only when it is first used.
-            self._ways = [functools.cache(functools.partial(fused, *rows)) for rows in ((x, y), (y, x))]
+            forward, backward = (functools.cache(functools.partial(fused, *rows)) for rows in ((x, y), (y, x)))
+            self._fused = lambda v: forward()(v), lambda v: backward()(v)
 
     def products(self) -> tuple[Multiply, Multiply]:
         """With K, and with its transpose."""
-        if isinstance(self._formula, Radial):
-            return lambda v: self._ways[0]()(v), lambda v: self._ways[1]()(v)
+        if self._fused:
+            return self._fused
+        assert isinstance(self._formula, Dot)
         import cupy
 
         matrix = dot_matrix(
@@ -101,11 +114,30 @@ class DeviceProducts:
         self._blocks = _plan.plan_blocks(problem, route, work.card, usable)
         self._formula, self._route, self._x, self._targets = formula, route, x, targets
         self._y = device_points(work, formula, y.rows(), route.real)
+        self._origins = self._choose_origins(problem, usable)
         self._kept: dict[int, _Block] = {}
         self._open = contextlib.ExitStack()
         self._stager = None
         if x.device is None and self._blocks.rows < x.count:
             self._stager = self._open.enter_context(Stager(self._blocks.rows * x.features, np.dtype(route.real)))
+
+    def _choose_origins(self, problem: _plan.Problem, usable: int) -> Any:
+        """Returns the origins of local frames, and plans the blocks for them, if the rows need them and there is room.
+
+        Only pairs near a row of y can need them, so it goes by a sample of those.
+        """
+        route, card, y = self._route, self._work.card, self._y
+        if not (route.loop and isinstance(self._formula, Radial)) or problem.rows * len(y) < _LEAST_FRAMED_PAIRS:
+            return None
+        sample = y.values[:: ceil_div(len(y), SAMPLED_ROWS)].get()
+        most = min(_MOST_FRAMES, self._blocks.rows // _LEAST_FRAME_ROWS)
+        if (origins := choose_origins(sample, self._formula, route, most)) is None:
+            return None
+        problem = problem._replace(local_frames=len(origins))
+        if _plan.least_bytes(problem, route, card) > usable / 2:
+            return None
+        self._blocks = _plan.plan_blocks(problem, route, card, usable)
+        return origins
 
     def close(self) -> None:
         self._kept.clear()
@@ -123,7 +155,7 @@ class DeviceProducts:
         rows, keeps = self._x.rows(some), self._blocks.kept
         with self._stager.fetched(rows) if self._stager else contextlib.nullcontext(rows) as arrived:
             x = device_points(self._work, self._formula, arrived, self._route.real, copy=keeps and bool(self._stager))
-            block = _Block(self._work, self._formula, self._route, x, self._y)
+            block = _Block(self._work, self._formula, self._route, x, self._y, self._origins)
             if keeps:
                 self._kept[some.start] = block
             use(some, *block.products())

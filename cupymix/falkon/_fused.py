@@ -2,7 +2,7 @@
 
 import ctypes
 from ctypes import Structure, c_double, c_float, c_int64, c_uint32
-from typing import Any
+from typing import Any, NamedTuple
 
 from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
@@ -12,7 +12,7 @@ from cupymix._pairs.bounds import STEP
 from cupymix._pairs.loops import TEAM_THREADS, TILE
 from cupymix._pairs.prepare import Preparer
 from cupymix._pairs.resident import DeviceRows
-from cupymix._pairs.sweeps import teams_of
+from cupymix._pairs.sweeps import SweepPlan, teams_of
 from cupymix.falkon._plan import PROFILE_ERROR, TOLERANCE, Route, cut_directly, cut_sweeps
 
 
@@ -93,8 +93,21 @@ class Direct(_Fused):
         self._work.launch(self._route.source(), "direct", cut.blocks, TEAM_THREADS, job)
 
 
+class PanelFrames(NamedTuple):
+    """For rows in whole panels: each panel's centre on either side, and the panels of Y that each one of X meets."""
+
+    x_centres: Any
+    y_centres: Any
+    ranges: Any  # as `PanelRange` in kernels/common/spans.cuh
+    cut: SweepPlan
+
+
 class Swept(_Fused):
-    def __init__(self, work: Work, route: Route, scale: float, x: DeviceRows, y: DeviceRows) -> None:
+    """Without `frames`, all rows share one centre, and every row meets every column."""
+
+    def __init__(
+        self, work: Work, route: Route, scale: float, x: DeviceRows, y: DeviceRows, frames: PanelFrames | None = None
+    ) -> None:
         import cupy
 
         super().__init__(work, route, scale, x, y)
@@ -104,26 +117,40 @@ class Swept(_Fused):
         layout, row_panels = Layout(), teams * ceil_div(len(x), teams * TILE)
         layout.reserve(ctypes.sizeof(structs.Status))
         steepest = layout.reserve(4)
-        panels = structs.Schedule(row_panels=row_panels, column_panels=self._panels)
-        preparer = Preparer(panels, 1, x.features, route.real, 3, weights, layout, work.device)
-        self._memory = Memory(layout.size)
+
+        def preparer(rows: int, columns: int, matrices: int) -> Preparer:
+            panels = structs.Schedule(row_panels=rows, column_panels=columns)
+            return Preparer(panels, matrices, x.features, route.real, 3, weights, layout, work.device)
+
+        # With frames, each panel is a matrix of its own.
+        for_x = preparer(1, 0, row_panels) if frames else preparer(row_panels, self._panels, 1)
+        for_y = preparer(0, 1, self._panels) if frames else for_x
+        self._memory, self._frames = Memory(layout.size), frames
         self._column_terms = cupy.zeros((self._panels, 2 + route.targets, TILE), "float32")
         status = scratch = self._memory.address
-        self._v, (self._x_terms, y_terms) = self._column_terms[:, 2:], preparer.terms(scratch)
+        self._v, self._x_terms = self._column_terms[:, 2:], for_x.terms(scratch)[0]
 
-        work.clear(scratch + steepest, 4)
-        work.queue(preparer.launches(x.against(y), scratch, structs.Reporter(status, 0)))
-        places = self._x_terms, y_terms, self._column_terms.data.ptr, scratch + steepest
+        work.clear(scratch, steepest + 4)
+        pairs, reporter = x.against(y), structs.Reporter(status, 0)
+        if frames:
+            for rows in pairs.x, pairs.y:
+                rows.matrix_stride, rows.count = TILE * rows.row_stride, TILE
+            sides = zip((for_x, for_y), frames[:2], strict=True)
+            work.queue([side.launch_about(centres.data.ptr, pairs, scratch, reporter) for side, centres in sides])
+        else:
+            work.queue(for_x.launches(pairs, scratch, reporter))
+        places = self._x_terms, for_y.terms(scratch)[1], self._column_terms.data.ptr, scratch + steepest
         job = Bounding(
             *places, len(y), 2 + route.targets, scale, share_error, relative_error, TOLERANCE - PROFILE_ERROR
         )
         work.launch(route.threshold_source(), "survey_columns", self._panels, TILE, job)
         work.launch(route.threshold_source(), "thresholds", row_panels, TILE, job)
 
-        self._cut = cut = cut_sweeps(route, work.card, x.features, len(x), len(y))
-        operands = *preparer.panels(scratch), self._column_terms.data.ptr, status
+        self._cut = cut = frames.cut if frames else cut_sweeps(route, work.card, x.features, len(x), len(y))
+        operands = for_x.panels(scratch)[0], for_y.panels(scratch)[1], self._column_terms.data.ptr, status
         self._spans = cut.spans.count
-        self._sweeps = structs.Sweeps(*operands, cut.order, cut.spans, ceil_div(x.features, STEP))
+        self._sweeps = structs.Sweeps(*operands, cut.order, cut.spans, ceil_div(x.features, STEP), share=1)
+        self._sweeps.ranges = frames.ranges.data.ptr if frames else 0
 
     def _launch(self, out: SpanSums) -> None:
         loop = self._route.loop

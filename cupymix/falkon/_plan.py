@@ -16,7 +16,7 @@ from cupymix._pairs.prepare import prepare_source
 from cupymix._pairs.rounding import round_up
 from cupymix._pairs.rows import C_TYPES, convert_source
 from cupymix._pairs.self_test import probe_source, product_block
-from cupymix._pairs.sweeps import SweepPlan, plan_sweeps, sweep_loop
+from cupymix._pairs.sweeps import SweepPlan, cut_ranges, plan_sweeps, sweep_loop
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import UNIT_ROUNDOFF, Accuracy, direct_error
 from cupymix.falkon._formulas import PROFILES
@@ -24,12 +24,12 @@ from cupymix.falkon._formulas import PROFILES
 TOLERANCE = 1e-5  # of a kernel value in float32, absolute
 PROFILE_ERROR = 1e-6  # the part of it that evaluating the profile may take
 
-LEAST_BLOCK_ROWS = 2 * TILE
+LEAST_BLOCK_ROWS = FRAME_RUN = 2 * TILE  # A local frame's rows are padded to whole runs.
 
 _RELATIVE_STEEPNESS = 0.37  # see kernels/falkon/thresholds.cu
 _FEW_FEATURES = 4
 _BLOCKS_PER_MULTIPROCESSOR = 32  # on the direct route, so that the last ones leave little idle
-_LEAST_SPAN_PANELS = 4
+_LEAST_SPAN_PANELS, _MOST_FRAME_SPANS = 4, 8
 _HOST_BLOCK_BYTES, _MATRIX_BLOCK_BYTES = 2**26, 2**28
 _SMALL_BYTES = 2**16  # for statuses, and the pool's rounding
 
@@ -43,6 +43,7 @@ class Problem(NamedTuple):
     nu: float | None  # None for a kernel of inner products
     framed: bool
     on_host: bool  # the rows
+    local_frames: int = 0
 
 
 class Errors(NamedTuple):
@@ -144,6 +145,14 @@ def cut_sweeps(route: Route, card: Card, features: int, rows: int, columns: int)
     return plan_sweeps(route.loop, card, ceil_div(features, STEP), rows, ceil_div(columns, TILE))
 
 
+def cut_frames(route: Route, card: Card, rows: int, frames: int) -> SweepPlan:
+    """Frames differ in size, so an average one is cut into enough sweeps to fill the card by itself."""
+    assert route.loop
+    return cut_ranges(
+        route.loop, card, rows, min(ceil_div(card.multiprocessors * FRAME_RUN * frames, rows), _MOST_FRAME_SPANS)
+    )
+
+
 class Memory(NamedTuple):
     """In bytes, for blocks of some length."""
 
@@ -156,6 +165,9 @@ def block_memory(problem: Problem, route: Route, card: Card, rows: int) -> Memor
     row_bytes = 16 * ceil_div(features * itemsize, 16)
     slots = sum(2 * TILE * ceil_div(count, 2 * TILE) for count in (rows, centres))
     each = rows * row_bytes + _SMALL_BYTES // 8
+    if frames := problem.local_frames:  # Both sides are copied. Vectors and the spans' sums are as long as the copies.
+        slots += frames * FRAME_RUN * (1 + ceil_div(centres, FRAME_RUN))
+        each += slots * (row_bytes + 64 + 8 * (_MOST_FRAME_SPANS * route.targets + 3 * problem.targets))
     # The centres as they arrive and as they are kept; vectors in float64; and the test of a frame.
     shared = _SMALL_BYTES + centres * (8 * features + row_bytes) + 8 * (rows + centres) * (3 * problem.targets + 1)
     shared += (rows + centres) * features * problem.framed

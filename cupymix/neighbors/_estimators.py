@@ -13,7 +13,7 @@ from cupymix._estimators import effective_metric, match_features, take_samples
 from cupymix._search import Index, Nearest, Scope, Within, find, showing_progress
 from cupymix._search.inputs import check_k
 from cupymix._search.reference import Array
-from cupymix.neighbors._scope import take_radius
+from cupymix.neighbors._scope import take_mask, take_radius
 
 
 def _check_mode(mode: str) -> None:
@@ -57,20 +57,30 @@ class Neighbors(BaseEstimator):  # type: ignore[misc]
         match_features(self, queries := take_samples(self, X, least_rows=0), reset=False)
         return queries
 
-    def _search(self, queries: Operand | None, n_neighbors: int | None, like: Operand | None) -> tuple[Any, ...]:
+    def _search(
+        self, queries: Operand | None, n_neighbors: int | None, like: Operand | None, mask: Any = None
+    ) -> tuple[Any, ...]:
         """Returns distances and indices, as arrays of the kind of `like`, or NumPy's if that is None."""
         k = self.n_neighbors if n_neighbors is None else n_neighbors
-        goal = Nearest(check_k(k, "n_neighbors", self.n_samples_fit_, skips_self=queries is None))
+        goal = Nearest(
+            check_k(k, "n_neighbors", self.n_samples_fit_ if mask is None else None, skips_self=queries is None)
+        )
         with showing_progress(self.verbose):
-            return find(goal, self._index, queries, like)
+            return find(goal, self._index, queries, like, Scope(mask=take_mask(mask, (self.n_samples_fit_,))))
 
     def _graph(self, mode: str, distances: Array, indices: Array, offsets: Array) -> csr_matrix:
         values = distances if mode == "distance" else np.ones(len(indices))
         return csr_matrix((values, indices, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """Distances and indices, nearest first. With no X, those of the fitted points, each without itself."""
-        distances, indices = self._search(queries := self._queries(X), n_neighbors, queries)
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True, *, mask: Any = None
+    ) -> Any:
+        """Distances and indices, nearest first. With no X, those of the fitted points, each without itself.
+
+        `mask` has a bool for each fitted point, and only true ones can be found. A list that runs out then ends in
+        infinite distances and the index -1.
+        """
+        distances, indices = self._search(queries := self._queries(X), n_neighbors, queries, mask)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> csr_matrix:

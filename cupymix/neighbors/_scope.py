@@ -1,4 +1,4 @@
-"""Checks on the arguments that say which points a query may find: offsets and radii."""
+"""Checks on the arguments that say which points a query may find: offsets, radii, masks and labels."""
 
 import numbers
 from typing import Any
@@ -75,3 +75,44 @@ def take_radius(value: Any, queries: tuple[int, ...], *, checks: bool) -> float 
         if not shape:
             return float(values)
     return radius._replace(array=module_of(radius.array).broadcast_to(radius.array, queries)[..., None])
+
+
+def _column(operand: Operand, rows: tuple[int, ...], each: str) -> Operand:
+    """Broadcasts an array along a stack of rows, and gives it a last axis, as if it were a feature of theirs."""
+    shape = operand.array.shape
+    if (
+        shape[-1:] != rows[-1:]
+        or len(shape) > len(rows)
+        or any(own not in (1, its) for own, its in zip(shape[::-1], rows[::-1], strict=False))
+    ):
+        raise ValueError(f"{operand.name} has shape {shape}; pass {each}, in the shape {rows}")
+    return operand._replace(array=module_of(operand.array).broadcast_to(operand.array, rows)[..., None])
+
+
+def take_mask(value: Any, points: tuple[int, ...]) -> Operand | None:
+    """Checks a mask for points in rows of that shape."""
+    if value is None:
+        return None
+    if (mask := take("mask", value)).array.dtype != bool:
+        raise TypeError(f"mask must hold bools, not {mask.array.dtype}; to search rows by index, set those true")
+    return _column(mask, points, "one bool for each point that is searched")
+
+
+def take_labels(value: Any, queries: tuple[int, ...], points: tuple[int, ...]) -> tuple[Operand, Operand] | None:
+    """Checks `exclude`, for queries and points in rows of those shapes."""
+    if value is None:
+        return None
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError("exclude must be a pair (x_labels, y_labels); with Y=None, pass the same labels twice")
+    x, y = take("exclude[0]", value[0]), take("exclude[1]", value[1])
+    for labels in x, y:
+        if labels.array.dtype.kind not in "iub" and labels.array.size:
+            raise TypeError(
+                f"{labels.name} must hold integers, not {labels.array.dtype}; "
+                "number both sides' labels together, as numpy.unique does with return_inverse"
+            )
+    if {x.array.dtype.kind, y.array.dtype.kind} == {"i", "u"} and np.uint64 in (x.array.dtype, y.array.dtype):
+        raise TypeError(f"exclude has labels of {x.array.dtype} and of {y.array.dtype}; convert them to one dtype")
+    return _column(x, queries, "one label for each query"), _column(
+        y, points, "one label for each point that is searched"
+    )

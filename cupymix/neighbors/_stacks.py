@@ -72,8 +72,11 @@ def find_in_stacks(goal: Nearest | Within, inputs: list[Operand], metric: str, s
     beside, waits = inputs + scope.operands, CHECK_WAITS if scope.checks else None
     index = Index(as_matrix(inputs[-1], None, beside, waits), metric, is_reused=False)
     queries = as_matrix(inputs[0], axes, beside, waits) if len(inputs) == 2 else None
-    radius = as_matrix(scope.radius, axes, beside, waits) if isinstance(scope.radius, Operand) else scope.radius
-    scope = Scope(radius, axes.clouds, scope.checks, axes.in_search)
+    if scope.operands:
+        scope = scope.with_columns(
+            lambda column: as_matrix(column, axes, beside, waits), lambda column: as_matrix(column, None, beside, waits)
+        )
+    scope = Scope(scope.radius, axes.clouds, scope.checks, axes.in_search, None, scope.mask, scope.labels)
     with LocatedErrors(inputs if scope.checks else [], metric):
         if not axes.is_moved:
             return find(goal, index, queries, like, scope)

@@ -1,28 +1,7 @@
 // The two sweeps behind k neighbours: one over a sample, from which each query gets a limit, and one
 // over all the points, which lists the bundles under it.
 #include "common/sweep.cuh"
-#include "neighbors/findings.cuh"
 #include "neighbors/scores.cuh"
-
-// Makes the scores, and finds the least of each of the thread's rows.
-DEVICE void least_scores(float (&least)[QUAD], Scores& scores, const float* y_norms, Team team) {
-  make_scores(scores, y_norms, team, [](float norm) { return norm; });
-#pragma unroll
-  for (int j = 0; j < scores.WIDTH; ++j)
-#pragma unroll
-    for (int i = 0; i < QUAD; ++i) least[i] = j ? fminf(least[i], scores.at[i][j]) : scores.at[i][j];
-}
-
-// Bit j tells whether score j is at or under the limit. Two chains of shifts hide each other's latency.
-DEVICE u32 mask_under(const float (&scores)[Scores::WIDTH], float limit) {
-  constexpr int HALF = Scores::WIDTH / 2;
-  u32 over[2] = {};
-#pragma unroll
-  for (int j = HALF - 1; j >= 0; --j)
-#pragma unroll
-    for (int h = 0; h < 2; ++h) over[h] = __funnelshift_l(sign_word(limit - scores[h * HALF + j]), over[h], 1);
-  return ~(over[1] << HALF | over[0]);
-}
 
 // A thread keeps each row's least score in each quarter of its columns. That belongs to a point that no other quarter,
 // lane or span has seen.
@@ -32,21 +11,23 @@ struct SampleMinima {
   struct Arguments {
     float* minima;  // [query][span][lane of a quad][quarter]
     i64 per_query;
+    RowLabels labels;
   };
 
   const Arguments& arguments;
   Team team;
   Sweep sweep;
+  Scorer score;
   Vector<float> minima[QUAD];
 
   DEVICE SampleMinima(const Arguments& arguments, Team team, Sweep sweep)
-      : arguments(arguments), team(team), sweep(sweep) {
+      : arguments(arguments), team(team), sweep(sweep), score(arguments.labels, team, sweep) {
 #pragma unroll
     for (Vector<float>& row : minima) row = {infinity<float>(), infinity<float>(), infinity<float>(), infinity<float>()};
   }
 
-  DEVICE void consume(u32, Scores& scores, const float* y_norms) {
-    make_scores(scores, y_norms, team, [](float norm) { return norm; });
+  DEVICE void consume(u32, Scores& scores, const float* y_terms) {
+    score(scores, y_terms, team);
 #pragma unroll
     for (int j = 0; j < scores.WIDTH; ++j)
 #pragma unroll
@@ -69,6 +50,7 @@ struct ListHits {
   const Shortlists& lists;
   Team team;
   u32 first_query, first_bundle, panels;
+  Scorer score;
   Vector<float> limits;
   // An atomic takes about as long as a tile's products, so a hit is stored one tile after it asks for an entry.
   u32 entries[QUAD] = {NO_ENTRY, NO_ENTRY, NO_ENTRY, NO_ENTRY}, masks[QUAD] = {};
@@ -76,7 +58,7 @@ struct ListHits {
 
   DEVICE ListHits(const Shortlists& lists, Team team, Sweep sweep)
       : lists(lists), team(team), first_query(sweep.first_row + team.row(0)),
-        first_bundle(sweep.first_panel * QUAD + team.lane() % QUAD), panels(sweep.panels),
+        first_bundle(sweep.first_panel * QUAD + team.lane() % QUAD), panels(sweep.panels), score(lists.labels, team, sweep),
         limits(*reinterpret_cast<const Vector<float>*>(lists.limits + sweep.row_panel * TILE + team.row(0))) {}
 
   DEVICE void store_hits_of(u32 tile) {
@@ -90,9 +72,10 @@ struct ListHits {
     }
   }
 
-  DEVICE void consume(u32 tile, Scores& scores, const float* y_norms) {
+  DEVICE void consume(u32 tile, Scores& scores, const float* y_terms) {
     store_hits_of(tile - 1);
-    least_scores(least, scores, y_norms, team);
+    score(scores, y_terms, team);
+    least_scores(least, scores);
 #pragma unroll
     for (int i = 0; i < QUAD; ++i)
       if (least[i] <= limits.at[i]) {

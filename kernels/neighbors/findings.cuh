@@ -14,11 +14,18 @@ struct Hit {
   u32 mask, bundle;
 };
 
+// The queries' labels, for a search that excludes.
+struct RowLabels {
+  const i64* labels;
+  const u32* queries;  // in the sweep's rows; null if those are the queries themselves
+};
+
 struct Shortlists {
   float* limits;  // by slot; minus infinity admits nothing
   u32* lengths;   // by query. These go on counting past the capacity.
   Hit* hits;      // [query][capacity]
   i64 capacity;
+  RowLabels labels;
 };
 
 // The same columns of a thread, in each of some tiles of a span.

@@ -168,7 +168,7 @@ using Goal = GOAL;
 
 // Gathers a query's candidates in shared memory until every lane has a reference to compute.
 struct CandidateQueue {
-  u32 entries[2 * WARP];  // points; or with `ids`, their places in the panels
+  u32 entries[2 * WARP];  // points; or with `ids`, their places in that list
   int length;
   bool has_list;
 

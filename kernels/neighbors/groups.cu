@@ -1,11 +1,22 @@
-// Writes the table of groups for a stack or a ragged batch. It runs on the GPU, since the offsets may be there.
+// Writes the table of groups for a stack, a ragged batch or a mask. It runs on the GPU, since the offsets may be there.
 // One block goes through the clouds, a thread to each, and carries the running totals from round to round.
+#include "common/running.cuh"
 #include "neighbors/groups.cuh"
 
 // One side's clouds.
 struct Clouds {
   const i64* offsets;  // null for a stack, whose clouds are of one size
   i64 rows;
+  const u32 *visible, *visible_count;  // as in `Masking`; null with no mask
+
+  // The number of visible rows before this one.
+  DEVICE u32 position_of(u32 row) const {
+    if (!visible) return row;
+    u32 before = 0;
+    for (u32 step = 1u << 30; step; step /= 2)
+      if (before + step <= *visible_count && visible[before + step - 1] < row) before += step;
+    return before;
+  }
 };
 
 struct Grouping {
@@ -18,38 +29,6 @@ struct Grouping {
   u32 most_parts, least_part_tiles;
 };
 
-// A running total or maximum over the block's threads, which goes on from one call to the next.
-template <class T, bool IS_MAXIMUM = false>
-struct Running {
-  T so_far = 0;
-
-  static DEVICE T joined(T a, T b) { return IS_MAXIMUM ? max(a, b) : a + b; }
-
-  static DEVICE T up_to_this_lane(T value) {
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-      const T earlier = __shfl_up_sync(ALL_LANES, value, distance);
-      if (lane_index() >= distance) value = joined(value, earlier);
-    }
-    return value;
-  }
-
-  // Takes in every thread's value, and returns the result for all that come before this thread's.
-  DEVICE T before(T value) {
-    __shared__ T of_warps[WARP];
-    const int warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    const T in_warp = up_to_this_lane(value), previous = __shfl_up_sync(ALL_LANES, in_warp, 1);
-    __syncthreads();  // The last call's values have been read.
-    if (lane_index() == WARP - 1) of_warps[warp] = in_warp;
-    __syncthreads();
-    const T by_warp = up_to_this_lane(lane_index() < warps ? of_warps[lane_index()] : 0);
-    const T earlier_warps = __shfl_sync(ALL_LANES, by_warp, max(warp - 1, 0));
-    const T result = joined(so_far, joined(warp ? earlier_warps : 0, lane_index() ? previous : 0));
-    so_far = joined(so_far, __shfl_sync(ALL_LANES, by_warp, WARP - 1));
-    return result;
-  }
-};
-
 struct RowRange {
   u32 begin, end;
 };
@@ -59,7 +38,7 @@ DEVICE RowRange rows_of(const Clouds& clouds, u32 number, u32 count, Running<u32
   i64 end = clouds.rows;
   if (number + 1 < count) end = clouds.offsets ? clouds.offsets[number + 1] : (number + 1) * (clouds.rows / count);
   const u32 inside = min(max(end, i64(0)), clouds.rows), begin = ends.before(inside);
-  return {begin, max(begin, inside)};
+  return {clouds.position_of(begin), clouds.position_of(max(begin, inside))};
 }
 
 // Writes each group's rows and panels. Returns the scan's work: its tiles times its runs of queries.
@@ -109,4 +88,38 @@ DEVICE void plan_scan(const Grouping& job, u64 work) {
 
 extern "C" __global__ __launch_bounds__(WARP * WARP) void plan_groups(const __grid_constant__ Grouping job) {
   plan_scan(job, lay_out(job));
+}
+
+// Lists the rows that a mask leaves, in order. Each block takes one run of the rows, first to count and then to list.
+struct Masking {
+  const bool* mask;
+  u32* visible;
+  u32* counts;  // of each block, and then of all
+  u32 rows, block_rows;
+};
+
+// Calls visit(row, visible rows before it) for the block's visible rows, and returns how many there are up to its end.
+template <class Visitor>
+DEVICE u32 for_each_visible(const Masking& job, Running<u32> visible, Visitor visit) {
+  const u32 begin = blockIdx.x * job.block_rows, end = min(begin + job.block_rows, job.rows);
+  for (u32 first = begin; first < end; first += blockDim.x) {
+    const u32 row = first + threadIdx.x;
+    const bool is_visible = row < end && job.mask[row];
+    const u32 before = visible.before(is_visible);
+    if (is_visible) visit(row, before);
+  }
+  return visible.so_far;
+}
+
+extern "C" __global__ __launch_bounds__(WARP * WARP) void count_visible(const __grid_constant__ Masking job) {
+  const u32 count = for_each_visible(job, {}, [](u32, u32) {});
+  if (threadIdx.x == 0) job.counts[blockIdx.x] = count;
+}
+
+// There are no more blocks than threads in one.
+extern "C" __global__ __launch_bounds__(WARP * WARP) void list_visible(const __grid_constant__ Masking job) {
+  Running<u32> earlier;
+  earlier.before(threadIdx.x < blockIdx.x ? job.counts[threadIdx.x] : 0);
+  const u32 count = for_each_visible(job, earlier, [&](u32 row, u32 before) { job.visible[before] = row; });
+  if (threadIdx.x == 0 && blockIdx.x + 1 == gridDim.x) job.counts[gridDim.x] = count;
 }

@@ -1,6 +1,7 @@
 // A group is some consecutive queries, the consecutive points that they search, and the frame in which both are
 // rounded. A search of one cloud has one group. A batch has one for each cloud, in a table that groups.cu writes.
 #pragma once
+#include "common/rows.cuh"
 #include "common/team.cuh"
 
 constexpr u32 SCAN_QUERIES = 32;       // that a block of the scan takes together
@@ -49,8 +50,18 @@ struct Group {
 
 struct Groups {
   const Group* table;  // It ends with an empty group, past `count`. Null for one cloud.
+  const u32* visible;  // With a mask, the points that it leaves. Groups then count along this list.
   Group lone;
   u32 count;
+
+  DEVICE u32 point(u32 position) const { return visible ? visible[position] : position; }
+
+  // The rows from a group's first point to its last.
+  template <class Real>
+  DEVICE Rows<Real> rows_around(const Group& group, const Rows<Real>& rows) const {
+    const u32 first = point(group.first_point);
+    return {rows.row(0, first)->at, 0, rows.row_stride, point(group.first_point + group.points - 1) - first + 1};
+  }
 
   // The group whose share of some total holds `value`, or the empty one.
   template <u32 Group::*FIRST>

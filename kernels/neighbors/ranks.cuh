@@ -16,7 +16,7 @@ DEVICE int key_at_rank(Keys key_at, int count, int rank) {
   for (int h = 0, i = lane_index(); h < HELD; ++h, i += WARP) held[h] = i < count ? key_at(i) : ABSENT;
   const auto for_each_key = [&](auto visit) {
 #pragma unroll
-    for (const int key : held) visit(key);
+    for (int h = 0; h < HELD; ++h) visit(held[h]);
 #pragma unroll 4
     for (int i = HELD * WARP + lane_index(); i < count; i += WARP) visit(key_at(i));
   };

@@ -110,6 +110,7 @@ struct Search {
   i64 own_is_first;             // or else it is left out
   const Vector<double>* radii;  // a row for each query, or null
   double radius;                // of all queries, if they have none of their own; it may be infinite
+  const i64 *x_labels, *y_labels;  // A point with its query's label is excluded. Both may be null.
   Metric metric;
 
   DEVICE double radius_of(u32 query) const { return radii ? radii[query].at[0] : radius; }
@@ -123,6 +124,7 @@ struct Search {
 
   // The pair as the goals take it, or none if the query may not find the point.
   DEVICE Neighbour candidate(u32 query, u32 point) const {
+    if (y_labels && y_labels[point] == x_labels[query]) return Neighbour::none();
     Neighbour found = reference(query, point);
     const double its_radius = radius_of(query);
     if (!found.exists() || (skips_own() && point == query + own_point)) return Neighbour::none();

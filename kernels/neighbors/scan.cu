@@ -135,7 +135,7 @@ struct Scanner {
 #pragma unroll
       for (int round = 0; round < VECTORS; ++round) {
         const u32 in_tile = (round * THREADS + threadIdx.x) / VECTORS, point = tile * TILE + in_tile;
-        const Vector<Real>* row = pairs.y.row(0, first_point + min(point, last));
+        const Vector<Real>* row = pairs.y.row(0, job.search.groups.point(first_point + min(point, last)));
         Vector<float> values = narrowed(row, origin, chunk + vector, pairs.vectors);
         if (point > last) values.at[0] = not_a_number();
         shared.y[vector][t * TILE + in_tile] = values;
@@ -169,7 +169,7 @@ struct Scanner {
   }
 
   DEVICE void drain(int slot, bool closes) {
-    if (!shared.queues[slot].drain(job.search, goal, shared.queries[slot], list(slot), nullptr, closes)) return;
+    if (!shared.queues[slot].drain(job.search, goal, shared.queries[slot], list(slot), job.search.groups.visible, closes)) return;
     if (lane_index() == 0 && !closes)
       shared.limits[slot] = fminf(shared.limits[slot], limits_of(slot).of_square(goal.last(list(slot)).square_above()));
     __syncwarp();
@@ -259,8 +259,8 @@ struct Scanner {
     const u32 begin = u64(part) * tiles / parts, end = u64(part + 1) * tiles / parts;
     open();
     const int rank = goal.most_kept() + job.search.skips_own();
-    // The queries that a sweep has left have their bounds already.
-    if (rank <= MOST_SAMPLED_RANK && !(job.fallback.queries && shared.group.has_frame))
+    // The queries that a sweep has left have their bounds already, and the sample's points may be excluded ones.
+    if (rank <= MOST_SAMPLED_RANK && !job.search.y_labels && !(job.fallback.queries && shared.group.has_frame))
       limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_RATIO, u32(LEAST_SAMPLE_TILES))), rank);
     for_each_tile(begin, end, [&](const Sums& sums, u32 turn) { take_candidates(sums, turn); });
 #pragma unroll 1

@@ -27,7 +27,7 @@ struct alignas(8) Destination {
 };
 
 struct Building {
-  Rows<Real> rows;
+  Rows<Real> rows;  // With a mask, `count` bounds the visible ones.
   Groups groups;
   Tree tree;
   Part *parts, *children;  // of this round and the next; zeros to begin with
@@ -47,7 +47,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void find_origins(const __grid_
   if (warp_index() / FEATURES >= job.count) return;
   const Group group = job.groups.of_frame(warp_index() / FEATURES);
   if (!group.has_frame) return;
-  const Rows<Real> points = {job.rows.row(0, group.first_point)->at, 0, job.rows.row_stride, group.points};
+  const Rows<Real> points = job.groups.rows_around(group, job.rows);
   const Real origin = centre_of<Real>({points, points, ceil_div(FEATURES * int(sizeof(Real)), 16)}, 0, warp_index() % FEATURES);
   if (lane_index() == 0) job.tree.origins[warp_index()] = origin;
 }
@@ -56,7 +56,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void start_parts(const __grid_c
   const u32 point = thread_index();
   if (point >= job.rows.count) return;
   const Group group = job.groups.of_point(point);
-  job.members[point] = {point, group.has_frame ? group.frame : NO_PART};
+  job.members[point] = group.has_frame ? Member{job.groups.point(point), group.frame} : Member{0, NO_PART};
   if (group.has_frame && point == group.first_point) job.parts[group.frame] = {point, point + group.points, group.frame};
 }
 

@@ -16,6 +16,8 @@ from cupymix.falkon import (
     MaternKernel,
     PolynomialKernel,
     SigmoidKernel,
+    _cuda,
+    _formulas,
     _plan,
 )
 from tests.support.cards import HOPPER
@@ -105,6 +107,33 @@ def test_any_width_is_right_at_any_spread(fuser, features, record_property):
         error = fused_error(fuser, RADIAL[0], x + spread * offsets, y + spread * offsets[:132])
         assert error <= 1e-5
         record_property("fused kernel values", error / 1e-5)
+
+
+@pytest.mark.parametrize(
+    "kernel", [*RADIAL[:2], GaussianKernel(np.linspace(1, 3, 20))], ids=["gaussian", "laplacian", "each"]
+)
+@pytest.mark.parametrize("on_host", [False, True])
+def test_clusters_get_local_frames_and_keep_the_tolerance(sweeper, kernel, on_host, monkeypatch):
+    counts, choose = [], _cuda.choose_origins
+    monkeypatch.setattr(_cuda, "choose_origins", lambda *given: counts.append(len(found := choose(*given))) or found)
+    monkeypatch.setattr(_cuda, "_LEAST_FRAMED_PAIRS", 0)
+    monkeypatch.setattr(_cuda, "_LEAST_FRAME_ROWS", 10)
+    monkeypatch.setattr(_plan, "_HOST_BLOCK_BYTES", 0)
+    if on_host:  # in several blocks
+        monkeypatch.setattr(Engine, "put", lambda _, array: array)
+        monkeypatch.setattr(Engine, "get", lambda _, array: array)
+    offsets = 300 * points(5, 20)[np.random.default_rng(0).geometric(0.5, 1000) % 5]
+    x = points(1000, 20) + offsets
+    x[7] *= 50
+    assert fused_error(sweeper, kernel, x, x[::7] + np.float32(0.01) * points(143, 20)) <= 1e-5
+    assert all(5 <= count <= 8 for count in counts)
+    assert len(counts) == 2
+
+
+def test_rows_that_one_frame_serves_get_no_others():
+    route = _plan.plan_route(_plan.Problem(1, 1, 200, 1, "float32", np.inf, False, False), HOPPER, Switches())
+    for sigma in 2, 0.1:  # At the second, rows are long, and yet no two are near.
+        assert _cuda.choose_origins(points(500, 200), _formulas.Radial(np.inf, sigma), route, 64) is None
 
 
 def test_repair_alone_gives_the_same_values(sweeper):

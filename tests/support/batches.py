@@ -1,5 +1,7 @@
 """Batches of clouds, with the exact neighbours of each cloud alone."""
 
+import copy
+
 import numpy as np
 
 import cupymix
@@ -30,7 +32,7 @@ def _ranked(x, y, metric, first_index):
 class Batch:
     """One reference for any number of searches: of one cloud, of clouds of the given sizes, or of stacks."""
 
-    on_host = False
+    on_host, has_self, options = False, True, None
 
     def __init__(self, engines, x, y=None, x_sizes=None, y_sizes=None, metric="euclidean"):
         self.engines, self.x, self.y, self.metric, self.shape = engines, x, y, metric, x.shape[:-1]
@@ -55,14 +57,37 @@ class Batch:
             batch.ranked += _ranked(queries, points, metric, 0)
         return batch
 
+    def restricted(self, mask=None, exclude=None):
+        """Returns the batch in which only points that are true in `mask`, and lack the query's label, can be found."""
+        batch, points = copy.copy(self), (self.x if self.y is None else self.y).shape[-2]
+        batch.options = {"mask": mask} if exclude is None else {"mask": mask, "exclude": exclude}
+        x_labels, y_labels = exclude or (0, 1)
+
+        def by_query(of_points):
+            return np.broadcast_to(np.expand_dims(np.atleast_1d(of_points), -2), (*self.shape, points)).reshape(
+                -1, points
+            )
+
+        allowed = by_query(True if mask is None else mask) & (
+            by_query(y_labels) != np.broadcast_to(x_labels, self.shape).reshape(-1, 1)
+        )
+        batch.ranked = [
+            [part[its[found[0]]] for part in found] for found, its in zip(self.ranked, allowed, strict=True)
+        ]
+        batch.has_self = [
+            len(found[0]) > 0 and its[found[0][0]] for found, its in zip(self.ranked, allowed, strict=True)
+        ]
+        return batch
+
     def radii(self, random):
         """For each query, one that some point meets exactly."""
         chosen = [values[random.integers(min(len(values), 12))] if len(values) else 1 for _, values, _ in self.ranked]
         return np.reshape(np.float64(chosen), self.shape)
 
     def _inside(self, radius, include_self=False):
-        first = int(self.y is None and not include_self)
-        for (indices, values, exact), limit in zip(self.ranked, np.broadcast_to(radius, self.shape).flat, strict=True):
+        skips = np.broadcast_to(self.has_self, len(self.ranked)) & (self.y is None and not include_self)
+        limits = np.broadcast_to(radius, self.shape).flat
+        for (indices, values, exact), limit, first in zip(self.ranked, limits, map(int, skips), strict=True):
             yield exact[values <= limit][first:], indices[values <= limit][first:]
 
     def lists(self, k, radius=np.inf, include_self=False):
@@ -73,13 +98,15 @@ class Batch:
         return [whole.reshape(*self.shape, k) for whole in wanted]
 
     def _search(self, engine, function, **options):
-        options = {**options, **self.offsets, "metric": self.metric}
+        options = {**options, **self.offsets, **(self.options or {}), "metric": self.metric}
         if self.on_host:
             with engine.active():
                 return function(self.x, self.y, **options)
         options = {
             name: engine.put(value) if isinstance(value, np.ndarray) else value for name, value in options.items()
         }
+        if "exclude" in options:
+            options["exclude"] = tuple(map(engine.put, options["exclude"]))
         return engine.search(function, self.x, self.y, **options)
 
     def knn(self, k, **options):

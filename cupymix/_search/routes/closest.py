@@ -25,7 +25,7 @@ class Closest(Sweep):
     def suits(shape: SearchShape, forced: str | None) -> bool:
         # Spans are of bounded length, so the clouds' size must be known.
         is_small = shape.largest[1] <= _MOST_POINTS and not shape.is_ragged
-        return shape.rank == 1 and not shape.is_self and is_small and Sweep.suits(shape, forced)
+        return shape.rank == 1 and not (shape.is_self or shape.excludes) and is_small and Sweep.suits(shape, forced)
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
@@ -46,7 +46,9 @@ class Closest(Sweep):
             work.scratch(size * entries) for size in (structs.SPAN_BEST_BYTES, structs.CONTENDERS_BYTES)
         )
         found = structs.SpanBests(bests, contenders, slots)
-        self._sweep(batch, self._closest, "closest", cut, structs.ClosestArguments(errors, found))
+        self._sweep(
+            batch, (self._closest, "closest"), cut, self._operands(batch), structs.ClosestArguments(errors, found)
+        )
         job = structs.Settlement(batch.search, errors, found, fallback, spans=cut.spans)
         job.ids, job.indices, job.row_stride = batch.rounded.points.ids, goal.results.indices, goal.results.row_stride
         job.tie_ratio, job.tie_floor = tie_margins(self.shape.features, self.shape.compute_dtype)

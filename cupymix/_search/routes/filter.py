@@ -6,7 +6,7 @@ from typing import Any
 from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE, Loop
-from cupymix._pairs.sweeps import SweepPlan
+from cupymix._pairs.sweeps import SweepPlan, with_column_terms
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, SearchShape
 from cupymix._search.routes.scan import THREADS, WARPS
@@ -20,7 +20,8 @@ _HIT_COST = 2000  # of listing a bundle, over that of one MMA step for one pair;
 class Filter(Sweep):
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
-        return loop.source("neighbors/filter.cu"), rows_source("refine", shape.compute_dtype, GOAL=shape.goal.struct)
+        sweeps = with_column_terms(loop, shape.column_terms).source("neighbors/filter.cu")
+        return sweeps, rows_source("refine", shape.compute_dtype, GOAL=shape.goal.struct)
 
     def _plan_lists(self) -> int:
         shape, rank, hits = self.shape, self.shape.rank, _RADIUS_CAPACITY
@@ -47,17 +48,20 @@ class Filter(Sweep):
         assert batch.rounded
         work, slots, rank = batch.work, batch.layout.slots, self.shape.rank
         job = structs.Refinement(batch.search, batch.rounded.errors, ids=batch.rounded.points.ids, rank=rank)
+        operands, labels = self._operands(batch), structs.RowLabels(batch.search.x_labels)
         if rank:
             job.minima_per_query = MINIMA * (cut := self.sample_cut(slots)).spans.count
             job.minima = work.scratch(4 * job.minima_per_query * SLOT_RUN * ceil_div(len(batch), SLOT_RUN))
-            sample = structs.SampleArguments(job.minima, job.minima_per_query)
-            self._sweep(batch, self._filter, "sample_minima", cut, sample, self._sample_panels / self._panels)
+            sample = structs.SampleArguments(job.minima, job.minima_per_query, labels)
+            operands.share = self._sample_panels / self._panels  # of each group's points
+            self._sweep(batch, (self._filter, "sample_minima"), cut, operands, sample)
+            operands.share = 1
         sizes = {"limits": 4 * slots, "lengths": 4 * len(batch), "hits": structs.HIT_BYTES * self.capacity * len(batch)}
         job.lists = structs.Shortlists(
-            capacity=self.capacity, **{name: work.scratch(size) for name, size in sizes.items()}
+            capacity=self.capacity, labels=labels, **{name: work.scratch(size) for name, size in sizes.items()}
         )
         work.launch(self._refine, "set_limits", slots // WARPS, THREADS, job)
-        self._sweep(batch, self._filter, "list_hits", self.sweeps(slots, self.shape.panels), job.lists)
+        self._sweep(batch, (self._filter, "list_hits"), self.sweeps(slots, self.shape.panels), operands, job.lists)
         return job
 
     def _decide(self, batch: Batch, goal: Any) -> structs.FallbackQueries:

@@ -14,6 +14,7 @@ from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, SearchShape
 from cupymix._search.bounds import scan_growth
 from cupymix._search.goals import Nearest
+from cupymix._search.hiding import put_own_first
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.sources import rows_source
 
@@ -34,13 +35,15 @@ class Scan:
 
     uses_panels: ClassVar[bool] = False
     leaves_few: ClassVar[bool] = False  # of the queries to the scan
+    hides_copies: ClassVar[bool] = False  # of a repeated row, which no query can find, if they have been numbered
+    queries_like_points: ClassVar[bool] = False  # All the queries go in one batch, in the order of the points.
 
     def __init__(self, shape: SearchShape, card: Card, loop: Loop) -> None:
         self.shape, self.card, self.loop = shape, card, loop
         self._scan, self.report = Scan.sources(shape, loop)
         self.own_is_first = isinstance(shape.goal, Nearest) and shape.goal.self_first
-        # Rounding reads every value, but the small clouds of a ragged batch are not rounded.
-        self.inspects_values = self.uses_panels and not shape.is_ragged
+        # Rounding reads every value, but the small clouds of a ragged batch are not rounded, nor are masked points.
+        self.inspects_values = self.uses_panels and not (shape.is_ragged or shape.is_masked)
         self.stage_tiles = 8 // ceil_div(_chunk_features(shape.features), 4)
         self._list_bytes = structs.NEIGHBOUR_BYTES * shape.goal.k
         # Few queries cut up the points among so many blocks, each of which keeps its own lists.
@@ -55,7 +58,8 @@ class Scan:
     def suits(shape: SearchShape, forced: str | None) -> bool:
         """Whether to take this route.
 
-        `forced` is a private switch: "scan", "sweep", "tree", "dense" for any but the tree, or None.
+        `forced` is a private switch: "scan", "sweep", "tree", "dense" for any that meets every pair, or None.
+        It may also name "cells" or "half", which `choice` takes where it can.
         """
         return True
 
@@ -116,6 +120,15 @@ class Scan:
         job, blocks = self.queue(batch, goal), min(ceil_div(len(batch), WARPS), 16 * self.card.multiprocessors)
         if ceil_div(self.shape.largest[1], TILE) >= 2 * self.stage_tiles:  # or no points are cut into parts
             batch.work.launch(self._scan, "merge", blocks, THREADS, job, goal)
+        if self.own_is_first and self.hides_copies:
+            put_own_first(batch, goal.results, goal.k)
+
+    def count(self, batch: Batch) -> Any:
+        """Returns the number of points within each query's radius, on the GPU."""
+        import cupy
+
+        self.queue(batch, structs.KeepWithin(cursors=(counts := cupy.zeros(len(batch), np.int64)).data.ptr))
+        return counts
 
     def write_sorted(self, batch: Batch, counts: Any, pairs: int, results: structs.Results, **rows: int) -> None:
         """Writes pairs that have been counted, by query and then nearest first. `rows` is for `Reporting`."""

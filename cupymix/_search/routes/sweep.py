@@ -8,9 +8,10 @@ from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
 from cupymix._pairs.structs import Sweeps
-from cupymix._pairs.sweeps import SweepPlan, plan_sweeps
+from cupymix._pairs.sweeps import SweepPlan, plan_sweeps, queue_sweep
 from cupymix._search.batch import Batch, GroupLayout, SearchShape
 from cupymix._search.bounds import MOST_SCORED_FEATURES
+from cupymix._search.hiding import column_terms
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.scan import Scan
 
@@ -22,6 +23,11 @@ _FEW_FEATURES = 4  # up to which the scan is nearly as fast as a sweep, and leav
 _FEW_CENTRES = 4096  # among which one product tells the nearest even with few features
 _FEW_QUERIES = 16  # for which rounding the points would take longer than scanning them
 _SMALL_WORK = 2**22  # pairs times features
+
+
+def pair_time(shape: SearchShape) -> float:
+    """Estimates the nanoseconds that a sweep takes for a pair."""
+    return max(0.28e-3, 0.07e-3 + 0.055e-3 * shape.steps)
 
 
 def _is_faster_than_scan(shape: SearchShape) -> bool:
@@ -40,11 +46,11 @@ def _least_points(shape: SearchShape) -> int:
 
 
 class Sweep(Scan):
-    uses_panels = leaves_few = True
+    uses_panels = leaves_few = hides_copies = True
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
-        is_wanted = forced == "sweep" or (forced != "scan" and _is_faster_than_scan(shape))
+        is_wanted = forced in ("sweep", "cells", "half") or (forced != "scan" and _is_faster_than_scan(shape))
         # Small clouds of a stack would be mostly padding.
         is_padding = shape.clouds > 1 and not shape.is_ragged and shape.largest[0] <= _FEW_QUERIES
         return (
@@ -66,16 +72,15 @@ class Sweep(Scan):
         """How blocks share out the first so many panels of a cloud's points."""
         return plan_sweeps(self.loop, self.card, self.shape.steps, slots, panels, least_spans)
 
-    def _sweep(
-        self, batch: Batch, source: Source, name: str, cut: SweepPlan, arguments: Structure, share: float = 1
-    ) -> None:
-        """Queues a sweeping kernel. With groups, it covers that share of each one's points."""
+    def _operands(self, batch: Batch) -> Sweeps:
         assert batch.rounded
         x_panels, ranges, points, _ = batch.rounded
-        sweeps = Sweeps(
-            x_panels, points.panels, points.norms, batch.work.status, cut.order, cut.spans, self.shape.steps
-        )
-        sweeps.ranges, sweeps.share, sweeps.least_panels = ranges, share, max(self.shape.rank, cut.spans.count)
-        batch.work.launch(
-            source, name, cut.blocks, self.loop.threads, sweeps, arguments, shared_bytes=self.loop.shared_bytes
-        )
+        terms = column_terms(batch, points.norms, points.ids, batch.layout.panels, self.shape.rank)
+        return Sweeps(x_panels, points.panels, terms, steps=self.shape.steps, ranges=ranges, share=1)
+
+    def _sweep(
+        self, batch: Batch, kernel: tuple[Source, str], cut: SweepPlan, operands: Sweeps, arguments: Structure
+    ) -> None:
+        sweeps = Sweeps.from_buffer_copy(operands)
+        sweeps.least_panels = max(self.shape.rank, cut.spans.count)
+        queue_sweep(batch.work, self.loop, kernel, cut, sweeps, arguments)

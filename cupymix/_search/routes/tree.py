@@ -16,6 +16,7 @@ from cupymix._search.bounds import scan_growth
 from cupymix._search.goals import Nearest
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.scan import THREADS, WARPS, Scan
+from cupymix._search.routes.sweep import pair_time
 from cupymix._search.sources import rows_source
 
 _LEAST_QUERIES, _LEAST_POINTS = 32, 1024  # in a cloud that is worth a tree
@@ -50,7 +51,7 @@ def _dense_time(shape: SearchShape) -> float:
     points = shape.largest[1]
     if shape.rank == 1 and (shape.features > 4 or points <= 4096):
         return 0.1 + 0.25e-3 * points
-    return 3 + (0.39e-3 if shape.features <= 4 else 0.28e-3) * points
+    return 3 + (0.39e-3 if shape.features <= 4 else pair_time(shape)) * points
 
 
 def _build_time(shape: SearchShape) -> float:
@@ -147,7 +148,7 @@ class Tree(Scan):
         assert batch.points.tree
         job.search, job.tree, job.growth = batch.search, batch.points.tree.struct, scan_growth(self.shape.features)
         rank = self.shape.rank
-        job.selected_rank = rank if rank <= _MOST_SELECTED_RANK else 0
+        job.selected_rank = rank if rank <= _MOST_SELECTED_RANK and not self.shape.excludes else 0
         job.most_waiting = min(2 * job.selected_rank or tree.LEAF, tree.LEAF)
         job.counters = batch.work.scratch(COUNTERS_BYTES, zeroed=True)
         job.unfinished = batch.work.scratch(ITEM_BYTES * len(batch))
@@ -162,7 +163,7 @@ class Tree(Scan):
     def _decide(self, batch: Batch, goal: Any) -> structs.FallbackQueries:
         assert batch.points.tree
         job = Walk(fallback=(fallback := self._empty_fallback(batch)), budget=self._budget, items=len(batch), stride=1)
-        if self.shape.is_self and len(batch) == self.shape.queries:
+        if self.shape.is_self and not self.shape.is_masked and len(batch) == self.shape.queries:
             job.items, job.stride = tree.LEAF * batch.points.tree.leaves, 0
         self._queue_walk(batch, goal, job)
         return fallback

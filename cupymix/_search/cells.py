@@ -1,0 +1,160 @@
+"""Points cut into cells around centres, and rounded about those. docs/search.md describes them."""
+
+from typing import NamedTuple
+
+from cupymix._cuda.arena import Memory
+from cupymix._cuda.arguments import ceil_div
+from cupymix._cuda.sources import Source
+from cupymix._pairs.bounds import STEP
+from cupymix._pairs.loops import TILE, Loop
+from cupymix._pairs.resident import CheckedWork, DeviceRows
+from cupymix._pairs.structs import Rows, Spans, Sweeps
+from cupymix._pairs.sweeps import cut_ranges, queue_sweep, with_column_terms
+from cupymix._search import structs
+from cupymix._search.batch import SLOT_RUN, GroupLayout
+from cupymix._search.cell_lists import LISTS_SOURCE, RowLists
+from cupymix._search.cell_structs import (
+    ENTRY_BYTES,
+    NEAR_CENTRES_BYTES,
+    CellBounds,
+    CentreSweep,
+    Gathering,
+    LloydStep,
+    Selection,
+)
+from cupymix._search.frames import Frames
+from cupymix._search.hiding import CopyNumbers
+from cupymix._search.sources import rows_source
+
+MOST_COPIES = 256  # of a row that a search for the nearest sweeps
+
+_THREADS, _WARPS = 256, 8
+_GAIN = 3  # Clusters may then be 100,000 times tighter than they are apart, and rows 60 times longer than most.
+_LLOYD_STEPS = 3
+_SAMPLED_ROWS, _LEAST_SAMPLED_ROWS = 32, 4  # for each centre; one that draws fewer is dropped
+_ASSIGNED_BYTES = 2**27  # of rounded points at a time
+
+
+def cell_sources(compute_dtype: str, loop: Loop) -> tuple[Source, Source, Source]:
+    return (
+        rows_source("cell_rows", compute_dtype),
+        with_column_terms(loop, 1).source("neighbors/cell_centres.cu"),
+        LISTS_SOURCE,
+    )
+
+
+class Kept(NamedTuple):
+    """What a query keeps on average."""
+
+    cells: float
+    points: float
+
+
+class RoundedRows(NamedTuple):
+    """Rows in the common frame, as the queries of a sweep over the centres."""
+
+    memory: Memory  # which starts with the panels
+    job: CentreSweep  # with their terms, and room for their nearest centres
+
+
+class PointCells:
+    """The cells of one cloud, whose build is queued at once. It flags values that are not finite."""
+
+    def __init__(
+        self,
+        work: CheckedWork,
+        rows: DeviceRows,
+        layout: GroupLayout,
+        loop: Loop,
+        count: int,
+        copies: CopyNumbers | None,
+    ) -> None:
+        self.count, self.padded_count = count, TILE * ceil_div(count, TILE)
+        self.kept: Kept | None = None  # by the k nearest, once a trial has measured it
+        self._loop, self._frames = with_column_terms(loop, 1), Frames(work, rows, layout, _GAIN)
+        self._rows_source, self._centres_source, _ = cell_sources(rows.compute_dtype, loop)
+        self.features = self._frames.padded_features
+        self.steps, self._itemsize = self.features // STEP, rows.array.itemsize
+        self._centres = work.memory(self._itemsize * count * self.features + 4 * count)
+        self._centre_panels = work.memory((2 * self.features + 4) * self.padded_count)
+        self._gaps = work.memory(4 * count * self.padded_count)
+        # Two runs of bounds; then each cell's extent, and one for the centres, which nothing reads.
+        self._bounds = work.memory(8 * self.padded_count + structs.EXTENT_BYTES * (count + 1), zeroed=True)
+        *bounds, extents = (self._bounds.address + 4 * self.padded_count * run for run in range(3))
+        self.bounds = CellBounds(*bounds)
+        self.errors = structs.ScoreErrorBounds(0, extents, self._frames.scales, *self._frames.errors)
+        self._choose_centres(work, rows, layout)
+        self._fill(work, rows, layout, copies)
+
+    def select(self, rows: DeviceRows, count: int, members: int = 0) -> Selection:
+        return Selection(rows.struct, members, count=count, vectors=rows.vectors, padded_features=self.features)
+
+    def gather(self, work: CheckedWork, job: Gathering, slots: int) -> None:
+        """Rounds rows into so many slots: in their cells' frames if the job has ranges, or else in the common one."""
+        job.centres = self._centres.address if job.ranges else self._frames.centres
+        job.extents, job.errors, job.reporter = job.extents or self.errors.extents, self.errors, work.reporter
+        work.launch(self._rows_source, "gather_rows", slots // 64, _THREADS, job)
+
+    def rounded(self, work: CheckedWork, source: Selection) -> RoundedRows:
+        slots = SLOT_RUN * ceil_div(source.count, SLOT_RUN)
+        memory = work.memory((2 * self.features + structs.QUERY_TERMS_BYTES + NEAR_CENTRES_BYTES) * slots)
+        terms = memory.address + 2 * self.features * slots
+        self.gather(work, Gathering(source, panels=memory.address, terms=terms), slots)
+        job = CentreSweep(self.errors, terms + structs.QUERY_TERMS_BYTES * slots, self._gaps.address, self.bounds)
+        job.errors.queries, job.rows, job.cells, job.padded_cells = terms, source.count, self.count, self.padded_count
+        return RoundedRows(memory, job)
+
+    def sweep_centres(self, work: CheckedWork, name: str, rows: RoundedRows) -> None:
+        """Queues a kernel of kernels/neighbors/cell_centres.cu."""
+        panels = self._centre_panels.address
+        sweeps = Sweeps(rows.memory.address, panels, panels + 2 * self.features * self.padded_count, steps=self.steps)
+        cut = cut_ranges(self._loop, work.card, rows.job.rows, 1)._replace(spans=Spans(1, self.padded_count // TILE))
+        queue_sweep(work, self._loop, (self._centres_source, name), cut, sweeps, rows.job)
+
+    def _round_centres(self, work: CheckedWork, centres: Selection) -> None:
+        panels, spare = self._centre_panels.address, self.errors.extents + structs.EXTENT_BYTES * self.count
+        job = Gathering(centres, panels=panels, norms=panels + 2 * self.features * self.padded_count, extents=spare)
+        self.gather(work, job, self.padded_count)
+
+    def _choose_centres(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout) -> None:
+        """Takes Lloyd's steps, each on a new sample, and then measures the gaps between the centres."""
+        count, values = self.count, self.count * self.features
+        job = LloydStep(self.select(rows, _SAMPLED_ROWS * count, layout.groups.visible), work.status, cells=count)
+        job.sample.order, job.scale = layout.groups.lone.order, self._frames.scales
+        job.centres, job.live = self._centres.address, self._centres.address + self._itemsize * values
+        centres = self.select(rows, count, job.live)
+        centres.rows = Rows(job.centres, 0, self.features, count)
+        work.launch(self._rows_source, "seed_centres", ceil_div(count, _WARPS), _THREADS, job)
+        sums = work.memory(4 * (values + count) * _LLOYD_STEPS, zeroed=True)
+        for step in range(_LLOYD_STEPS):
+            self._round_centres(work, centres)
+            job.sample.first, job.sums = count + step * job.sample.count, sums.address + 4 * (values + count) * step
+            self.sweep_centres(work, "find_near_centres", sample := self.rounded(work, job.sample))
+            job.near, job.counts = sample.job.near, job.sums + 4 * values
+            job.least_count = _LEAST_SAMPLED_ROWS if step + 1 == _LLOYD_STEPS else 0
+            work.launch(self._rows_source, "add_to_centres", ceil_div(job.sample.count, _WARPS), _THREADS, job)
+            work.launch(self._rows_source, "move_centres", ceil_div(count, _WARPS), _THREADS, job)
+        self._round_centres(work, centres)
+        self.sweep_centres(work, "measure_gaps", self.rounded(work, centres))
+
+    def _fill(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, copies: CopyNumbers | None) -> None:
+        """Puts each point in the cell of its nearest centre, and rounds it there."""
+        points, self.lists = layout.groups.lone.points, RowLists(work, self.count, TILE)
+        job, entries = self.lists.job, work.memory(ENTRY_BYTES * points)
+        job.entries, job.probes, job.bounds, job.visible = entries.address, 1, self.bounds, layout.groups.visible
+        job.copy_numbers, job.most_copies = copies.address if copies else 0, MOST_COPIES
+        step = ceil_div(points, ceil_div(2 * self.features * points, _ASSIGNED_BYTES))
+        for first in range(0, points, step):
+            source = self.select(rows, min(step, points - first), job.visible)
+            source.first = first
+            self.sweep_centres(work, "find_near_centres", some := self.rounded(work, source))
+            job.errors = some.job.errors
+            self.lists.join(work, some.job.near, first, source.count)
+            del some
+        work.inspection_is_queued()
+        self.lists.place_joined(work, points)
+        self._panels = work.memory((2 * self.features + 4) * (places := self.lists.places))
+        self.panels: int = self._panels.address
+        self.norms, self.ids = self.panels + 2 * self.features * places, job.lists.members
+        source = self.select(rows, points, self.ids)
+        self.gather(work, Gathering(source, ranges=job.ranges, panels=self.panels, norms=self.norms), places)

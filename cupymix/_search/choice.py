@@ -1,0 +1,175 @@
+"""The choices of route that shapes alone cannot make. They wait for the GPU, so only checked calls have them."""
+
+import math
+
+from cupymix._cuda import capacity
+from cupymix._cuda.arguments import ceil_div
+from cupymix._cuda.kernel import compile_all
+from cupymix._pairs.resident import CheckedWork
+from cupymix._pairs.switches import current_switches
+from cupymix._search.batch import SLOT_RUN, SearchShape
+from cupymix._search.cells import Kept
+from cupymix._search.gpu import GpuSearch, Rules
+from cupymix._search.hiding import CopyNumbers
+from cupymix._search.plan import tree_on_trial, usable_plan
+from cupymix._search.prepared import PreparedPoints
+from cupymix._search.routes import Scan, Tree
+from cupymix._search.routes.cells import Cells
+from cupymix._search.routes.half import RADIUS_CAPACITY, HalfSweep
+from cupymix._search.routes.sweep import pair_time
+from cupymix._search.survey import Findings, Survey
+
+_TRIED_QUERIES = 512
+_MOST_CELL_ROOM = 2**31
+_CELL_POINTS, _CELL_RANKS = 1024, 16  # in an average cell: at least so many, and so many times the rank
+_FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have many cells and rounds
+
+# Measured on an H100. Times are in nanoseconds.
+_LEAST_CELL_POINTS = 2**16
+_LEAST_HALVED_POINTS, _LEAST_HALVED_FEATURES, _BLOCK_POINTS = 2**15, 33, 4096
+_LEAST_SURVEYED_TIME = 1.5e6  # of a sweep
+_CELLS_TIME = 0.6e6  # that the launches of a search by cells take
+_MOST_WASTED_SHARE = 0.03  # of a sweep's time, that may be spent on what the survey does not promise will pay
+# What cells cost a query, in pairs of a sweep: for a pair, for a cell, and whatever it keeps.
+_PAIR_COST, _CELL_COST, _QUERY_COST = 1.15, 400, 40_000
+
+
+def _sweep_time(shape: SearchShape) -> float:
+    return max(shape.queries, SLOT_RUN) * shape.points * pair_time(shape)
+
+
+def _reading_time(shape: SearchShape) -> float:
+    """Of a pass over the points that reads each, and sorts or rounds it."""
+    return 0.2e6 + shape.points * (0.2 + 0.035 * shape.steps)
+
+
+def _cell_count(shape: SearchShape) -> int:
+    """Few queries do not repay the assignment to many centres."""
+    if current_switches().route == "cells":
+        return ceil_div(shape.points, _FORCED_CELL_POINTS)
+    return min(shape.points // max(_CELL_POINTS, _CELL_RANKS * shape.rank), 4 * math.isqrt(shape.queries))
+
+
+def _build_time(shape: SearchShape) -> float:
+    return _CELLS_TIME + 2 * _reading_time(shape) + 2 * shape.points * _cell_count(shape) * pair_time(shape)
+
+
+def _wants_survey(shape: SearchShape, points: PreparedPoints | None) -> bool:
+    return not (points and points.findings) and _sweep_time(shape) > _LEAST_SURVEYED_TIME
+
+
+def _wants_cells(shape: SearchShape, points: PreparedPoints | None) -> bool:
+    findings = points and points.findings
+    if not (points and findings) or shape.points < _LEAST_CELL_POINTS or (findings.cells_lose and shape.rank):
+        return False
+    if points.cells:
+        is_fine = points.cells.count * _CELL_RANKS * shape.rank <= 2 * shape.points
+        return is_fine and (findings.is_tight or _sweep_time(shape) > _CELLS_TIME)
+    share = 3 if findings.is_tight else 1 if findings.has_structure else _MOST_WASTED_SHARE
+    return _cell_count(shape) >= 16 and _build_time(shape) < share * _sweep_time(shape)
+
+
+def _can_halve(shape: SearchShape) -> bool:
+    return shape.is_self and not (shape.is_masked or shape.excludes)
+
+
+def _wants_half(shape: SearchShape) -> bool:
+    return _can_halve(shape) and shape.points >= _LEAST_HALVED_POINTS and shape.features >= _LEAST_HALVED_FEATURES
+
+
+def is_open(shape: SearchShape, points: PreparedPoints | None, device: int) -> bool:
+    """Whether there is anything to choose, for these points as an earlier search has left them."""
+    if tree_on_trial(shape, device):
+        return True
+    if shape.has_table or not usable_plan(shape, device).uses_panels:
+        return False
+    if forced := current_switches().route:
+        return forced in ("cells", "half")
+    return _wants_survey(shape, points) or _wants_cells(shape, points) or _wants_half(shape)
+
+
+class Choice:
+    """Chooses the plan of a search for which `is_open`. It leaves with the points what it has built and learnt."""
+
+    def __init__(
+        self, work: CheckedWork, shape: SearchShape, queries: PreparedPoints, points: PreparedPoints, rules: Rules
+    ) -> None:
+        self._work, self._shape, self._queries, self._points, self._rules = work, shape, queries, points, rules
+        self._dense, self._forced = usable_plan(shape, work.device), current_switches().route
+
+    def plan(self) -> Scan:
+        if (trial := tree_on_trial(self._shape, self._work.device)) and self.tree_wins(trial):
+            return trial
+        if self._shape.has_table or not self._dense.uses_panels:
+            return self._dense
+        return self.cells() or self._half_sweep() or self._dense
+
+    def tree_wins(self, plan: Scan) -> bool:
+        """Builds the tree for its plan and tries it. The points keep it only if it wins."""
+        assert isinstance(plan, Tree)
+        wins = GpuSearch(self._work, plan, self._queries, self._points, self._rules).try_out(plan.wins_trial)
+        self._points.tree = self._points.tree if wins else None
+        return wins
+
+    def _survey(self) -> Findings:
+        """Looks at the points, and numbers their copies if they have any or it costs next to nothing."""
+        work, shape, points = self._work, self._shape, self._points
+        if not (self._forced or _wants_survey(shape, points)) and points.findings:
+            return points.findings
+        survey = Survey(work, self._queries.rows, points.rows, layout := points.as_one_cloud(shape.queries))
+        is_long = self._forced or _reading_time(shape) < _MOST_WASTED_SHARE * _sweep_time(shape)
+        if not is_long:  # The GPU then has work while the host waits, which most searches go on to use.
+            self._dense.prepare(work, points, layout)
+        points.findings = survey.findings()
+        if is_long or points.findings.has_repeats:
+            points.copies, points.identity = CopyNumbers(work, points.rows, layout), object()
+        return points.findings
+
+    def _sample(self) -> tuple[SearchShape, PreparedPoints, Rules]:
+        step = ceil_div(self._shape.queries, _TRIED_QUERIES)
+        queries = PreparedPoints(self._queries.rows[::step])
+        return self._shape._replace(queries=len(queries.rows)), queries, self._rules.of_every(step)
+
+    def _cells_plan(self, shape: SearchShape, kept: Kept | None) -> Cells:
+        cells, room = self._points.cells, int(min(_MOST_CELL_ROOM, capacity.planned_bytes(self._work.device) // 8))
+        return Cells(
+            shape, self._work.card, self._dense.loop, room, cells.count if cells else _cell_count(self._shape), kept
+        )
+
+    def cells(self) -> Cells | None:
+        """Returns the cells' plan if they win. The points keep new cells only then."""
+        work, shape, points, findings = self._work, self._shape, self._points, self._survey()
+        if not (self._forced == "cells" if self._forced else _wants_cells(shape, points)):
+            return None
+        compile_all(Cells.sources(shape, self._dense.loop), work.card.architecture)
+        is_usual, earlier = shape.rank and not shape.excludes, points.cells
+        if not (kept := earlier and is_usual and earlier.kept):
+            sample, queries, rules = self._sample()
+            plan = self._cells_plan(sample, None)
+            kept = GpuSearch(work, plan, queries, points, rules).try_out(plan.trial)
+        assert points.cells
+        # In one frame, tight clusters leave a sweep so many candidates that it is far slower than its pairs.
+        cost = _PAIR_COST * kept.points + _CELL_COST * kept.cells + _QUERY_COST
+        if self._forced or cost < shape.points * (2 if findings.is_tight else 0.5 if _wants_half(shape) else 0.9):
+            points.cells.kept = kept if is_usual else points.cells.kept
+            points.panels = points.panels if earlier else None
+            return self._cells_plan(shape, kept)
+        points.cells, points.findings = earlier, findings._replace(cells_lose=findings.cells_lose or bool(is_usual))
+        return None
+
+    def _half_sweep(self) -> HalfSweep | None:
+        """Returns its plan if all the lists fit at once, and within a radius few would overflow."""
+        work, shape = self._work, self._shape
+        if not (_can_halve(shape) if self._forced else _wants_half(shape)):
+            return None
+        plan = HalfSweep(shape, work.card, self._dense.loop, _FORCED_BLOCK_POINTS if self._forced else _BLOCK_POINTS)
+        if shape.queries * plan.query_bytes > capacity.planned_bytes(work.device) / 6:
+            return None
+        if not (shape.rank or self._forced):
+            sample, queries, rules = self._sample()
+            trial = usable_plan(sample._replace(is_self=False), work.device)
+            counts = GpuSearch(work, trial, queries, self._points, rules).try_out(trial.count)
+            if int((counts > RADIUS_CAPACITY // 2).sum()) > len(counts) // 200:
+                return None
+        compile_all(plan.sources(shape, plan.loop), work.card.architecture)
+        return plan

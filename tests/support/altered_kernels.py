@@ -1,0 +1,33 @@
+"""Kernels with a fault put in, to show that a test can fail."""
+
+import contextlib
+from unittest import mock
+
+from cupymix._cuda import kernel
+from cupymix._cuda.sources import Source
+from tests.support.searches import forget_plans
+
+
+def _forget_kernels():
+    kernel.load_kernel.cache_clear()
+    forget_plans()
+
+
+@contextlib.contextmanager
+def altered(path, old, new):
+    """Replaces some text in a kernel file, for the launches in a `with` block."""
+    files = Source.files
+
+    def with_fault(source):
+        found = files(source)
+        if path in found:
+            assert found[path].count(old.encode()) == 1
+            found[path] = found[path].replace(old.encode(), new.encode())
+        return found
+
+    _forget_kernels()
+    try:
+        with mock.patch.object(Source, "files", with_fault):
+            yield
+    finally:
+        _forget_kernels()
