@@ -99,6 +99,7 @@ class Batch:
     """Some of a search's queries, as a route is given them. Its scratch memory lasts for one `work.step()`."""
 
     work: CheckedWork
+    shape: SearchShape
     rows: slice  # among all the queries
     search: structs.Search
     layout: GroupLayout

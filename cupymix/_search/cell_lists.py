@@ -7,7 +7,7 @@ from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import read_back
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
-from cupymix._search.cell_structs import ENTRY_BYTES, CellLists, Listing, ListTotals
+from cupymix._search.cell_structs import ENTRY_BYTES, CellLists, CentreSweep, Listing, ListTotals
 from cupymix._search.structs import PANEL_RANGE_BYTES
 
 LISTS_SOURCE = Source.of("neighbors/cell_lists.cu")
@@ -50,10 +50,11 @@ class RowLists:
         job.lists.members, job.ranges = self._places.address, self._places.address + 4 * places
         self._launch(work, "describe_panels", job.panels)
 
-    def join(self, work: CheckedWork, near: int, first_row: int, rows: int) -> None:
-        """Counts some rows into their nearest cells. The job must have `entries` for all rows, and `probes`."""
-        self.job.near, self.job.first_row, self.job.rows = near, first_row, rows
-        self._launch(work, "join_cells", rows)
+    def join(self, work: CheckedWork, rows: CentreSweep, first_row: int = 0) -> None:
+        """Counts rows that have swept the centres into their nearest cells. The job needs `entries` and `probes`."""
+        job = Listing.from_buffer_copy(self.job)
+        job.near, job.errors, job.first_row, job.rows = rows.near, rows.errors, first_row, rows.rows
+        work.launch(LISTS_SOURCE, "join_cells", ceil_div(rows.rows, _THREADS), _THREADS, job)
 
     def place_joined(self, work: CheckedWork, rows: int) -> None:
         """Lays out and places all the rows that have joined. It does not wait, so `places` is a bound."""

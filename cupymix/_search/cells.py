@@ -148,8 +148,7 @@ class PointCells:
             source = self.select(rows, min(step, points - first), job.visible)
             source.first = first
             self.sweep_centres(work, "find_near_centres", some := self.rounded(work, source))
-            job.errors = some.job.errors
-            self.lists.join(work, some.job.near, first, source.count)
+            self.lists.join(work, some.job, first)
             del some
         work.inspection_is_queued()
         self.lists.place_joined(work, points)

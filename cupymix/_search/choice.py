@@ -20,7 +20,7 @@ from cupymix._search.routes.sweep import pair_time
 from cupymix._search.survey import Findings, Survey
 
 _TRIED_QUERIES = 512
-_MOST_CELL_ROOM = 2**31
+_CELL_ROOM, _MOST_CELL_ROOM = 3 * 2**27, 2**31  # bytes of scratch: the first beside twice those of the points
 _CELL_POINTS, _CELL_RANKS = 1024, 16  # in an average cell: at least so many, and so many times the rank
 _FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have many cells and rounds
 
@@ -131,7 +131,8 @@ class Choice:
         return self._shape._replace(queries=len(queries.rows)), queries, self._rules.of_every(step)
 
     def _cells_plan(self, shape: SearchShape, kept: Kept | None) -> Cells:
-        cells, room = self._points.cells, int(min(_MOST_CELL_ROOM, capacity.planned_bytes(self._work.device) // 8))
+        cells, size = self._points.cells, self._points.rows.array.nbytes
+        room = int(min(_CELL_ROOM + 2 * size, _MOST_CELL_ROOM, capacity.planned_bytes(self._work.device) // 8))
         return Cells(
             shape, self._work.card, self._dense.loop, room, cells.count if cells else _cell_count(self._shape), kept
         )

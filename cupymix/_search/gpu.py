@@ -114,7 +114,16 @@ class GpuSearch:
                 search.groups = layout.groups
                 advance = functools.partial(self._tell, count)
                 yield Batch(
-                    work, rows, search, layout, self._queries.rows[rows], self._points, rounded, plan_scan, advance
+                    work,
+                    plan.shape,
+                    rows,
+                    search,
+                    layout,
+                    self._queries.rows[rows],
+                    self._points,
+                    rounded,
+                    plan_scan,
+                    advance,
                 )
             if not plan.queries_like_points:  # Such a plan tells of its own rounds.
                 advance(1)

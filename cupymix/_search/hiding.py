@@ -60,7 +60,7 @@ class CopyNumbers:
 def _hidden_copies(batch: Batch, rank: int) -> int:
     """The address of the copy numbers, if they hide any point. An excluded copy could not stand in for a later one."""
     copies = batch.points.copies
-    return copies.address if copies and 0 < rank <= copies.greatest and not batch.search.y_labels else 0
+    return copies.address if copies and 0 < rank <= copies.greatest and not batch.shape.excludes else 0
 
 
 def column_terms(batch: Batch, norms: int, ids: int, panels: int, rank: int) -> int:
@@ -68,9 +68,9 @@ def column_terms(batch: Batch, norms: int, ids: int, panels: int, rank: int) -> 
     job = Hiding(
         norms, ids, _hidden_copies(batch, rank), batch.search.y_labels, points=len(batch.points.rows), rank=rank
     )
-    if not (job.copy_numbers or job.labels):
+    if not (job.copy_numbers or batch.shape.excludes):
         return norms
-    job.terms = batch.work.scratch(4 * TILE * panels * (3 if job.labels else 1))
+    job.terms = batch.work.scratch(4 * TILE * panels * batch.shape.column_terms)
     batch.work.launch(HIDING_SOURCE, "column_terms", panels, TILE, job)
     return int(job.terms)
 

@@ -24,6 +24,7 @@ from cupymix._search.cell_structs import (
     SLOT_LIMIT_BYTES,
     CellRefinement,
     CellShortlists,
+    CentreSweep,
     Gathering,
     ListTotals,
 )
@@ -116,14 +117,14 @@ class Cells(Scan):
     ) -> None:
         queue_sweep(batch.work, self.loop, kernel, cut_ranges(self.loop, self.card, slots, spans), sweeps, arguments)
 
-    def _bound_queries(self, batch: Batch, cells: PointCells, job: CellRefinement) -> None:
+    def _bound_queries(self, batch: Batch, cells: PointCells, centres: CentreSweep, job: CellRefinement) -> None:
         """Queues each query's greatest distance: its radius, or what a sweep of its nearest few cells shows."""
         work, count = batch.work, len(batch)
         if job.rank:
             lists, probes = self._query_lists(batch, cells), work.memory(ENTRY_BYTES * self._probes * count)
             job.probes = lists.job.entries = probes.address
             job.probe_count = lists.job.probes = self._probes
-            lists.join(work, job.near, 0, count)
+            lists.join(work, centres)
             lists.place_joined(work, count)
             minima_bytes, members = 4 * self._minima, lists.job.lists.members
             found = work.memory(
@@ -151,7 +152,7 @@ class Cells(Scan):
         job.errors, job.near, job.ids, job.rank = rounded.job.errors, rounded.job.near, cells.ids, self.shape.rank
         job.bounds = rounded.job.queries = work.scratch(QUERY_BOUNDS_BYTES * count)
         job.lists.lengths, job.unlimited = work.scratch(4 * count), lists.job.lists.totals + ListTotals.unlimited.offset
-        self._bound_queries(batch, cells, job)
+        self._bound_queries(batch, cells, rounded.job, job)
         rounded.job.kept = work.scratch(cells.padded_count // 8 * count)
         cells.sweep_centres(work, "keep_cells", rounded)
         lists.count_keepers(work, rounded.job.kept, count)
