@@ -33,7 +33,7 @@ data:
   - {file: $CUPYMIX_TEST_DATA/shuttle.npz, label: 8192 in shuttle, grow: jitter, rows: 8192, y_rows: 1048576, dtype: float32, k: 16, optional: true}
 methods:
   - {name: knn}
-  - {name: knn, label: no tree, tree: false}
+  - {name: knn, label: no tree, dense: true}
 baseline: no tree
 repeats: 3
 ---
@@ -43,7 +43,7 @@ data:
   - {file: $CUPYMIX_TEST_DATA/autzen_lidar.npz, label: lidar within 5, grow: tile, rows: 1048576, dtype: float32, k: 1, optional: true}
 methods:
   - {name: radius_neighbors, label: tree, radius: 5}
-  - {name: radius_neighbors, label: no tree, radius: 5, tree: false}
+  - {name: radius_neighbors, label: no tree, radius: 5, dense: true}
 baseline: no tree
 repeats: 3
 ---

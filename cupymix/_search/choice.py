@@ -1,6 +1,9 @@
 """The choices of route that shapes alone cannot make. They wait for the GPU, so only checked calls have them."""
 
+import contextlib
 import math
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 from cupymix._cuda import capacity
 from cupymix._cuda.arguments import ceil_div
@@ -32,6 +35,18 @@ _CELLS_TIME = 0.6e6  # that the launches of a search by cells take
 _MOST_WASTED_SHARE = 0.03  # of a sweep's time, that may be spent on what the survey does not promise will pay
 # What cells cost a query, in pairs of a sweep: for a pair, for a cell, and whatever it keeps.
 _PAIR_COST, _CELL_COST, _QUERY_COST = 1.15, 400, 40_000
+
+_kept_shares: ContextVar[list[float] | None] = ContextVar("cupymix_kept_shares", default=None)
+
+
+@contextlib.contextmanager
+def watching_cells() -> Iterator[list[float]]:
+    """Yields a list, to which each search by cells in the `with` block adds the share of pairs that its trial kept."""
+    token = _kept_shares.set(shares := list[float]())
+    try:
+        yield shares
+    finally:
+        _kept_shares.reset(token)
 
 
 def _sweep_time(shape: SearchShape) -> float:
@@ -154,6 +169,8 @@ class Choice:
         if self._forced or cost < shape.points * (2 if findings.is_tight else 0.5 if _wants_half(shape) else 0.9):
             points.cells.kept = kept if is_usual else points.cells.kept
             points.panels = points.panels if earlier else None
+            if (shares := _kept_shares.get()) is not None:
+                shares.append(kept.points / shape.points)
             return self._cells_plan(shape, kept)
         points.cells, points.findings = earlier, findings._replace(cells_lose=findings.cells_lose or bool(is_usual))
         return None

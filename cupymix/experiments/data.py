@@ -23,6 +23,8 @@ from cupymix.experiments.nodes import Node, Parser, one_of, whole_number
 Array = NDArray[Any]
 Draw = Callable[[int | None], Array]  # so many rows, or all there are
 
+_PATCH_SIDE, _SURFACE_DIMENSIONS = 6, 6
+
 
 class Points(NamedTuple):
     x: Any
@@ -116,7 +118,24 @@ def _jittered(table: Array, rng: np.random.Generator, rows: int | None) -> Array
     return np.asarray((1 + 0.01 * _noise(table.shape[1], rng, rows := rows or len(table))) * rng.choice(table, rows))
 
 
-_GROWERS = {"tile": _tiled, "jitter": _jittered}
+def _blended(table: Array, rng: np.random.Generator, rows: int | None) -> Array:
+    """Sums of three rows with random weights, at unit length."""
+    count = rows or len(table)
+    sums = sum(rng.choice(table, count) * rng.random((count, 1), np.float32) for _ in range(3))
+    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+
+
+_GROWERS = {"tile": _tiled, "jitter": _jittered, "blend": _blended}
+
+
+def _patches(pixels: Array, width: int, rng: np.random.Generator) -> Array:
+    """All the square patches of an image's eight turns and flips, shuffled."""
+    if len(pixels) % width or min(width, len(pixels) // width) < _PATCH_SIDE:
+        raise Skipped(f"{len(pixels)} pixels make no image that is {width} wide and holds a patch")
+    image = pixels.reshape(-1, width, pixels.shape[1])
+    views = (np.rot90(side, turns) for side in (image, image[::-1]) for turns in range(4))
+    windows = (np.lib.stride_tricks.sliding_window_view(view, (_PATCH_SIDE,) * 2, axis=(0, 1)) for view in views)
+    return rng.permutation(np.concatenate([each.reshape(-1, each[0, 0].size) for each in windows]))
 
 
 def _file(entry: Entry, rng: np.random.Generator) -> Draw:
@@ -124,6 +143,8 @@ def _file(entry: Entry, rng: np.random.Generator) -> Draw:
     if not entry.file.exists():
         raise Skipped(f"{entry.file} does not exist")
     table, grower = read_file(entry).points, _GROWERS.get(entry.settings.get("grow", ""))
+    if "patches" in entry.settings:
+        table = _patches(table, entry.settings["patches"], rng)
     return functools.partial(grower, table, rng) if grower else _in_order(table)
 
 
@@ -141,8 +162,19 @@ def _uniform(entry: Entry, rng: np.random.Generator) -> Draw:
 
 def _blobs(entry: Entry, rng: np.random.Generator) -> Draw:
     features, count = entry.settings["features"], entry.settings.get("centers", 10)
-    centres = 20 * rng.random(out=empty_on_host((count, features), np.dtype(np.float64))) - 10
+    spread = entry.settings.get("spread", 10)
+    centres = 2 * spread * rng.random(out=empty_on_host((count, features), np.dtype(np.float64))) - spread
     return lambda rows: _noise(features, rng, rows) + centres[rng.integers(count, size=rows)]
+
+
+def _surface(entry: Entry, rng: np.random.Generator) -> Draw:
+    waves = 2 * _noise(features := entry.settings["features"], rng, _SURFACE_DIMENSIONS)
+
+    def draw(rows: int | None) -> Array:
+        phases = empty_on_host((rows or 0, features), np.dtype(np.float64))
+        return np.asarray(np.sin(np.matmul(rng.random((len(phases), len(waves))), waves, out=phases), out=phases))
+
+    return draw
 
 
 _GENERATED = {**_COMMON, "features": whole_number(1)}
@@ -150,7 +182,14 @@ SOURCES = {
     **dict.fromkeys(("breast_cancer", "diabetes", "digits", "iris", "wine"), Source(_sample, _COMMON)),
     "gaussian": Source(_gaussian, _GENERATED, ("rows", "features"), "float32", "separate"),
     "uniform": Source(_uniform, _GENERATED, ("rows", "features"), "float32"),
-    "blobs": Source(_blobs, {**_GENERATED, "centers": whole_number(1)}, ("rows", "features"), "float32", "copy"),
+    "blobs": Source(
+        _blobs,
+        {**_GENERATED, "centers": whole_number(1), "spread": Node.number},
+        ("rows", "features"),
+        "float32",
+        "copy",
+    ),
+    "surface": Source(_surface, _GENERATED, ("rows", "features"), "float32"),
 }
 FILE_OPTIONS: dict[str, Parser] = {
     "optional": Node.boolean,
@@ -162,7 +201,7 @@ FILE_OPTIONS: dict[str, Parser] = {
     "encoding": Node.text,
     "sheet": Node.text,
 }
-FILE = Source(_file, {**_COMMON, **FILE_OPTIONS, "grow": one_of(*_GROWERS)})
+FILE = Source(_file, {**_COMMON, **FILE_OPTIONS, "grow": one_of(*_GROWERS), "patches": whole_number(1)})
 
 
 def check_file(entry: Entry) -> None:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cupymix import neighbors
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs.loops import LOOP_NAMES
@@ -25,18 +27,28 @@ def _knn(
     metric: str = "euclidean",
     mainloop: str | None = None,
     pool_limit: int | None = None,
-    tree: bool = True,
+    dense: bool = False,
+    mask: float | None = None,
 ) -> Bound:
     peers.check_mainloop(mainloop, on_gpu)
     x, y = points if pool_limit else peers.placed(points, on_gpu)
-    call = functools.partial(neighbors.knn, x, y, k=k, metric=metric, include_self=y is None)
+    visible = None if mask is None else np.random.default_rng(0).random(len(x if y is None else y)) < mask
+    visible = visible if visible is None or pool_limit else peers.placed(Points(visible, None), on_gpu).x
+    call = functools.partial(neighbors.knn, x, y, k=k, metric=metric, include_self=y is None, mask=visible)
     limited = _in_pool(call, on_gpu, pool_limit) if pool_limit else call
-    return Bound(limited, metric, context=functools.partial(switched, None if tree else "dense", mainloop))
+    return Bound(
+        limited,
+        metric,
+        is_judged=mask is None,
+        context=functools.partial(switched, "dense" if dense else None, mainloop),
+    )
 
 
-def _within(points: Points, on_gpu: bool, k: int, radius: float = 1, tree: bool = True) -> Bound:
-    call = functools.partial(neighbors.radius_neighbors, *peers.placed(points, on_gpu), radius=radius)
-    return Bound(call, is_judged=False, context=functools.partial(switched, None if tree else "dense"))
+def _within(
+    points: Points, on_gpu: bool, k: int, radius: float = 1, metric: str = "euclidean", dense: bool = False
+) -> Bound:
+    call = functools.partial(neighbors.radius_neighbors, *peers.placed(points, on_gpu), radius=radius, metric=metric)
+    return Bound(call, is_judged=False, context=functools.partial(switched, "dense" if dense else None))
 
 
 def _in_pool(call: Callable[[], Any], on_gpu: bool, limit: int) -> Callable[[], Any]:
@@ -99,6 +111,12 @@ def _flashlib(points: Points, on_gpu: bool, k: int, dtype: str = "float16") -> B
     return Bound(functools.partial(search, *peers.tensors(points, on_gpu, dtype), k, backend="triton"))
 
 
+def _ivf_flat(points: Points, on_gpu: bool, k: int, lists: int = 1024, probes: int = 32) -> Bound:
+    """After a build that is not timed."""
+    index, (x, y) = peers.flashlib(on_gpu).IVFFlat(lists, nprobe=probes), peers.tensors(points, on_gpu, "float32")
+    return Bound(functools.partial(index.fit(y).kneighbors, x, k))
+
+
 def _jztree(points: Points, on_gpu: bool, k: int) -> Bound:
     peers.require_gpu("jztree", on_gpu)
     search, jax = peers.installed("jztree.knn", "jztree").knn.jit, peers.installed("jax", "JAX")
@@ -137,10 +155,11 @@ METHODS = {
             **_METRIC,
             "mainloop": or_null(one_of(*LOOP_NAMES)),
             "pool_limit": or_null(whole_number(1, 2**50)),
-            "tree": Node.boolean,
+            "dense": Node.boolean,
+            "mask": or_null(Node.number),
         },
     ),
-    "radius_neighbors": Method(_within, {"radius": Node.number, "tree": Node.boolean}),
+    "radius_neighbors": Method(_within, {**_METRIC, "radius": Node.number, "dense": Node.boolean}),
     "jztree": Method(_jztree, {}),
     "cupy_knn": Method(_cupy_knn, {}),
     "scipy.cKDTree": Method(_scipy, {}),
@@ -148,5 +167,6 @@ METHODS = {
     "NearestNeighbors": Method(_estimator, _METRIC),
     "sklearn.NearestNeighbors": Method(_sklearn, {**_METRIC, "algorithm": one_of("brute", "kd_tree", "ball_tree")}),
     "torch.topk": Method(_torch, {"dtype": or_null(one_of("float32", "float64"))}),
+    "flashlib.IVFFlat": Method(_ivf_flat, {"lists": whole_number(1), "probes": whole_number(1)}),
     "flashlib.knn": Method(_flashlib, {"dtype": one_of("float16", "float32")}),
 }

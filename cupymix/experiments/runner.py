@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cupymix._arrays.placement import device_for_host_data, use_device
+from cupymix._search.choice import watching_cells
 from cupymix.experiments.config import Experiment
 from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound
@@ -30,6 +31,7 @@ class Row:
     worst_error: float | None = None
     beyond_rtol: float | None = None
     recomputed: float | None = None
+    kept: float | None = None
     wrong: float | None = None
     inertia: float | None = None
     loss: float | None = None
@@ -125,6 +127,10 @@ class Runner:
         bound = task.methods[row.method.name].bind(points, self._on_gpu, **shared, **row.method.settings)
         if bound.on_host:
             row.device, row.card = self._host_clock.device, self._host_clock.card
+        if "kept" in task.figures and self._on_gpu and not bound.on_host:
+            with bound.context(), watching_cells() as shares:
+                bound.call()
+            row.kept = statistics.mean(shares) if shares else None
         if not bound.is_judged:
             return bound
         with bound.context():

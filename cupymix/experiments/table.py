@@ -18,6 +18,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "worst_error": ("worst error", "{:.1e}".format),
     "beyond_rtol": ("beyond rtol", _percent),
     "recomputed": ("recomputed", _percent),
+    "kept": ("kept", _percent),
     "wrong": ("wrong", _percent),
     "inertia": ("inertia", "{:.6g}".format),
     "loss": ("held-out loss", "{:.6g}".format),

@@ -66,7 +66,7 @@ TASKS = {
     "neighbors": Task(
         neighbor_methods.METHODS | dask_methods.NEIGHBOR_METHODS,
         NeighborReference,
-        ("wrong", "megabytes"),
+        ("wrong", "kept", "megabytes"),
         _K,
         make_case=_points_for_k,
     ),

@@ -17,10 +17,12 @@ from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.sweeps import sweep_loop
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
-from cupymix._search import Nearest, Within, farthest, groups, merging, tree
+from cupymix._search import Nearest, Within, cell_structs, farthest, groups, hiding, masks, merging, survey, tree
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
+from cupymix._search.routes import half
+from cupymix._search.routes.cells import Cells
 from cupymix._search.routes.tree import COUNTERS_BYTES, ITEM_BYTES, Tree, Walk
 from cupymix._search.sources import rows_source
 from cupymix._triangular import gpu as linalg_structs
@@ -68,10 +70,13 @@ def paper_methods():
 def search_sources(card, widths, loop=None):
     found = set()
     for real, features, goal in itertools.product(("float32", "float64"), widths, (Within(), Nearest(1))):
-        found |= all_sources(SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
+        found |= all_sources(shape := SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
+        sweep = sweep_loop(card, shape.steps, loop)
+        found |= {*Cells.sources(shape, sweep), *half.HalfSweep.sources(shape, sweep), rows_source("survey", real)}
+        found |= set(Cells.sources(shape._replace(excludes=features >= 128), sweep))
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
-        found |= {groups.GROUPS_SOURCE, merging.MERGE_SOURCE}
+        found |= {masks.GROUPS_SOURCE, hiding.HIDING_SOURCE, merging.MERGE_SOURCE}
     return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
 
@@ -200,6 +205,14 @@ SIZES = {
         "SpanBest": search_structs.SPAN_BEST_BYTES,
         "Contenders[QUAD]": search_structs.CONTENDERS_BYTES,
     },
+    "neighbors/cell_lists.cu": {
+        "NearCentres": cell_structs.NEAR_CENTRES_BYTES,
+        "Entry": cell_structs.ENTRY_BYTES,
+        "QueryBounds": cell_structs.QUERY_BOUNDS_BYTES,
+        "SlotLimit": cell_structs.SLOT_LIMIT_BYTES,
+        "CellHit": cell_structs.CELL_HIT_BYTES,
+        "char[MOST_CELLS]": cell_structs.MOST_CELLS,
+    },
     "neighbors/quantise.cu": {"PanelRange": search_structs.PANEL_RANGE_BYTES},
     "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES, "Link": tree.LINK_BYTES},
     "neighbors/tree_walk.cu": {"Item": ITEM_BYTES, "Counters": COUNTERS_BYTES},
@@ -235,14 +248,25 @@ SHARED_DECLARATIONS = {
         named(
             search_structs,
             "ScoreErrorBounds Results Metric Search FallbackQueries KeepNearest KeepWithin Shortlists Refinement "
-            "SpanBests",
-        ),
+            "SpanBests RowLabels",
+        )
+        | named(half, "HalfSweepTerms"),
         [],
     ),
+    "neighbors/half_sweep.cu": ({"Round": half.Round, "ListBothWays::Arguments": half.BothWays}, []),
+    "neighbors/survey.cu": (named(survey, "Tally Surveying") | named(hiding, "Numbering"), []),
+    "neighbors/hiding.cu": (named(hiding, "Hiding OwnFirst"), []),
+    "neighbors/cell_lists.cu": (named(cell_structs, "CellBounds CellShortlists ListTotals CellLists Listing"), []),
+    "neighbors/cell_centres.cu": (named(cell_structs, "CentreSweep"), []),
+    "neighbors/cell_rows.cu": (named(cell_structs, "Selection Gathering LloydStep"), []),
+    "neighbors/cell_refine.cu": (named(cell_structs, "CellRefinement"), []),
     "neighbors/settle.cu": (named(search_structs, "Settlement"), []),
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
-    "neighbors/groups.cu": (named(groups, "Clouds Grouping") | named(search_structs, "Group Groups"), []),
+    "neighbors/groups.cu": (
+        named(groups, "Clouds Grouping") | named(masks, "Masking") | named(search_structs, "Group Groups"),
+        [],
+    ),
     "neighbors/tree_build.cu": (named(tree, "Tree Building") | {"Planes<Box>": tree.Planes}, []),
     "neighbors/tree_walk.cu": ({"Walk": Walk}, []),
     "neighbors/farthest.cu": (named(farthest, "Sampling LeafClaims"), []),

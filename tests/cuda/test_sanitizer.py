@@ -76,6 +76,20 @@ places = cupy.asarray(rng.uniform(-1, 1, (67, 2)))
 cupymix.cdist(places, places[:33], "haversine"), cupymix.knn(places, k=2, metric="haversine")
 """
 
+CELLS = """
+for route in [("cells",), ("half",), ("cells", "sm80")]:
+    with switched(*route):
+        x = blobs(1100, 20, 5) + cupy.asarray(rng.random((1100, 20), "f4")) / 99
+        x[::3], x[5] = x[1], 1e20
+        cupymix.knn(x, k=3, include_self=True), cupymix.radius_neighbors(x, radius=0.01)
+        labels, mask = cupy.arange(1100) % 3, cupy.arange(1100) % 4 > 0
+        cupymix.knn(x[:33], x, k=2, mask=mask, exclude=(labels[:33], labels))
+for route, features in ("sweep", 20), ("scan", 20), ("tree", 3):
+    with switched(route):
+        for some in mask, mask & False:
+            cupymix.knn(x[:, :features], k=2, mask=some, exclude=(labels, labels), check_finite=False)
+"""
+
 KMEANS = """
 x = blobs(2100, 9, 999)
 for init, options in [("k-means++", {}), ("k-means||", {"metric": "cosine"}), ("random", {})]:
@@ -113,6 +127,8 @@ for route in [("direct",), ("sweep",), ("sweep", "sm80")]:
         for n, m, features in [(1, 1, 3), (257, 130, 20), (130, 5, 140)]:
             kernel.dmmv(blobs(n, features, 9), blobs(m, features, 9), cupy.ones(m, "f4"))
 kernel.dmmv(blobs(34000, 20, 999), blobs(640, 20, 999), cupy.ones(640, "f4"))
+falkon._cuda._LEAST_FRAMED_PAIRS, falkon._cuda._LEAST_FRAME_ROWS, x = 0, 1, 100 * blobs(700, 20, 3)
+kernel.dmmv(x, x[:130], cupy.ones(130, "f4"))  # in local frames
 matrix = kernel(blobs(131, 20, 999)) + cupy.eye(131, dtype="f4")
 for view in matrix, matrix.T[::-1, ::-1]:
     linalg.copy_triang(linalg.mul_triang(linalg.zero_triang(view.copy("K"), upper=True), 2, upper=False), upper=False)
@@ -142,6 +158,7 @@ PROGRAMS = {
     "distances": DISTANCES,
     "neighbours": NEIGHBOURS,
     "tree": TREE,
+    "cells": CELLS,
     "kmeans": KMEANS,
     "indexing": INDEXING,
     "falkon": FALKON,
