@@ -37,7 +37,8 @@ def choose_origins(sample: NDArray[Any], formula: Radial, route: Route, most: in
     if not (norms > longest).any() or not np.isfinite(norms).all():
         return None
     some = slice(0, None, ceil_div(len(rows), _COMPARED_ROWS))
-    near_counts = np.maximum((norms[some, None] - 2 * rows[some] @ rows.T + norms < near).sum(axis=0) - 1, 0)
+    near_counts = (norms[some, None] - 2 * rows[some] @ rows.T + norms < near).sum(axis=0)
+    near_counts[some] -= 1  # for the row itself
 
     def repaired(squares: NDArray[Any]) -> float:
         return float(near_counts[squares > longest].sum()) / len(norms[some]) / len(norms)

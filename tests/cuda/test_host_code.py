@@ -9,6 +9,7 @@ import pytest
 import cupymix
 from cupymix import indexing
 from cupymix._pairs.switches import switched
+from cupymix._search.survey import Findings, Survey
 from cupymix.cluster import _fit, _means
 from tests.support.public_calls import CALLS, IN_PLACE, converted, each_call
 from tests.support.recording_cuda import recording
@@ -138,6 +139,24 @@ def test_each_route_of_a_search_has_its_launches(queries, points, features, opti
     ]  # Events are for the check.
 
 
+@pytest.mark.parametrize(
+    ("route", "sweep", "row_bytes"), [("cells", "keep_cells", 0), ("half", "list_both_ways", 2048)]
+)
+def test_cells_and_the_half_sweep_take_memory_in_proportion_to_the_points(route, sweep, row_bytes, card):
+    x = card.rows(2**18, 64)
+    with switched(route):
+        record = card.warm(cupymix.knn, x, k=15)
+    assert sweep in record.of("launch")
+    assert record.peak_bytes - record.used_bytes < (row_bytes * len(x) or 2**29) + 4 * x.nbytes
+
+
+def test_a_large_search_of_rows_with_no_structure_waits_once_more_and_builds_nothing(card, monkeypatch):
+    monkeypatch.setattr(Survey, "findings", lambda self, wait=Survey.findings: wait(self) and Findings())
+    record = card.warm(cupymix.knn, card.rows(8192, 128), card.rows(2**20, 128), k=10)
+    assert " ".join(record.of("launch")) == f"survey {ROUNDING} {FILTER}"
+    assert set(record.of("wait")) == {"an event"}
+
+
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize("features", [3, 64])
 def test_a_batchs_launches_and_memory_do_not_grow_with_its_clouds(ragged, features, card):
@@ -192,6 +211,7 @@ def test_unchecked_calls_never_wait(features, card):
     for call in (
         lambda: cupymix.cdist(x, check_finite=False),
         lambda: cupymix.pdist(x, "cosine", check_finite=False),
+        lambda: cupymix.knn(x, k=5, mask=x[:, 0] == 0, exclude=(index[:, 0], index[:, 1]), check_finite=False),
         lambda: cupymix.knn(x, k=5000, radius=x[:, 0], check_finite=False),
         lambda: cupymix.nearest(x.reshape(2, 1, -1, features), x.reshape(4, -1, features), check_finite=False),
         lambda: indexing.gather(x, 0, index, check_indices=False),

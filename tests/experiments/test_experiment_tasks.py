@@ -96,10 +96,26 @@ def test_a_streamed_search_is_timed_beside_its_copy(device, tmp_path):
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_tree_is_timed_beside_the_other_routes_and_its_peers(device, tmp_path):
     cases = "{name: uniform, rows: 3000, features: 3, k: 4, stray: 1e12, repeated: 0.05}"
-    methods = "{name: knn, tree: [true, false]}, {name: scipy.cKDTree}, {name: radius_neighbors, radius: 0.01}"
+    methods = "{name: knn, dense: [false, true]}, {name: scipy.cKDTree}, {name: radius_neighbors, radius: 0.01}"
     rows = results(experiment(tmp_path, "neighbors", device, cases, methods))["rows"]
     assert [row["wrong"] for row in rows] == [0, 0, 0, None]
     assert all(row["milliseconds"] > 0 for row in rows)
+
+
+def test_patches_blends_and_surfaces_are_what_they_say(tmp_path):
+    np.save(tmp_path / "rows.npy", pixels := np.arange(1.0, 43)[:, None] ** [1, 2])
+
+    def made(**settings):
+        return make_points(Entry("rows", None, settings, ()).with_file(tmp_path / "rows.npy", None), 0).x
+
+    patches = made(patches=7)
+    assert len({*map(tuple, patches)}) == 16
+    assert pixels.reshape(6, 7, 2)[:, 1:].transpose(2, 0, 1).ravel().tolist() in patches.tolist()
+    blends = made(grow="blend", rows=99)
+    np.testing.assert_allclose(np.linalg.norm(blends, axis=1), 1)
+    assert (blends[:, 1] >= blends[:, 0]).all()
+    surface = make_points(Entry("surface", None, {"rows": 50, "features": 9}, ()), 0).x
+    assert (surface.shape, abs(surface).max() <= 1) == ((50, 9), True)
 
 
 def test_a_small_file_grows_into_a_large_case(tmp_path):
