@@ -28,7 +28,7 @@ _CELL_POINTS, _CELL_RANKS = 1024, 16  # in an average cell: at least so many, an
 _FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have many cells and rounds
 
 # Measured on an H100. Times are in nanoseconds.
-_LEAST_CELL_POINTS = 2**16
+_LEAST_CELL_POINTS = 2**15
 _LEAST_HALVED_POINTS, _LEAST_HALVED_FEATURES, _BLOCK_POINTS = 2**15, 33, 4096
 _LEAST_SURVEYED_TIME = 1.5e6  # of a sweep
 _CELLS_TIME = 0.6e6  # that the launches of a search by cells take
@@ -178,7 +178,8 @@ class Choice:
     def _half_sweep(self) -> HalfSweep | None:
         """Returns its plan if all the lists fit at once, and within a radius few would overflow."""
         work, shape = self._work, self._shape
-        if not (_can_halve(shape) if self._forced else _wants_half(shape)):
+        is_tight = self._points.findings and self._points.findings.is_tight  # The short lists would overflow.
+        if not (_can_halve(shape) if self._forced else _wants_half(shape) and not is_tight):
             return None
         plan = HalfSweep(shape, work.card, self._dense.loop, _FORCED_BLOCK_POINTS if self._forced else _BLOCK_POINTS)
         if shape.queries * plan.query_bytes > capacity.planned_bytes(work.device) / 6:

@@ -118,6 +118,7 @@ class Index:
         self.centre = cpu.find_centre(self.rows, self.rows) if centre is None else centre
         self.tree: Any = None  # SciPy's, once a search has built it
         self.repeats: Any = UNKNOWN  # until `host_repeats` has looked for them
+        self.is_new = True  # until its first search
 
     @functools.cached_property
     def prepared(self) -> cpu.Prepared:

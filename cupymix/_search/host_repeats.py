@@ -14,7 +14,7 @@ from cupymix._search.progress import scaled
 from cupymix._search.reference import Array, taken
 
 _VALUES_AT_ONCE = 2**20
-_FIRST_FEATURES = 4
+_FIRST_FEATURES, _FEW_ROWS = 4, 8
 _SAMPLED_POINTS = 256  # for each query
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # The leading bits of a product with it depend on all of the other factor.
 
@@ -53,6 +53,10 @@ class Repeats:
             is_first[some] = (taken(rows, order[some]) != taken(rows, order[some - 1])).any(axis=1)
         return cls(rows, order, is_first)
 
+    def common(self) -> Array:
+        """The first row of each run that has others."""
+        return np.asarray(self.order[self.starts[self.sizes > 1]])
+
     def trimmed(self, copies: int, metric: str) -> tuple[Array, host.Index]:
         """The numbers of each run's first so many rows, and their index. The last one made is kept."""
         if not (made := self._trimmed.get(copies)):
@@ -69,6 +73,19 @@ class Repeats:
         return pairs._replace(queries=queries[order].repeat(lengths[lists]))
 
 
+def _with_copies_hidden(index: host.Index, rows: Array, copies: int) -> host.Index:
+    """Returns an index in which BLAS finds only the first so many copies of each of those rows. It needs no sort."""
+    index = host.Index(index.rows, index.metric, index.centre)
+    shares = index.prepared.shares
+    for row in rows:
+        alike, equal = np.flatnonzero(shares == shares[row]), []
+        for some in np.array_split(alike, 1 + len(alike) * index.rows.shape[1] // _VALUES_AT_ONCE):
+            is_same = taken(index.rows, some) == index.rows[row]
+            equal.append(some if is_same.all() else some[is_same.all(axis=1)])
+        index.prepared.operand[np.concatenate(equal)[copies:], -1] = np.inf  # in place of their norms
+    return index
+
+
 def visit(
     goal: Nearest | Within,
     index: host.Index,
@@ -83,7 +100,17 @@ def visit(
         return host_tree.visit(goal, index, x, rules, take)
     # Few queries suffer only from repeats so many that a sample shows them.
     step = len(index.rows) // (_SAMPLED_POINTS * len(queries))
-    if index.repeats is host.UNKNOWN and (step < 2 or Repeats.among(index.rows[::step])):
+    is_new, index.is_new = index.is_new, False
+    sampled = index.repeats is host.UNKNOWN and step >= 2 and Repeats.among(index.rows[::step])
+    if (
+        sampled
+        and is_new
+        and not host_tree.suits(goal, index, queries, rules)
+        and len(common := sampled.common()) <= _FEW_ROWS
+    ):
+        index = _with_copies_hidden(index, step * common, goal.k)
+        return host.Search(index, host.Queries.of(queries, index.centre), rules).visit(goal, take)
+    if sampled or (index.repeats is host.UNKNOWN and step < 2):
         index.repeats = Repeats.among(index.rows)
     if not isinstance(index.repeats, Repeats):
         return host_tree.visit(goal, index, x, rules, take)

@@ -42,7 +42,7 @@ def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, rules: h
     return float(np.mean(counts))
 
 
-def _suits(goal: Nearest | Within, index: host.Index, x: Array, rules: host.Rules) -> bool:
+def suits(goal: Nearest | Within, index: host.Index, x: Array, rules: host.Rules) -> bool:
     """Whether to search through the tree: by the shapes if they settle it, or else by a sample of the queries."""
     (points, features), forced = index.rows.shape, current_switches().route
     is_wanted = forced == "tree" if forced else points >= 16 * goal.k
@@ -127,7 +127,7 @@ def visit(
     `x` has the compared rows of any queries.
     """
     queries = index.rows if x is None else x
-    if not (goal.k and _suits(goal, index, queries, rules)):
+    if not (goal.k and suits(goal, index, queries, rules)):
         prepared = None if x is None else host.Queries.of(x, index.centre)
         return host.Search(index, prepared, rules).visit(goal, take)
     search = _TreeSearch(goal, index, x, rules)

@@ -56,3 +56,12 @@ def test_the_hosts_references_do_not_grow_with_the_square_of_the_repeats(feature
             cupymix.knn(points, k=10), cupymix.nearest(points[::2] + f4(0.01), points)
         totals.append(sum(counts))
     assert totals[1] < 1.2 * totals[0]
+
+
+@pytest.mark.parametrize("common", [1, 3, 40])
+def test_few_queries_among_many_copies(common):
+    random = rng(common)
+    points = random.standard_normal((6000, 20), f4)
+    points[1::3] = points[:common][random.integers(common, size=2000)]
+    points[2::30] = -points[0]  # as long as a repeated row, and not equal to it
+    Case([Engine(False)], np.vstack([points[:2], -points[:1]]) + f4(0.01), points).knn(1, 7, 300)
