@@ -63,17 +63,21 @@ class Cells(Scan):
         own = refine, loop.source("neighbors/cell_hits.cu"), Filter.sources(shape, loop)[0]
         return *own, *cell_sources(shape.compute_dtype, loop)
 
+    def _capacity(self, cells: float) -> int:
+        """The hits to allow for, if a query keeps so many cells. Their number varies as in the filter."""
+        rank, others = self.shape.rank, min(max(cells / self._probes, 2), 16)
+        hits = 128 + math.ceil(1.5 * (rank + 6 * math.sqrt(rank)) * others) if rank else _RADIUS_CAPACITY
+        return min(hits, BUNDLES * (ceil_div(self.shape.points, TILE) + self._cell_count))
+
     def _plan_lists(self) -> int:
         shape, rank, kept = self.shape, self.shape.rank, self._kept
         self._refine, self._hits, self._filter, *_ = self.sources(shape, self.loop)
         # The nearest few cells set the limit. More of them cost a sweep each, and leave fewer hits in the others.
         self._probes = min(max(round(0.8 * math.sqrt(kept.cells)), 2), _MOST_PROBES) if kept else _TRIED_PROBES
         self._minima = MINIMA * ceil_div(2 * rank, MINIMA)
-        others = min(max(kept.cells / self._probes, 2), 16) if kept else 0
-        hits = 128 + math.ceil(1.5 * (rank + 6 * math.sqrt(rank)) * others) if rank else _RADIUS_CAPACITY
-        self.capacity = min(hits, BUNDLES * (ceil_div(shape.points, TILE) + self._cell_count))
+        self._least_capacity = self._capacity(kept.cells if kept else 0)
         # A query may keep every cell.
-        listed = max(CELL_HIT_BYTES * self.capacity, 8 * self._probes * self._minima) + 4 * self._cell_count
+        listed = max(CELL_HIT_BYTES * self._least_capacity, 8 * self._probes * self._minima) + 4 * self._cell_count
         return listed + 32 * shape.steps + NEAR_CENTRES_BYTES
 
     def _batch_size(self) -> int:
@@ -135,9 +139,8 @@ class Cells(Scan):
             sample = structs.SampleArguments(job.minima, self._minima, structs.RowLabels(job.search.x_labels, members))
             # Late copies are not hidden here. They help to show that a row has enough of them.
             terms = column_terms(batch, cells.norms, cells.ids, cells.lists.places // TILE, 0)
-            for slots, sweeps in self._gathered(
-                batch, cells, lists, Gathering(cells.select(batch.queries, count, members), terms=job.terms)
-            ):
+            gathering = Gathering(cells.select(batch.queries, count, members), terms=job.terms)
+            for slots, sweeps in self._gathered(batch, cells, lists, gathering):
                 sweeps.y_terms = terms
                 self._sweep(batch, (self._filter, "sample_minima"), slots, self._minima // MINIMA, sweeps, sample)
         work.launch(self._refine, "bound_queries", ceil_div(count, WARPS), THREADS, job)
@@ -159,33 +162,27 @@ class Cells(Scan):
         return lists, lists.totals(work)
 
     def _list_hits(self, batch: Batch) -> CellRefinement:
-        work, cells, job = batch.work, batch.points.cells, CellRefinement(batch.search)
+        work, cells, bounded = batch.work, batch.points.cells, CellRefinement(batch.search)
         assert cells
-        lists, totals = self._keep_cells(batch, job)
-        refinement = CellRefinement(
-            batch.search, cells.errors, job.lists, bounds=job.bounds, ids=job.ids, rank=job.rank
-        )
-        hits = refinement.lists
-        hits.hits, hits.capacity = work.scratch(CELL_HIT_BYTES * self.capacity * len(batch)), self.capacity
+        lists, totals = self._keep_cells(batch, bounded)
+        # These queries may keep more cells than the trial's did.
+        fitting = self._room // 2 // (CELL_HIT_BYTES * len(batch))
+        capacity = max(self._least_capacity, min(self._capacity(totals.members / len(batch)), fitting))
+        hits = CellShortlists(bounded.lists.lengths, work.scratch(CELL_HIT_BYTES * capacity * len(batch)), capacity)
+        job = CellRefinement(batch.search, cells.errors, hits, bounds=bounded.bounds, ids=cells.ids, rank=bounded.rank)
         if not totals.tiles:
-            return refinement
+            return job
         lists.place_keepers(work, totals.places)
-        members, terms = (
-            lists.job.lists.members,
-            column_terms(batch, cells.norms, cells.ids, cells.lists.places // TILE, job.rank),
-        )
+        members = lists.job.lists.members
         gathering = Gathering(cells.select(batch.queries, len(batch), members), bounds=job.bounds, lengths=hits.lengths)
+        terms = column_terms(batch, cells.norms, cells.ids, cells.lists.places // TILE, job.rank)
         # A large cell that few queries keep is cut up, or it would hold up the end.
         spans = min(totals.most_panels, ceil_div(4 * totals.most_panels * self.card.multiprocessors, totals.tiles))
+        hits.labels = structs.RowLabels(batch.search.x_labels, members)
         for slots, sweeps in self._gathered(batch, cells, lists, gathering, SLOT_LIMIT_BYTES):
-            arguments = CellShortlists.from_buffer_copy(hits)
-            arguments.limits, arguments.labels, sweeps.y_terms = (
-                gathering.limits,
-                structs.RowLabels(batch.search.x_labels, members),
-                terms,
-            )
-            self._sweep(batch, (self._hits, "list_cell_hits"), slots, spans, sweeps, arguments)
-        return refinement
+            hits.limits, sweeps.y_terms = gathering.limits, terms
+            self._sweep(batch, (self._hits, "list_cell_hits"), slots, spans, sweeps, hits)
+        return job
 
     def _decide(self, batch: Batch, goal: Any) -> structs.FallbackQueries:
         job = batch.refinement = batch.refinement or self._list_hits(batch)
