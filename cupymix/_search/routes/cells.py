@@ -76,13 +76,15 @@ class Cells(Scan):
         self._probes = min(max(round(0.8 * math.sqrt(kept.cells)), 2), _MOST_PROBES) if kept else _TRIED_PROBES
         self._minima = MINIMA * ceil_div(2 * rank, MINIMA)
         self._least_capacity = self._capacity(kept.cells if kept else 0)
-        # A query may keep every cell.
-        listed = max(CELL_HIT_BYTES * self._least_capacity, 8 * self._probes * self._minima) + 4 * self._cell_count
-        return listed + 32 * shape.steps + NEAR_CENTRES_BYTES
+        slots = min(self._cell_count, 32 + 8 * math.ceil(kept.cells)) if kept else self._cell_count
+        listed = max(CELL_HIT_BYTES * self._least_capacity, 8 * self._probes * self._minima) + 4 * slots
+        return listed + 32 * shape.steps + NEAR_CENTRES_BYTES + self._cell_count // 8
 
     def _batch_size(self) -> int:
         """Batches are as large as can be, since each pads its queries for every cell to a whole run."""
-        batches = ceil_div(self.shape.queries, max(self._room * 3 // 4 // self.query_bytes, SLOT_RUN))
+        # Even if every query keeps every cell, the lists of those stay within the room.
+        fitting = min(self._room * 3 // 4 // self.query_bytes, self._room // (4 * self._cell_count))
+        batches = ceil_div(self.shape.queries, max(fitting, SLOT_RUN))
         return SLOT_RUN * ceil_div(self.shape.queries, batches * SLOT_RUN)
 
     def list_count(self, queries: int) -> int:
