@@ -17,6 +17,8 @@ def examples(language):
 @pytest.mark.parametrize("code", list(examples("python")))
 def test_python_examples_pass_their_own_checks(code):
     assert "assert" in code
+    if "import torch" in code:
+        pytest.importorskip("torch")
     exec(code, {"__name__": "__main__"})
 
 

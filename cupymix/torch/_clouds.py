@@ -1,0 +1,196 @@
+"""Operations on batches of padded point clouds, with PyTorch3D's signatures; and torch-cluster's `knn_graph`."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+from cupymix import neighbors
+from cupymix._search.inputs import check_k
+from cupymix.torch._rows import take_rows
+
+
+class Neighbours(NamedTuple):
+    dists: Any  # squared, of shape (N, P1, K)
+    idx: Any
+    knn: Any  # the neighbours themselves, or None
+
+
+def check_clouds(**clouds: Any) -> None:
+    """Raises unless all are batches of as many clouds, with as many features, on one device."""
+    for name, points in clouds.items():
+        if not torch.is_tensor(points) or points.ndim != 3:
+            found = tuple(points.shape) if torch.is_tensor(points) else type(points).__name__
+            raise ValueError(f"{name} must be a tensor of shape (clouds, points, features), not {found}")
+    if len({(len(points), points.shape[2], points.device) for points in clouds.values()}) > 1:
+        found = " and ".join(f"{name} {tuple(points.shape)} on {points.device}" for name, points in clouds.items())
+        raise ValueError(f"the clouds must agree in their number, features and device, but are {found}")
+
+
+def _per_cloud(name: str, values: Any, points: Any) -> Any:
+    values = torch.as_tensor(values, device=points.device)
+    if values.shape != points.shape[:1] or values.is_floating_point():
+        raise ValueError(f"{name} must hold one integer for each of the {len(points)} clouds")
+    return values
+
+
+def real_rows(name: str, lengths: Any, points: Any) -> Any:
+    """Which rows are not padding, or None if all are. Lengths on a GPU are not read, so as not to wait."""
+    if lengths is None:
+        return None
+    lengths = _per_cloud(name, lengths, points)
+    if not lengths.is_cuda and ((lengths < 0) | (lengths > points.shape[1])).any():
+        raise ValueError(f"{name} must be from 0 to the padded length, which is {points.shape[1]}")
+    return torch.arange(points.shape[1], device=points.device) < lengths[:, None]
+
+
+def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: float) -> tuple[Any, Any]:
+    """Returns the indices, with -1 for none; and where a list would have an entry if there were no radius."""
+    check_clouds(p1=p1, p2=p2)
+    queries, points, k = real_rows("lengths1", lengths1, p1), real_rows("lengths2", lengths2, p2), check_k(k, "K")
+    if p1.shape[1] and p2.shape[1] and radius >= 0:
+        index = neighbors.knn(p1.detach(), p2.detach(), k=k, radius=radius, mask=points, check_finite=False)[1]
+    else:
+        index = torch.full((*p1.shape[:2], k), -1, device=p1.device)
+    is_due = torch.arange(k, device=p1.device) < (p2.shape[1] if points is None else points.sum(1)[:, None, None])
+    if queries is not None:
+        index, is_due = torch.where(queries[..., None], index, -1), is_due & queries[..., None]
+    return index, is_due
+
+
+def _with_squares(p1: Any, p2: Any, index: Any, return_nn: bool) -> Neighbours:
+    near, dtype = take_rows(p2, index), torch.promote_types(torch.result_type(p1, p2), torch.float32)
+    # Padding is left out before the squares, so that a NaN there spoils no gradient.
+    differences = torch.where(index[..., None] >= 0, p1[:, :, None].to(dtype) - near.to(dtype), 0)
+    return Neighbours(differences.square().sum(-1), index, near if return_nn else None)
+
+
+def knn_points(
+    p1: Any,
+    p2: Any,
+    lengths1: Any = None,
+    lengths2: Any = None,
+    norm: int = 2,
+    K: int = 1,
+    version: int = -1,
+    return_nn: bool = False,
+    return_sorted: bool = True,
+) -> Neighbours:
+    """The K points of each cloud in p2 that are nearest to each point of that cloud in p1, exactly.
+
+    Args:
+        p1, p2: Clouds of shape (N, P1, D) and (N, P2, D).
+        lengths1, lengths2: How many rows of each cloud are not padding. None means all.
+        norm: Only 2.
+        version, return_sorted: Accepted and ignored. Lists are always nearest first.
+        return_nn: Return the neighbours' coordinates too.
+
+    Returns:
+        Squared distances and indices of shape (N, P1, K), both padded with 0, and the neighbours or None. Where a point
+        that is not finite leaves a list short, the distance is NaN.
+    """
+    if norm != 2:
+        raise ValueError(f"cupymix searches by Euclidean distance alone, so norm must be 2, not {norm}")
+    index, is_due = _search(p1, p2, lengths1, lengths2, K, math.inf)
+    squares, _, near = _with_squares(p1, p2, index, return_nn)
+    return Neighbours(torch.where(is_due & (index < 0), math.nan, squares), index.clamp(min=0), near)
+
+
+def knn_gather(x: Any, idx: Any, lengths: Any = None) -> Any:
+    """Returns the rows of x, of shape (N, M, U), that the indices of `knn_points` name, in the shape (N, L, K, U).
+
+    A cloud with fewer than K rows, by its `lengths`, has zeros in the places after those.
+    """
+    check_clouds(x=x)
+    if idx.ndim != 3 or len(idx) != len(x):
+        raise ValueError(f"idx has shape {tuple(idx.shape)}; pass that of `knn_points`, for {len(x)} clouds")
+    if not idx.is_cuda and (idx >= x.shape[1]).any() and x.shape[1]:
+        raise IndexError(f"idx holds {int(idx.max())}, and each cloud has {x.shape[1]} rows")
+    counts = x.shape[1] if lengths is None else _per_cloud("lengths", lengths, x)[:, None, None]
+    return take_rows(
+        x, torch.where((torch.arange(idx.shape[2], device=x.device) < counts) & (idx < x.shape[1]), idx, -1)
+    )
+
+
+def ball_query(
+    p1: Any,
+    p2: Any,
+    lengths1: Any = None,
+    lengths2: Any = None,
+    K: int = 500,
+    radius: float = 0.2,
+    return_nn: bool = True,
+) -> Neighbours:
+    """`knn_points`, for the points that are nearer than `radius`. Indices are padded with -1, and all else with 0.
+
+    Unlike PyTorch3D's, it keeps the nearest K of those, and not the first K.
+    """
+    if not radius >= 0:
+        raise ValueError(f"radius must be zero or more, not {radius}")
+    index, _ = _search(p1, p2, lengths1, lengths2, K, math.nextafter(radius, -1))
+    return _with_squares(p1, p2, index, return_nn)
+
+
+def sample_farthest_points(
+    points: Any, lengths: Any = None, K: Any = 50, random_start_point: bool = False
+) -> tuple[Any, Any]:
+    """Picks K points of each cloud, each the farthest from those before it. It waits for the GPU.
+
+    Args:
+        points: Clouds of shape (N, P, D).
+        lengths: How many rows of each cloud are not padding. None means all.
+        K: An integer, or one for each cloud.
+        random_start_point: Start from a point that PyTorch's generator draws, and not from the first.
+
+    Returns:
+        The points picked, of shape (N, max K, D) and padded with 0; and their indices, padded with -1.
+    """
+    check_clouds(points=points)
+    wanted, real = torch.as_tensor(K), real_rows("lengths", lengths, points)
+    counts, k = _per_cloud("K", K, points) if wanted.ndim else None, check_k(wanted.max().item(), "K")
+    sizes = torch.full(points.shape[:1], points.shape[1]) if real is None else real.sum(1).cpu()
+    start = (torch.rand(len(sizes), dtype=torch.float64) * sizes).long() if random_start_point else 0
+    if real is None and k <= points.shape[1]:
+        index = neighbors.farthest_points(points.detach(), k=k, start=start)
+    else:
+        offsets = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+        rows = points.detach().flatten(0, 1) if real is None else points.detach()[real]
+        index = neighbors.farthest_points(rows, k=k, start=start, offsets=offsets)
+        index = torch.where(index < 0, -1, index - offsets[:-1, None].to(index.device))
+    if counts is not None:
+        index = torch.where(torch.arange(k, device=index.device) < counts[:, None], index, -1)
+    return take_rows(points, index), index
+
+
+def knn_graph(
+    x: Any, k: int, batch: Any = None, loop: bool = False, flow: str = "source_to_target", cosine: bool = False
+) -> Any:
+    """Returns the edges from each row's k nearest to it, as a 2 x E tensor of rows of x. It waits to learn E.
+
+    Args:
+        x: Points of shape (n, D), or (n,).
+        batch: Each row's cloud, in rising order. None means one cloud.
+        loop: Each row is the first of its own k.
+        flow: "source_to_target", or "target_to_source" for edges the other way.
+        cosine: Search by cosine distance.
+    """
+    if flow not in ("source_to_target", "target_to_source"):
+        raise ValueError(f"flow must be one of source_to_target, target_to_source, not {flow!r}")
+    if batch is not None and (batch.shape != x.shape[:1] or (batch[1:] < batch[:-1]).any()):
+        raise ValueError(
+            f"batch must hold the cloud of each of the {len(x)} rows, in rising order; sort the rows by it"
+        )
+    if not len(x):
+        return torch.empty(2, 0, dtype=torch.int64, device=x.device)
+    sizes = None if batch is None else batch.unique_consecutive(return_counts=True)[1]
+    index = neighbors.knn(
+        x.detach()[:, None] if x.ndim == 1 else x.detach(),
+        k=k,
+        metric="cosine" if cosine else "euclidean",
+        include_self=loop,
+        radius=math.inf,
+        x_offsets=None if sizes is None else torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]),
+    )[1]
+    targets, places = (index >= 0).nonzero(as_tuple=True)
+    edges = index[targets, places], targets
+    return torch.stack(edges if flow == "source_to_target" else edges[::-1])
