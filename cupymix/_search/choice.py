@@ -27,7 +27,7 @@ _CELL_ROOM, _MOST_CELL_ROOM = 3 * 2**27, 2**31  # bytes of scratch: the first be
 _CELL_POINTS, _CELL_RANKS = 1024, 16  # in an average cell: at least so many, and so many times the rank
 _FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have many cells and rounds
 
-# Measured on an H100. Times are in nanoseconds.
+# Estimates, from the speed of an H100's sweeps and memory. Times are in nanoseconds.
 _LEAST_CELL_POINTS = 2**15
 _LEAST_HALVED_POINTS, _LEAST_HALVED_FEATURES, _BLOCK_POINTS = 2**15, 33, 4096
 _LEAST_SURVEYED_TIME = 1.5e6  # of a sweep

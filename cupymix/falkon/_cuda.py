@@ -24,7 +24,7 @@ from cupymix.falkon._samples import Samples
 
 Multiply = Callable[[Any], Any]
 
-# Measured on an H100. Each frame has all of y to prepare, and looking for them takes about 0.1 ms.
+# Each frame has all of y to prepare, and looking for them waits for the GPU.
 _MOST_FRAMES, _LEAST_FRAME_ROWS, _LEAST_FRAMED_PAIRS = 64, 2048, 2**29
 
 
