@@ -13,6 +13,7 @@ from cupymix._arrays.placement import gpu_obstacle
 from cupymix._pairs import recipes
 from cupymix._pairs.resident import CheckedWork
 from tests.support import ROOT
+from tests.support.cpu_card import running_kernels
 from tests.support.engines import SWEEPS, Engine
 
 settings.register_profile(
@@ -28,8 +29,25 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cpu-card", action="store_true", help="run GPU tests on tests/support/cpu_card")
+
+
+@pytest.fixture(autouse=True)
+def _on_cpu_card(request):
+    if request.config.getoption("--cpu-card") and request.node.get_closest_marker("gpu"):
+        request.getfixturevalue("cpu_card")
+
+
+@pytest.fixture
+def cpu_card():
+    """The search's kernels run on the CPU. It yields the stand-in for CuPy."""
+    with running_kernels() as cupy:
+        yield cupy
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (obstacle := gpu_obstacle()):
+    if item.get_closest_marker("gpu") and not item.config.getoption("--cpu-card") and (obstacle := gpu_obstacle()):
         if os.environ.get("CUPYMIX_REQUIRE_CUDA") == "1":
             pytest.fail(f"CUPYMIX_REQUIRE_CUDA=1, but {obstacle}", pytrace=False)
         pytest.skip(obstacle)

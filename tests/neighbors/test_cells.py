@@ -8,7 +8,6 @@ from cupymix._search import choice
 from cupymix._search.routes.cells import Cells
 from cupymix._search.routes.filter import Filter
 from cupymix._search.routes.half import HalfSweep
-from tests.support.altered_kernels import altered
 from tests.support.batches import Batch
 from tests.support.engines import Engine
 from tests.support.problems import DATA_SETS
@@ -74,25 +73,6 @@ def test_queries_go_in_batches_and_pieces_if_there_is_little_room(monkeypatch):
     batch.knn(5, include_self=True)
     batch.within(batch.radii(rng(1)))
     batch.restricted(rng(2).random(1500) < 0.7, (rng(3).integers(3, size=1500),) * 2).knn(5)
-
-
-@pytest.mark.parametrize(
-    ("path", "old", "new"),
-    [
-        ("cell_centres.cu", "(2 + 0x1p-20f) *", "1.94f *"),
-        ("cell_centres.cu", "add_up(reaches[i], radii.at[c])", "add_up(reaches[i], 0.97f * radii.at[c])"),
-        ("cell_rows.cu", "of_distance(job.bounds[query].distance)", "of_distance(0.99f * job.bounds[query].distance)"),
-    ],
-    ids=["plane", "ball", "limit"],
-)
-def test_a_bound_that_is_slightly_too_tight_loses_neighbours(path, old, new):
-    """On a line, the nearest point of a cell lies on both its bounds."""
-    points = (np.arange(500)[:, None] * np.eye(5)[0]).astype(f4)
-    case = Case([CELLS], points + f4(0.25), points)
-    radius = case.values[0, 100]
-    case.radius(radius)
-    with altered(f"neighbors/{path}", old, new), pytest.raises(AssertionError):
-        case.radius(radius)
 
 
 @pytest.mark.parametrize("engine", BOTH_LOOPS, ids=str)

@@ -21,7 +21,8 @@ def altered(path, old, new):
     def with_fault(source):
         found = files(source)
         if path in found:
-            assert found[path].count(old.encode()) == 1
+            if found[path].count(old.encode()) != 1:  # An AssertionError would pass for the fault's own.
+                raise LookupError(f"{path} does not have {old!r} once")
             found[path] = found[path].replace(old.encode(), new.encode())
         return found
 

@@ -69,6 +69,9 @@ class _Pointer:
     def __init__(self, ptr, block):
         self.ptr, self.block = ptr, block
 
+    def __add__(self, offset):
+        return _Pointer(self.ptr + offset, self.block)
+
     def memset_async(self, value, size):
         ctypes.memset(self.ptr, value, size)
 
@@ -130,7 +133,11 @@ def _read(convert):
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
-    def __init__(self, shape, dtype=float, order="C"):
+    def __init__(self, shape, dtype=float, order="C", strides=None):
+        if isinstance(order, _Pointer):  # which CuPy takes in that place, for a view
+            self.memory = order.block
+            self.values = np.ndarray(shape, dtype, self.memory.block, order.ptr - self.memory.ptr, strides)
+            return
         self.memory = _alloc(int(np.prod(shape)) * np.dtype(dtype).itemsize)
         self.values = self.memory.block.view(dtype).reshape(shape, order=order)
 
@@ -300,7 +307,13 @@ def _cupy():
         device=SimpleNamespace(get_cublas_handle=int, get_cusolver_handle=int),
     )
     pool = SimpleNamespace(free_bytes=int)
-    own = {"ndarray": ndarray, "empty": ndarray, "RawModule": _module, "get_default_memory_pool": lambda: pool}
+    own = {
+        "__file__": None,
+        "ndarray": ndarray,
+        "empty": ndarray,
+        "RawModule": _module,
+        "get_default_memory_pool": lambda: pool,
+    }
     return _NumPy(np, cuda=cuda, linalg=_NumPy(np.linalg), **own)
 
 

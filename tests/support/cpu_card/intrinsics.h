@@ -1,0 +1,146 @@
+// CUDA's keywords and intrinsics, as far as the search's kernels use them.
+#pragma once
+#include <math.h>
+
+#include <cfenv>
+#include <cstring>
+#include <type_traits>
+
+#include "threads.h"
+
+#define __CUDA_ARCH__ 900
+#define __device__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __noinline__
+#define __restrict__
+#define __shared__ static
+#define __align__(bytes) alignas(bytes)
+
+struct float2 {
+  float x, y;
+};
+
+struct uint2 {
+  unsigned x, y;
+};
+
+template <class To, class From>
+To from_bits(From from) {
+  To to{};
+  memcpy(&to, &from, sizeof to < sizeof from ? sizeof to : sizeof from);
+  return to;
+}
+
+template <class A, class B, class T = std::common_type_t<A, B>>
+T min(A a, B b) {
+  return T(a) < T(b) ? a : b;
+}
+
+template <class A, class B, class T = std::common_type_t<A, B>>
+T max(A a, B b) {
+  return T(a) > T(b) ? a : b;
+}
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return (uint64_t(high) << 32 | low) << by >> 32; }
+
+inline float __int_as_float(int x) { return from_bits<float>(x); }
+inline float __uint_as_float(unsigned x) { return from_bits<float>(x); }
+inline int __float_as_int(float x) { return x != x ? 0x7FFFFFFF : from_bits<int>(x); }  // A card makes only this NaN.
+inline unsigned __float_as_uint(float x) { return __float_as_int(x); }
+inline long long __double_as_longlong(double x) { return from_bits<long long>(x); }
+inline double __longlong_as_double(long long x) { return from_bits<double>(x); }
+inline int __double2hiint(double x) { return from_bits<long long>(x) >> 32; }
+inline double __hiloint2double(int high, int low) { return from_bits<double>(uint64_t(high) << 32 | unsigned(low)); }
+inline unsigned __float2uint_ru(float x) { return ceilf(x); }
+
+inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
+inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dsub_rn(double a, double b) { return a - b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+inline double __dsqrt_rn(double a) { return sqrt(a); }
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+inline double rsqrt(double a) { return 1 / sqrt(a); }
+
+// Volatile values keep the operation between the two changes of mode.
+#define ROUNDED(name, mode, Result, T, expression)            \
+  inline Result name(T first, T second = 0, T third = 0) {    \
+    const volatile T a = first, b = second, c = third;        \
+    fesetround(mode);                                         \
+    const volatile Result result = expression;                \
+    fesetround(FE_TONEAREST);                                 \
+    return result;                                            \
+  }
+ROUNDED(__fadd_ru, FE_UPWARD, float, float, a + b)
+ROUNDED(__fmul_ru, FE_UPWARD, float, float, a * b)
+ROUNDED(__fmaf_ru, FE_UPWARD, float, float, fmaf(a, b, c))
+ROUNDED(__fsqrt_ru, FE_UPWARD, float, float, sqrtf(a))
+ROUNDED(__fadd_rd, FE_DOWNWARD, float, float, a + b)
+ROUNDED(__fmul_rd, FE_DOWNWARD, float, float, a * b)
+ROUNDED(__fmaf_rd, FE_DOWNWARD, float, float, fmaf(a, b, c))
+ROUNDED(__dadd_ru, FE_UPWARD, double, double, a + b)
+ROUNDED(__dmul_ru, FE_UPWARD, double, double, a * b)
+ROUNDED(__fma_ru, FE_UPWARD, double, double, fma(a, b, c))
+ROUNDED(__dsqrt_ru, FE_UPWARD, double, double, sqrt(a))
+ROUNDED(__double2float_ru, FE_UPWARD, float, double, float(a))
+
+#define ATOMIC(name, expression)          \
+  template <class T, class Given>         \
+  T name(T* address, Given given) {       \
+    const T old = *address, value = given; \
+    *address = expression;                \
+    return old;                           \
+  }
+ATOMIC(atomicAdd, old + value)
+ATOMIC(atomicExch, value)
+ATOMIC(atomicOr, old | value)
+ATOMIC(atomicMax, max(old, value))
+ATOMIC(atomicMin, min(old, value))
+
+inline void __syncthreads() { cpu_card::barrier(); }
+inline void __syncwarp() { cpu_card::exchange(0); }
+inline void __threadfence() {}
+inline size_t __cvta_generic_to_shared(const void*) { cpu_card::fail("shared memory has no addresses of its own here"); }
+
+template <class T>
+T __shfl_sync(unsigned, T value, int lane, int width = 32) {
+  return from_bits<T>(cpu_card::exchange(from_bits<uint64_t>(value))[(threadIdx.x % 32 & -width) | (lane & (width - 1))]);
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned lanes, T value, int distance) {
+  return __shfl_sync(lanes, value, threadIdx.x ^ distance);
+}
+
+template <class T>
+T __shfl_up_sync(unsigned lanes, T value, unsigned distance) {
+  return __shfl_sync(lanes, value, threadIdx.x % 32 < distance ? threadIdx.x : threadIdx.x - distance);
+}
+
+#define REDUCTION(name, expression)                                         \
+  template <class T>                                                        \
+  T name(unsigned, T own) {                                                 \
+    const uint64_t* values = cpu_card::exchange(from_bits<uint64_t>(own)); \
+    T total = from_bits<T>(values[0]);                                      \
+    for (int lane = 1; lane < 32; ++lane) {                                 \
+      const T value = from_bits<T>(values[lane]);                           \
+      total = expression;                                                   \
+    }                                                                       \
+    return total;                                                           \
+  }
+REDUCTION(__reduce_add_sync, total + value)
+REDUCTION(__reduce_or_sync, total | value)
+REDUCTION(__reduce_min_sync, min(total, value))
+REDUCTION(__reduce_max_sync, max(total, value))
+
+inline unsigned __ballot_sync(unsigned lanes, bool holds) { return __reduce_or_sync(lanes, unsigned(holds) << threadIdx.x % 32); }
+inline bool __any_sync(unsigned lanes, bool holds) { return __ballot_sync(lanes, holds); }
+inline bool __all_sync(unsigned lanes, bool holds) { return __ballot_sync(lanes, holds) == ~0u; }
