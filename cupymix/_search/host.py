@@ -156,7 +156,8 @@ class _Block:
     def candidates(self, limits: Array) -> Pairs:
         """Every pair whose reference may be at or under its query's limit. The list is never cut short."""
         # Rounding to nearest keeps the order of a difference and any float64 that it is at or under.
-        thresholds = _up(limits + self._query_shares)
+        # Only an excluded pair has an infinite estimate, and no limit admits that.
+        thresholds = np.minimum(_up(limits + self._query_shares), np.finfo(np.float64).max)
         hits = np.flatnonzero(self._minima - self._bundle_shares <= thresholds[:, None])
         queries, bundles = np.divmod(hits, len(self._bundle_shares))
         lower_ends = self._estimates[queries, :, bundles] - self._shares.T[bundles]

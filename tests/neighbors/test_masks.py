@@ -5,6 +5,7 @@ import pytest
 
 import cupymix
 from cupymix._cuda import capacity
+from cupymix._search import host
 from tests.support.batches import Batch
 from tests.support.engines import Engine
 from tests.support.searches import drawn_points
@@ -84,6 +85,17 @@ def test_blocks_and_halves(planned, monkeypatch):
         batch.restricted(mask, tuple(labels)).knn(5, include_self=True)
         batch.restricted(mask, tuple(labels)).knn(5)
         batch.restricted(mask).within(1)
+
+
+def test_the_host_takes_no_reference_of_an_excluded_pair_when_lists_run_out(monkeypatch):
+    counts, points, labels = [], rng(0).standard_normal((500, 20), f4), np.arange(500) < 2
+    monkeypatch.setattr(
+        host,
+        "reference_squares",
+        lambda *pairs, real=host.reference_squares: counts.append(len(pairs[2])) or real(*pairs),
+    )
+    Batch([Engine(False)], points[2:], points).restricted(None, (labels[2:], labels)).knn(5)
+    assert sum(counts) == 2 * 498
 
 
 def test_a_bad_value_is_refused_even_in_a_masked_row(searcher):
