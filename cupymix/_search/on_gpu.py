@@ -142,7 +142,7 @@ class OnGpu(Placed):
 
         has_searched = self._run(Nearest(k, goal.self_first), use, lists, goal if k <= MOST_LISTED else None)
         for array, blank in (
-            zip(lists, BLANKS, strict=False) if self.count and not (has_searched and k == goal.k) else ()
+            zip(lists, BLANKS, strict=False) if self.count * goal.k and not (has_searched and k == goal.k) else ()
         ):
             array.reshape(-1, goal.k)[:, k * has_searched :].fill(blank)
 

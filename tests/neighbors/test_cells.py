@@ -117,8 +117,8 @@ def test_a_sample_tells_whether_cells_win(cupy, spread, wanted, routes):
 
 
 def test_streamed_blocks_take_cells_within_their_memory(pool_limit, routes):
-    points = blobs(600_000, 64, 40, 100, rng(0)).astype(f4)
+    points = blobs(1_500_000, 64, 40, 100, rng(0)).astype(f4)
     wanted = DENSE.search(cupymix.knn, points[:9000], points, k=4)[1]
-    with pool_limit(2**28), cupymix.use_device("cuda"):
+    with pool_limit(2**30), cupymix.use_device("cuda"):
         assert (cupymix.knn(points[:200_000], points, k=4)[1][:9000] == wanted).all()
     assert Cells in routes
