@@ -22,7 +22,7 @@ from cupymix.falkon._plan import FRAME_RUN, PROFILE_ERROR, TOLERANCE, Route, cut
 
 SAMPLED_ROWS = 512
 
-_COMPARED_ROWS = 32  # with the whole sample, to count near pairs
+_COMPARED_ROWS = 128  # with the whole sample, to count near pairs
 _LEAST_REPAIRED_SHARE = 0.002  # of the pairs, which take about as long to recompute as frames add
 
 
