@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from cupymix._arrays.operand import take
+from cupymix._search import Index, Nearest, find_whole
 from tests.support.altered_kernels import altered
 from tests.support.batches import Batch
 from tests.support.engines import Engine
@@ -33,6 +35,13 @@ def test_clusters_with_repeats_and_an_outlier(route):
     batch.knn(1)
     batch.restricted(random.random(1100) < 0.6, (labels[:70], labels)).knn(4)
     batch.restricted(random.random(1100) < 0.003).knn(4, check_finite=False)
+
+
+def test_a_shard_may_be_asked_for_no_neighbours():
+    """Dask's are, when each row is its own only neighbour."""
+    rows = take("X", CELLS.put(np.ones((3, 2), f4)))
+    found = find_whole(Nearest(0, with_squares=True), Index(rows, "euclidean"), rows, rows)
+    assert [array.shape for array in found] == [(3, 0)] * 4
 
 
 @pytest.mark.parametrize(
