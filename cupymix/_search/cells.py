@@ -87,6 +87,7 @@ class PointCells:
         self._fill(work, rows, layout, copies)
 
     def select(self, rows: DeviceRows, count: int, members: int = 0) -> Selection:
+        """Names the first so many rows, or those in the list at the address `members`."""
         return Selection(rows.struct, members, count=count, vectors=rows.vectors, padded_features=self.features)
 
     def gather(self, work: CheckedWork, job: Gathering, slots: int) -> None:
@@ -96,6 +97,7 @@ class PointCells:
         work.launch(self._rows_source, "gather_rows", slots // 64, _THREADS, job)
 
     def rounded(self, work: CheckedWork, source: Selection) -> RoundedRows:
+        """Rounds rows in the common frame, ready to sweep the centres."""
         slots = SLOT_RUN * ceil_div(source.count, SLOT_RUN)
         memory = work.memory((2 * self.features + structs.QUERY_TERMS_BYTES + NEAR_CENTRES_BYTES) * slots)
         terms = memory.address + 2 * self.features * slots

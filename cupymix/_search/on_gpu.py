@@ -141,10 +141,10 @@ class OnGpu(Placed):
             search.fill_nearest(Outputs(arrays, goal.k, cloud_points))
 
         has_searched = self._run(Nearest(k, goal.self_first), use, lists, goal if k <= MOST_LISTED else None)
-        for array, blank in (
-            zip(lists, BLANKS, strict=False) if self.count * goal.k and not (has_searched and k == goal.k) else ()
-        ):
-            array.reshape(-1, goal.k)[:, k * has_searched :].fill(blank)
+        written = k if has_searched else 0
+        if self.count and written < goal.k:
+            for array, blank in zip(lists, BLANKS, strict=False):
+                array.reshape(-1, goal.k)[:, written:].fill(blank)
 
     def _nearest(self, goal: Nearest) -> tuple[Any, ...]:
         shape = self._shape(goal)

@@ -33,6 +33,8 @@ class Surveying(Structure):
 
 
 class Findings(NamedTuple):
+    """What is known of the points' clusters and repeats."""
+
     has_structure: bool = False  # Most points are much farther from a query than its nearest.
     is_tight: bool = False  # Many are so much farther that one frame is too coarse to tell the nearest apart.
     has_repeats: bool = False
@@ -40,7 +42,7 @@ class Findings(NamedTuple):
 
 
 class Survey:
-    """Queues the look. Work that is queued after it does not hold up its findings."""
+    """Queues a comparison of sampled queries and points. Work queued after it does not hold up its findings."""
 
     def __init__(self, work: CheckedWork, queries: DeviceRows, points: DeviceRows, layout: GroupLayout) -> None:
         self._points = count = layout.groups.lone.points

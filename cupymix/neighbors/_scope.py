@@ -51,6 +51,10 @@ def take_clouds(x_offsets: Any, y_offsets: Any, inputs: list[Operand], *, checks
     return Clouds(len(x.array) - 1, (x, y)) if len(x.array) > 2 else None
 
 
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    return len(shape) <= len(to) and all(own in (1, its) for own, its in zip(shape[::-1], to[::-1], strict=False))
+
+
 def take_radius(value: Any, queries: tuple[int, ...], *, checks: bool) -> float | Operand:
     """Checks a radius: a number, or an array that broadcasts to the shape of the queries.
 
@@ -64,9 +68,7 @@ def take_radius(value: Any, queries: tuple[int, ...], *, checks: bool) -> float 
     if not is_real(dtype := radius.array.dtype) or dtype.kind == "b":
         raise TypeError(f"radius must be a number, or an array of numbers, not of {dtype}")
     shape = radius.array.shape
-    if len(shape) > len(queries) or any(
-        own not in (1, its) for own, its in zip(shape[::-1], queries[::-1], strict=False)
-    ):
+    if not _broadcasts(shape, queries):
         raise ValueError(f"radius has shape {shape}; pass one number, or one for each query, in the shape {queries}")
     if checks or radius.device is None:
         values = to_host(radius).array.astype(np.float64)
@@ -80,11 +82,7 @@ def take_radius(value: Any, queries: tuple[int, ...], *, checks: bool) -> float 
 def _column(operand: Operand, rows: tuple[int, ...], each: str) -> Operand:
     """Broadcasts an array along a stack of rows, and gives it a last axis, as if it were a feature of theirs."""
     shape = operand.array.shape
-    if (
-        shape[-1:] != rows[-1:]
-        or len(shape) > len(rows)
-        or any(own not in (1, its) for own, its in zip(shape[::-1], rows[::-1], strict=False))
-    ):
+    if shape[-1:] != rows[-1:] or not _broadcasts(shape, rows):
         raise ValueError(f"{operand.name} has shape {shape}; pass {each}, in the shape {rows}")
     return operand._replace(array=module_of(operand.array).broadcast_to(operand.array, rows)[..., None])
 

@@ -22,6 +22,11 @@ struct alignas(16) Pack {
 template <class T>
 using Vector = Pack<T, 16 / sizeof(T)>;
 
+using Four = Vector<float>;
+
+// One 16-byte load.
+DEVICE Four four(const float* from) { return *reinterpret_cast<const Four*>(from); }
+
 template <class T>
 DEVICE constexpr T ceil_div(T a, T b) {
   return (a + b - 1) / b;
@@ -31,6 +36,8 @@ template <class T>
 DEVICE T infinity() {
   return T(__int_as_float(0x7f800000));
 }
+
+DEVICE float not_a_number() { return __int_as_float(0x7FFFFFFF); }  // It is under no limit.
 
 DEVICE int lane_index() { return threadIdx.x % WARP; }
 

@@ -24,7 +24,6 @@ DEVICE double squared_distance(const RowPairs<Real>& pairs, i64 row, i64 column)
 
 struct KernelSums {
   using Products = Fragment<float, TILE>;
-  using Four = Vector<float>;
 
   struct Arguments {
     RowPairs<Real> pairs;
@@ -39,8 +38,6 @@ struct KernelSums {
   Sweep sweep;
   Four x_norm, x_unit, threshold;
   RowSums<QUAD> sums;
-
-  static DEVICE Four four(const float* from) { return *reinterpret_cast<const Four*>(from); }
 
   DEVICE KernelSums(const Arguments& arguments, Team team, Sweep sweep)
       : arguments(arguments), team(team), sweep(sweep) {

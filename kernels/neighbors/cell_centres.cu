@@ -13,9 +13,6 @@ struct CentreSweep {
   u32 rows, cells, padded_cells;
 };
 
-using Four = Vector<float>;
-DEVICE Four four(const float* from) { return *reinterpret_cast<const Four*>(from); }
-
 struct CentreEpilogue {
   using Arguments = CentreSweep;
 

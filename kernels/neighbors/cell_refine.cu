@@ -60,8 +60,7 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 10) void bound_queries(con
   // Rounding moves a neighbour by up to 2^-11 of its length. The spare 1/32 covers the errors of that, and of the reference.
   const float moved = add_up(distance, __fmaf_ru(2, job.errors.residual_floor, terms.residual));
   const float reach = __fmaf_ru(0x1.08p-11f, sqrtf(terms.norm) + moved, moved);
-  const float nothing = __int_as_float(0x7FFFFFFF);
-  job.bounds[query] = {nothing, nothing};
+  job.bounds[query] = {not_a_number(), not_a_number()};
   job.lists.lengths[query] = 0;
   if (home.exists() && sqrtf(terms.norm) + reach <= FARTHEST_REACH)
     job.bounds[query] = {distance, reach, CentreErrors(terms.norm, job.errors).above(home.square()), home.cell()};

@@ -39,7 +39,7 @@ DEVICE SlotLimit slot_limit(const Gathering& job, u32 query, QueryTerms terms, u
   const float limit = threshold.of_distance(job.bounds[query].distance);
   if (is_usable(limit)) return {limit, add_up(threshold.window_above(limit), terms.norm), query};
   atomicOr(job.lengths + query, CellShortlists::INCOMPLETE);
-  return {__int_as_float(0x7FFFFFFF)};
+  return {not_a_number()};
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void gather_rows(const __grid_constant__ Gathering job) {
@@ -60,7 +60,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void gather_rows(const __grid_c
     const float norm = as_point(terms, exists, job.extents[range.frame], job.errors.residual_floor);
     if (leads_slot()) job.norms[place] = norm;
   } else if (leads_slot() && job.bounds) {
-    job.limits[place] = exists ? slot_limit(job, id, as_query(terms), range.frame) : SlotLimit{__int_as_float(0x7FFFFFFF)};
+    job.limits[place] = exists ? slot_limit(job, id, as_query(terms), range.frame) : SlotLimit{not_a_number()};
   } else if (leads_slot()) {
     job.terms[place] = as_query(terms);
   }

@@ -13,7 +13,6 @@ struct ListBothWays {
   };
 
   static constexpr u32 NO_ENTRY = ~0u;
-  using Four = Vector<float>;
 
   // An atomic takes about as long as a tile's products, so a hit is stored as late as can be.
   struct WaitingHit {
@@ -31,8 +30,6 @@ struct ListBothWays {
   u32 first_place, first_panel;
   Four norms, limits;
   WaitingHit of_row, of_column;
-
-  static DEVICE Four four(const float* from) { return *reinterpret_cast<const Four*>(from); }
 
   DEVICE ListBothWays(const Arguments& arguments, Team team, Sweep sweep)
       : arguments(arguments), team(team), first_place(sweep.first_row + team.row(0)), first_panel(sweep.first_panel),

@@ -6,8 +6,6 @@ using Real = REAL;
 
 constexpr float UNDERFLOW = 0x1p-110f;  // more than all that a sum can lose by it
 
-DEVICE float not_a_number() { return __int_as_float(0x7FFFFFFF); }  // It is under no limit.
-
 // float64 is taken from a finite origin nearby and clamped, which can only bring rows closer.
 DEVICE float narrowed(Real value, Real origin) {
   return sizeof(Real) == 4 ? value : fminf(fmaxf(float(value - origin), -0x1p126f), 0x1p126f);

@@ -43,7 +43,7 @@ _SCAN_COST = 25  # of a pair, over a sweep's
 
 
 class Cells(Scan):
-    """A plan for one search, since it follows what a trial has `kept` of these points. Without that, it is the trial's.
+    """The plan of one search by cells, sized by what a trial has `kept`. Without that, it is the trial's own.
 
     `room` is the bytes of scratch that it may take, and `cell_count` the cells to build if the points have none.
     """

@@ -38,7 +38,7 @@ class BothWays(Structure):
 
 
 class HalfSweep(Filter):
-    """`block_points` is the fewest points in the first round's blocks."""
+    """The plan of a search of points in themselves. Its first blocks have at least `block_points` points."""
 
     queries_like_points = True
 
