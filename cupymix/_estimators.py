@@ -18,7 +18,7 @@ from cupymix._metrics import METRICS, checked_metric
 def effective_metric(metric: str, p: float = 2) -> str:
     if metric == "minkowski" and p != 2:
         raise ValueError(f"metric must be one of {', '.join(METRICS)}, or minkowski with p=2, not with p={p!r}")
-    return checked_metric(metric)
+    return checked_metric(metric, METRICS)
 
 
 def checked_count(value: Any, name: str) -> int:
@@ -93,7 +93,7 @@ def match_features(estimator: Any, points: Operand, *, reset: bool) -> None:
     elif reset:  # as `validate_data` would, but sooner
         estimator.n_features_in_ = points.array.shape[1]
         vars(estimator).pop("feature_names_in_", None)
-    else:
+    elif hasattr(estimator, "feature_names_in_") or getattr(estimator, "n_features_in_", 0) != points.array.shape[1]:
         validate_data(estimator, points.array, reset=False, skip_check_array=True)
     # scikit-learn records only labels that are all text, and pairs any others by position.
     if not reset:

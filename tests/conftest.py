@@ -46,6 +46,23 @@ def cpu_card():
         yield cupy
 
 
+@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)])
+def either_card(request):
+    """A test of the search's kernels runs on the CPU, and then on a GPU."""
+    if request.param == "cpu":
+        request.getfixturevalue("cpu_card")
+
+
+@pytest.fixture(
+    params=["host", pytest.param("cpu card", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)]
+)
+def engines_for(request):
+    """engines_for(*routes) lists the CPU's engine; or else those routes, whose kernels run as for `either_card`."""
+    if request.param == "cpu card":
+        request.getfixturevalue("cpu_card")
+    return lambda *routes: [Engine(False)] if request.param == "host" else [Engine(True, route) for route in routes]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not item.config.getoption("--cpu-card") and (obstacle := gpu_obstacle()):
         if os.environ.get("CUPYMIX_REQUIRE_CUDA") == "1":
@@ -98,7 +115,12 @@ def on_each_device(planned):
         yield
 
 
-SEARCHES = [*PLANNED, Engine(True, "scan"), *(Engine(True, route) for route in ("tree", "cells", "half")), *SWEEPS]
+SEARCHES = [
+    *PLANNED,
+    Engine(True, "scan"),
+    *(Engine(True, route) for route in ("tree", "cells", "half", "codes")),
+    *SWEEPS,
+]
 
 
 @pytest.fixture(params=_params(SEARCHES), scope="session")

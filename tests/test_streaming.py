@@ -10,6 +10,7 @@ import cupymix
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs import blocks
 from cupymix._search import blocks as search_blocks
+from tests.support import embeddings
 from tests.support.engines import Engine
 from tests.support.kmeans_reference import BLOBS, INITS, assert_rounded_means, exact_labels
 from tests.support.reference import assert_within, reference_squares
@@ -59,6 +60,16 @@ def test_each_block_may_have_a_tree(cramped, metric):
     for case in Case([trees], points[:40], points[40:], metric), Case([trees], points[:700], None, metric):
         case.knn(1, 4)
         case.radius_of_share(0.01)
+
+
+@pytest.mark.parametrize("kind", ["all negative", "ties", "lengths apart"])
+def test_inner_products_are_merged_largest_first(cramped, kind):
+    x, y = (side.astype(f4) for side in embeddings.hard_rows(kind, 5, 330, 12, rng(0)))
+    for mask in np.ones(330, bool), np.arange(330) % 50 == 0:
+        found = cupymix.knn(x, y, k=9, metric="inner_product", mask=mask)
+        embeddings.assert_exact(found, embeddings.exact_lists(x, y, 9, "inner_product", mask), "inner_product")
+    index = cupymix.NearestNeighbors(metric="inner_product").fit(y[:300]).add(y[300:310]).add(y[310:])
+    embeddings.check_index(cramped, index, None, y, 3)
 
 
 def test_k_may_be_all_the_points(cramped):

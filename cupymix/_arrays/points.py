@@ -15,6 +15,7 @@ MAX_FEATURES = 2**30
 
 _BLOCK_VALUES = 2**20
 _GREATEST_LONGITUDE = 2**20  # whose sine kernels/common/sphere.cuh finds accurately
+_GREATEST_FACTOR = 2.0**480  # as `Range<double>::LARGE` in kernels/common/status.cuh
 
 
 def take_points(name: str, value: Any, *, stacks: bool) -> Operand:
@@ -69,8 +70,13 @@ def may_be_inexact(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 8 or (dtype.kind in "iu" and dtype.itemsize == 8)
 
 
-def check_values(points: Operand, *, finite: bool, nonzero_rows: bool, coordinates: bool = False) -> None:
-    """Raises for the first value that float64 cannot hold; and if asked, NaN, infinity, zero row or bad coordinate."""
+def check_values(
+    points: Operand, *, finite: bool, nonzero_rows: bool, coordinates: bool = False, factors: bool = False
+) -> None:
+    """Raises for the first value that float64 cannot hold.
+
+    If asked, it also refuses NaN, infinity, a zero row, a bad coordinate, or a value too large to be multiplied.
+    """
     if not (finite or nonzero_rows or may_be_inexact(points.array.dtype)):
         return
     *leading, features = points.array.shape
@@ -79,7 +85,7 @@ def check_values(points: Operand, *, finite: bool, nonzero_rows: bool, coordinat
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
         block = block if points.device is None else as_numpy(block)
-        if fault := _first_fault(block, finite, nonzero_rows, coordinates):
+        if fault := _first_fault(block, finite, nonzero_rows, coordinates, factors):
             kind, row, column = fault
             raise _describe(points.name, kind, block[row, column], (*np.unravel_index(start + row, leading), column))
 
@@ -91,7 +97,7 @@ def coordinates_out_of_range(rows: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _first_fault(
-    block: NDArray[Any], finite: bool, nonzero_rows: bool, coordinates: bool
+    block: NDArray[Any], finite: bool, nonzero_rows: bool, coordinates: bool, factors: bool
 ) -> tuple[str, int, int] | None:
     faults = {}
     with np.errstate(all="ignore"):
@@ -103,6 +109,8 @@ def _first_fault(
             faults["zero row"] = ~(block != 0).any(axis=1, keepdims=True)
         if coordinates:
             faults["off the map"] = coordinates_out_of_range(block)
+        if factors and block.dtype.kind == "f" and block.itemsize >= 8:
+            faults["too large"] = abs(block) > _GREATEST_FACTOR
     for kind, found in faults.items():
         if found.any():
             row, column = divmod(int(found.argmax()), found.shape[1])
@@ -126,6 +134,10 @@ def _describe(name: str, kind: str, value: Any, index: tuple[Any, ...]) -> Value
         return ValueError(
             f"{name} has the {what}, at {position(index)}. Is it in degrees? Haversine takes latitude and then "
             "longitude in radians; convert with numpy.radians, or in a command add --degrees"
+        )
+    if kind == "too large":
+        return ValueError(
+            f"{name} has {value} at {position(index)}, and beyond 2^480 inner products may overflow; scale it down"
         )
     if kind == "zero row":
         row = position(index).replace(", column 0", "")

@@ -10,11 +10,13 @@ import functools
 import threading
 from collections.abc import Callable, Iterable
 from ctypes import c_int, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cupymix._cuda import driver
 
 CHECKED_BY_CALL = 4  # holds, so that many live graphs do not slow every call
+
+Held = TypeVar("Held")
 
 
 class _Hold(NamedTuple):
@@ -49,6 +51,26 @@ def hold_for_streams(value: object, streams: Iterable[Any], device: int) -> None
         return not unmarked and all(mark.done for mark in marks)
 
     pending.append(_Hold(device, value, is_over))
+
+
+class StreamUsers(Generic[Held]):
+    """A finished value in a GPU's memory. Once dropped, it is held for the streams that used it, if they are several.
+
+    It may share memory with an `earlier` one.
+    """
+
+    def __init__(self, value: Held, device: int, stream: Any, earlier: "StreamUsers[Any] | None" = None) -> None:
+        self.value, self._device = value, device
+        self._streams: dict[int, Any] = earlier._streams if earlier else {}
+        self.used_on(stream)
+
+    def used_on(self, stream: Any) -> Held:
+        self._streams[stream.ptr] = stream
+        return self.value
+
+    def __del__(self) -> None:
+        if len(self._streams) > 1:
+            hold_for_streams(self.value, self._streams.copy().values(), self._device)
 
 
 @functools.cache

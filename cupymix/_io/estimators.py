@@ -8,9 +8,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from cupymix._arrays.placement import to_host
 from cupymix._io.features import Features
-from cupymix._metrics import ANY_WIDTH, checked_metric
+from cupymix._metrics import ANY_WIDTH, METRICS, checked_metric
 from cupymix._search import restored
 from cupymix.cluster import KMeans
 from cupymix.falkon import Falkon, LogisticFalkon
@@ -68,7 +67,7 @@ def _fitted_state(estimator: Any) -> dict[str, Any] | None:
     if isinstance(estimator, KMeans):
         return {"n_features_in_": state["cluster_centers_"].shape[-1], **state, "metric": estimator._fitted_metric()}
     if "points" in _FITTED[type(estimator)]:
-        state |= {"points": to_host(estimator._index.points).array, "metric": estimator._index.metric}
+        state |= {"points": estimator._index.points_on_host(), "metric": estimator._index.metric}
     if "targets" in _FITTED[type(estimator)]:
         state["targets"] = estimator._targets
     if isinstance(estimator, KNeighborsClassifier):
@@ -118,7 +117,7 @@ def _restore_fit(estimator: Any, state: dict[str, Any]) -> None:
     if isinstance(estimator, KMeans):
         estimator._metric = checked_metric(state["metric"], ANY_WIDTH)
     elif "points" in _FITTED[type(estimator)]:
-        estimator._index, estimator.n_samples_fit_ = restored(rows, checked_metric(state["metric"])), len(rows)
+        estimator._index = restored(rows, checked_metric(state["metric"], METRICS))
         estimator.effective_metric_, estimator.effective_metric_params_ = state["metric"], {}
     if "targets" in _FITTED[type(estimator)]:
         _restore_targets(estimator, state["targets"], state.get("classes", []))

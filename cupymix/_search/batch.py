@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cupymix._cuda.arguments import ceil_div
+from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.prepare import panel_steps
 from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._search import structs
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.sources import Storage, rows_source
 
 if TYPE_CHECKING:
     from cupymix._search.prepared import PreparedPoints
@@ -31,6 +33,13 @@ class SearchShape(NamedTuple):
     has_tree: bool = False  # The points' tree is built, and is known to serve them well.
     excludes: bool = False  # by labels
     is_masked: bool = False
+    by_product: bool = False  # Points are ranked by inner product, for which boxes and cells bound nothing.
+    storage: Storage | None = None  # of the points
+    has_codes: bool = False  # The points' 8-bit codes are made, and would be worth reading.
+
+    def source(self, name: str, **constants: int | str) -> Source:
+        """The kernel file of that name, for a search of this form."""
+        return rows_source(name, self.compute_dtype, self.storage, by_product=self.by_product, **constants)
 
     @property
     def column_terms(self) -> int:

@@ -10,15 +10,16 @@ from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._cuda import capacity
+from cupymix._metrics import METRICS
 from cupymix._pairs import blocks
 from cupymix._search.batch import SearchShape
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.index import Index
 from cupymix._search.inputs import LocatedErrors, block_row_bytes, row_bytes
 from cupymix._search.merging import Candidates, merge
 from cupymix._search.on_gpu import whole_search
 from cupymix._search.placed import Placed
 from cupymix._search.plan import usable_plan
-from cupymix._search.points import Index
 from cupymix._search.progress import scaled
 from cupymix._search.scope import Scope
 
@@ -85,7 +86,8 @@ class InBlocks(Placed):
             return blocks.rows_in_block(queries, room, each)
         points, features = len(self.index.points.array) if self._points_stay else self._point_rows, self.index.features
         goal = Nearest(min(goal.k, points)) if isinstance(goal, Nearest) else Within()
-        plan = usable_plan(SearchShape(self.count or 1, points, features, self.compute_dtype, goal), self.device)
+        shape = SearchShape(self.count or 1, points, features, self.compute_dtype, goal)
+        plan = usable_plan(shape._replace(by_product=METRICS[self.index.metric].is_product), self.device)
         # Only one batch of a block has lists at a time.
         return max(
             blocks.rows_in_block(queries, room, each + plan.query_bytes),

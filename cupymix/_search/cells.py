@@ -25,6 +25,7 @@ from cupymix._search.cell_structs import (
 from cupymix._search.frames import Frames
 from cupymix._search.hiding import CopyNumbers
 from cupymix._search.sources import rows_source
+from cupymix._search.stored import source_for
 
 MOST_COPIES = 256  # of a row that a search for the nearest sweeps
 
@@ -72,9 +73,10 @@ class PointCells:
         self.count, self.padded_count = count, TILE * ceil_div(count, TILE)
         self.kept: Kept | None = None  # by the k nearest, once a trial has measured it
         self._loop, self._frames = with_column_terms(loop, 1), Frames(work, rows, layout, _GAIN)
-        self._rows_source, self._centres_source, _ = cell_sources(rows.compute_dtype, loop)
+        self._plain_source, self._centres_source, _ = cell_sources(rows.compute_dtype, loop)
+        self._rows_source = source_for("cell_rows", rows)
         self.features = self._frames.padded_features
-        self.steps, self._itemsize = self.features // STEP, rows.array.itemsize
+        self.steps, self._itemsize = self.features // STEP, 4 if rows.compute_dtype == "float32" else 8
         self._centres = work.memory(self._itemsize * count * self.features + 4 * count)
         self._centre_panels = work.memory((2 * self.features + 4) * self.padded_count)
         self._gaps = work.memory(4 * count * self.padded_count)
@@ -90,18 +92,21 @@ class PointCells:
         """Names the first so many rows, or those in the list at the address `members`."""
         return Selection(rows.struct, members, count=count, vectors=rows.vectors, padded_features=self.features)
 
-    def gather(self, work: CheckedWork, job: Gathering, slots: int) -> None:
-        """Rounds rows into so many slots: in their cells' frames if the job has ranges, or else in the common one."""
+    def gather(self, work: CheckedWork, job: Gathering, slots: int, *, of_points: bool = False) -> None:
+        """Rounds rows into so many slots: in their cells' frames if the job has ranges, or else in the common one.
+
+        Only the points may be `StoredRows`.
+        """
         job.centres = self._centres.address if job.ranges else self._frames.centres
         job.extents, job.errors, job.reporter = job.extents or self.errors.extents, self.errors, work.reporter
-        work.launch(self._rows_source, "gather_rows", slots // 64, _THREADS, job)
+        work.launch(self._rows_source if of_points else self._plain_source, "gather_rows", slots // 64, _THREADS, job)
 
-    def rounded(self, work: CheckedWork, source: Selection) -> RoundedRows:
+    def rounded(self, work: CheckedWork, source: Selection, *, of_points: bool = False) -> RoundedRows:
         """Rounds rows in the common frame, ready to sweep the centres."""
         slots = SLOT_RUN * ceil_div(source.count, SLOT_RUN)
         memory = work.memory((2 * self.features + structs.QUERY_TERMS_BYTES + NEAR_CENTRES_BYTES) * slots)
         terms = memory.address + 2 * self.features * slots
-        self.gather(work, Gathering(source, panels=memory.address, terms=terms), slots)
+        self.gather(work, Gathering(source, panels=memory.address, terms=terms), slots, of_points=of_points)
         job = CentreSweep(self.errors, terms + structs.QUERY_TERMS_BYTES * slots, self._gaps.address, self.bounds)
         job.errors.queries, job.rows, job.cells, job.padded_cells = terms, source.count, self.count, self.padded_count
         return RoundedRows(memory, job)
@@ -131,7 +136,7 @@ class PointCells:
         for step in range(_LLOYD_STEPS):
             self._round_centres(work, centres)
             job.sample.first, job.sums = count + step * job.sample.count, sums.address + 4 * (values + count) * step
-            self.sweep_centres(work, "find_near_centres", sample := self.rounded(work, job.sample))
+            self.sweep_centres(work, "find_near_centres", sample := self.rounded(work, job.sample, of_points=True))
             job.near, job.counts = sample.job.near, job.sums + 4 * values
             job.least_count = _LEAST_SAMPLED_ROWS if step + 1 == _LLOYD_STEPS else 0
             work.launch(self._rows_source, "add_to_centres", ceil_div(job.sample.count, _WARPS), _THREADS, job)
@@ -149,7 +154,7 @@ class PointCells:
         for first in range(0, points, step):
             source = self.select(rows, min(step, points - first), job.visible)
             source.first = first
-            self.sweep_centres(work, "find_near_centres", some := self.rounded(work, source))
+            self.sweep_centres(work, "find_near_centres", some := self.rounded(work, source, of_points=True))
             self.lists.join(work, some.job, first)
             del some
         work.inspection_is_queued()
@@ -158,4 +163,5 @@ class PointCells:
         self.panels: int = self._panels.address
         self.norms, self.ids = self.panels + 2 * self.features * places, job.lists.members
         source = self.select(rows, points, self.ids)
-        self.gather(work, Gathering(source, ranges=job.ranges, panels=self.panels, norms=self.norms), places)
+        gathering = Gathering(source, ranges=job.ranges, panels=self.panels, norms=self.norms)
+        self.gather(work, gathering, places, of_points=True)

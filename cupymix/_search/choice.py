@@ -32,6 +32,7 @@ _LEAST_CELL_POINTS = 2**15
 _LEAST_HALVED_POINTS, _LEAST_HALVED_FEATURES, _BLOCK_POINTS = 2**15, 33, 4096
 _LEAST_SURVEYED_TIME = 1.5e6  # of a sweep
 _CELLS_TIME = 0.6e6  # that the launches of a search by cells take
+_CODE_TIME, _SCAN_TIME, _QUERIES_IN_A_PASS = 0.35e-3, 2.5e-3, 32  # for a feature of a point
 _MOST_WASTED_SHARE = 0.03  # of a sweep's time, that may be spent on what the survey does not promise will pay
 # What cells cost a query, in pairs of a sweep: for a pair, for a cell, and whatever it keeps.
 _PAIR_COST, _CELL_COST, _QUERY_COST = 1.15, 400, 40_000
@@ -74,7 +75,7 @@ def _wants_survey(shape: SearchShape, points: PreparedPoints | None) -> bool:
 
 
 def _wants_cells(shape: SearchShape, points: PreparedPoints | None) -> bool:
-    findings = points and points.findings
+    findings = not shape.by_product and points and points.findings
     if not (points and findings) or shape.points < _LEAST_CELL_POINTS or (findings.cells_lose and shape.rank):
         return False
     if points.cells:
@@ -84,8 +85,18 @@ def _wants_cells(shape: SearchShape, points: PreparedPoints | None) -> bool:
     return _cell_count(shape) >= 16 and _build_time(shape) < share * _sweep_time(shape)
 
 
+def _cells_beat_reading(shape: SearchShape, points: PreparedPoints | None) -> bool:
+    """Whether a few queries should take the cells that a fit has built, and not a pass over the codes or the rows."""
+    if not (points and points.cells and points.cells.kept and points.findings and shape.rank):
+        return False
+    # Codes about one centre cannot tell the points of a tight cluster apart, and leave the query to the scan.
+    value_time = _CODE_TIME if shape.has_codes and not points.findings.is_tight else _SCAN_TIME
+    reading = shape.points * shape.features * value_time * ceil_div(shape.queries, _QUERIES_IN_A_PASS)
+    return reading * (1 - points.cells.kept.points / shape.points) > 2 * _CELLS_TIME
+
+
 def _can_halve(shape: SearchShape) -> bool:
-    return shape.is_self and not (shape.is_masked or shape.excludes)
+    return shape.is_self and not (shape.is_masked or shape.excludes or shape.by_product)
 
 
 def _wants_half(shape: SearchShape) -> bool:
@@ -96,10 +107,13 @@ def is_open(shape: SearchShape, points: PreparedPoints | None, device: int) -> b
     """Whether there is anything to choose, for these points as an earlier search has left them."""
     if tree_on_trial(shape, device):
         return True
-    if shape.has_table or not usable_plan(shape, device).uses_panels:
+    if shape.has_table:
         return False
+    uses_panels = usable_plan(shape, device).uses_panels
     if forced := current_switches().route:
-        return forced in ("cells", "half")
+        return uses_panels and forced in ("cells", "half")
+    if not uses_panels:
+        return _cells_beat_reading(shape, points)
     return _wants_survey(shape, points) or _wants_cells(shape, points) or _wants_half(shape)
 
 
@@ -115,7 +129,7 @@ class Choice:
     def plan(self) -> Scan:
         if (trial := tree_on_trial(self._shape, self._work.device)) and self.tree_wins(trial):
             return trial
-        if self._shape.has_table or not self._dense.uses_panels:
+        if self._shape.has_table or not (self._dense.uses_panels or _cells_beat_reading(self._shape, self._points)):
             return self._dense
         return self.cells() or self._half_sweep() or self._dense
 
@@ -141,12 +155,12 @@ class Choice:
         return points.findings
 
     def _sample(self) -> tuple[SearchShape, PreparedPoints, Rules]:
-        step = ceil_div(self._shape.queries, _TRIED_QUERIES)
+        step = ceil_div(len(self._queries.rows), _TRIED_QUERIES)
         queries = PreparedPoints(self._queries.rows[::step])
         return self._shape._replace(queries=len(queries.rows)), queries, self._rules.of_every(step)
 
     def _cells_plan(self, shape: SearchShape, kept: Kept | None) -> Cells:
-        cells, size = self._points.cells, self._points.rows.array.nbytes
+        cells, size = self._points.cells, 16 * self._points.rows.vectors * len(self._points.rows)
         room = int(min(_CELL_ROOM + 2 * size, _MOST_CELL_ROOM, capacity.planned_bytes(self._work.device) // 8))
         return Cells(
             shape, self._work.card, self._dense.loop, room, cells.count if cells else _cell_count(self._shape), kept
@@ -155,7 +169,7 @@ class Choice:
     def cells(self) -> Cells | None:
         """Returns the cells' plan if they win. The points keep new cells only then."""
         work, shape, points, findings = self._work, self._shape, self._points, self._survey()
-        if not (self._forced == "cells" if self._forced else _wants_cells(shape, points)):
+        if not (self._forced == "cells" and not shape.by_product if self._forced else _wants_cells(shape, points)):
             return None
         compile_all(Cells.sources(shape, self._dense.loop), work.card.architecture)
         is_usual, earlier = shape.rank and not shape.excludes, points.cells

@@ -8,7 +8,7 @@ from cupymix._pairs.self_test import product_block
 from cupymix._search import structs
 from cupymix._search.batch import GroupLayout
 from cupymix._search.bounds import score_errors
-from cupymix._search.sources import rows_source
+from cupymix._search.stored import source_for
 
 
 class Frames:
@@ -23,7 +23,7 @@ class Frames:
         self._memory = work.memory(8 * (padded + 1) * layout.frames)
         self.centres: int = self._memory.address
         self.scales = self.centres + 8 * padded * layout.frames
-        source, job = rows_source("quantise", rows.compute_dtype), self.around(rows, layout)
+        source, job = source_for("quantise", rows), self.around(rows, layout)
         job.gain = gain
         work.launch(source, "centre", layout.frames * padded // 4, 128, job)
         work.launch(source, "choose_scale", layout.frames, 1024, job)
@@ -36,7 +36,8 @@ class Frames:
 class Panels:
     """Rows rounded to fp16, with each query's error terms, or each point's norm and id. Flags NaN and infinity.
 
-    Points lie in a scattered order, and so do queries that are to be `like_points`.
+    Points lie in a scattered order, and so do queries that are to be `like_points`. For a search `by_product`, see
+    kernels/neighbors/products.cuh.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Panels:
         *,
         of_queries: bool,
         like_points: bool = False,
+        by_product: bool = False,
     ) -> None:
         self.frames, slots = frames, layout.slots if of_queries else TILE * layout.panels
         sizes = {"panels": 2 * frames.padded_features * slots}
@@ -64,7 +66,8 @@ class Panels:
             self._extents = work.memory(structs.EXTENT_BYTES * layout.frames, zeroed=True)
             job.extents = self._extents.address
         job.source, job.reporter = frames.around(rows, layout), work.reporter
-        job.octets, job.residual_floor = frames.padded_features // OCTET, frames.errors.residual_floor
+        job.octets = frames.padded_features // OCTET
+        job.arithmetic, job.residual_floor = frames.errors.arithmetic, frames.errors.residual_floor
         job.in_order_of_points = like_points or not of_queries
-        work.launch(rows_source("quantise", rows.compute_dtype), "quantise", slots // 64, 256, job)
+        work.launch(source_for("quantise", rows, by_product=by_product), "quantise", slots // 64, 256, job)
         work.inspection_is_queued()

@@ -1,10 +1,15 @@
 """What a search is asked to find. `struct` names the goal's struct in kernels/neighbors/goals.cuh."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-# What a list that runs out ends in: its distances, indices, and reference squares and bands.
-BLANKS = float("inf"), -1, float("inf"), 1
+from cupymix._metrics import METRICS
+
+
+def blanks(metric: str) -> tuple[float, ...]:
+    """What a list that runs out ends in: its values, indices, and reference squares and bands."""
+    return -math.inf if METRICS[metric].is_product else math.inf, -1, math.inf, 1
 
 
 @dataclass(frozen=True)

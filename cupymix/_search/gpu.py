@@ -89,6 +89,7 @@ class GpuSearch:
             layout,
             of_queries=True,
             like_points=self._plan.queries_like_points,
+            by_product=self._plan.shape.by_product,
         )
         first = rows.start if kept else 0
         terms = queries.at.terms + structs.QUERY_TERMS_BYTES * first

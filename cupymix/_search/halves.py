@@ -7,9 +7,9 @@ import numpy as np
 
 from cupymix._arrays.operand import Operand, take
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.index import Index
 from cupymix._search.inputs import LocatedErrors
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.points import Index
 from cupymix._search.scope import Clouds, Scope
 
 

@@ -10,7 +10,7 @@ from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.structs import Rows
 from cupymix._search import structs
 from cupymix._search.batch import Batch, GroupLayout
-from cupymix._search.sources import rows_source
+from cupymix._search.stored import source_for
 
 HIDING_SOURCE = Source.of("neighbors/hiding.cu")
 
@@ -44,7 +44,7 @@ class CopyNumbers:
     def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout) -> None:
         import cupy
 
-        count, source = layout.groups.lone.points, rows_source("survey", rows.compute_dtype)
+        count, source = layout.groups.lone.points, source_for("survey", rows)
         keys, clashes = cupy.empty(count, "uint64"), work.memory(4 * (count + 1), zeroed=True)
         self._memory = work.memory(4 * len(rows), zeroed=True)
         self.address: int = self._memory.address
@@ -57,7 +57,7 @@ class CopyNumbers:
         self.greatest = read_count(job.greatest, work.stream)
 
 
-def _hidden_copies(batch: Batch, rank: int) -> int:
+def hidden_copies(batch: Batch, rank: int) -> int:
     """The address of the copy numbers, if they hide any point. An excluded copy could not stand in for a later one."""
     copies = batch.points.copies
     return copies.address if copies and 0 < rank <= copies.greatest and not batch.shape.excludes else 0
@@ -66,7 +66,7 @@ def _hidden_copies(batch: Batch, rank: int) -> int:
 def column_terms(batch: Batch, norms: int, ids: int, panels: int, rank: int) -> int:
     """Returns the address of the panels' norms, with the hidden points' infinite, and with any labels beside them."""
     job = Hiding(
-        norms, ids, _hidden_copies(batch, rank), batch.search.y_labels, points=len(batch.points.rows), rank=rank
+        norms, ids, hidden_copies(batch, rank), batch.search.y_labels, points=len(batch.points.rows), rank=rank
     )
     if not (job.copy_numbers or batch.shape.excludes):
         return norms
@@ -77,6 +77,6 @@ def column_terms(batch: Batch, norms: int, ids: int, panels: int, rank: int) -> 
 
 def put_own_first(batch: Batch, results: structs.Results, k: int) -> None:
     """Mends the lists of hidden points, in a search in which each point is its own first neighbour."""
-    if copies := _hidden_copies(batch, k):
+    if copies := hidden_copies(batch, k):
         job = OwnFirst(copies, results.indices, results.row_stride, batch.rows.start, len(batch), k)
         batch.work.launch(HIDING_SOURCE, "put_own_first", ceil_div(len(batch), TILE), TILE, job)

@@ -15,7 +15,7 @@ from cupymix._pairs.bounds import reference_gap_weights
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search.goals import Nearest, Within
 from cupymix._search.progress import Advance
-from cupymix._search.reference import Array, metric_values, reference_squares
+from cupymix._search.reference import Array, compared_rows, metric_values, references
 
 UNKNOWN = object()
 
@@ -54,10 +54,8 @@ class Pairs(NamedTuple):
         cls, x: Array, y: Array, i: Array, j: Array, rules: Rules, metric: str, *, skips_self: bool = False
     ) -> "Pairs":
         """Computes the references of the pairs (x[i], y[j]), and keeps the finite ones that the rules allow."""
-        values = metric_values(*(references := reference_squares(x, y, i, j)), metric)
-        found = cls(
-            i, j, *references, sphere.angles_between(x[i], y[j], values) if METRICS[metric].on_sphere else values
-        )
+        values = metric_values(*(keys := references(x, y, i, j, metric)), metric)
+        found = cls(i, j, *keys, sphere.angles_between(x[i], y[j], values) if METRICS[metric].on_sphere else values)
         counts = np.isfinite(found.squares) & ((i != j) | (not skips_self))
         if rules.radii is not None:
             counts &= found.values <= rules.radii[i]
@@ -110,6 +108,25 @@ def prepare(rows: Array, centre: Array, *, is_y: bool) -> cpu.Prepared:
     return cpu.Prepared.of(rows, centre, reference_gap_weights(rows.shape[1]), is_y=is_y)
 
 
+def _prepare_for_products(rows: Array, *, is_y: bool) -> cpu.Prepared:
+    """Rows [x / 2^e, 1] and [-y, 0], whose inner products estimate minus the reference over 2^e.
+
+    No entry of a scaled query is above 1, so the rounding of BLAS and of the reference is the point's share alone.
+    What underflow loses is the query's.
+    """
+    operand, features = np.empty((len(rows), rows.shape[1] + 1)), rows.shape[1]
+    values = operand[:, :-1]
+    values[...], operand[:, -1] = rows, not is_y
+    if is_y:
+        np.negative(values, out=values)
+        return cpu.Prepared(
+            operand, (2 * features + 8) * 2.0**-53 * (1 + features * 2.0**-50) * abs(values).sum(axis=1)
+        )
+    exponents = np.frexp(abs(values).max(axis=1, initial=0))[1]
+    np.ldexp(values, -exponents[:, None], out=values)
+    return cpu.Prepared(operand, np.ldexp(float(features), np.maximum(-exponents, 0) - 1072))
+
+
 class Index:
     """Compared rows, prepared once for any number of searches. Callers silence floating-point warnings."""
 
@@ -119,10 +136,44 @@ class Index:
         self.tree: Any = None  # SciPy's, once a search has built it
         self.repeats: Any = UNKNOWN  # until `host_repeats` has looked for them
         self.is_new = True  # until its first search
+        self._room: dict[str, Array] = {}  # for more rows, which `extended` indexes share
 
     @functools.cached_property
     def prepared(self) -> cpu.Prepared:
-        return prepare(self.rows, self.centre, is_y=True)
+        return self._prepare(self.rows, is_y=True)
+
+    def _prepare(self, rows: Array, *, is_y: bool) -> cpu.Prepared:
+        if METRICS[self.metric].is_product:
+            return _prepare_for_products(rows, is_y=is_y)
+        return prepare(rows, self.centre, is_y=is_y)
+
+    def extended(self, given: Array, capacity: int) -> "Index":
+        """Returns the index of the given rows, of which this one has the first. Only the others are prepared.
+
+        The two share memory for `capacity` rows, so only the longest of them may be extended again.
+        """
+        count, longer = len(self.rows), Index(given, self.metric, self.centre)
+        longer._room = room = self._room
+
+        def joined(name: str, own: Array, added: Array) -> Array:
+            if name not in room:
+                room[name] = np.empty((capacity, *own.shape[1:]))
+            if own.base is not room[name]:
+                room[name][:count] = own
+            room[name][count : len(given)] = added
+            return room[name][: len(given)]
+
+        if (added := compared_rows(others := given[count:], self.metric)) is not others:
+            longer.rows = joined("rows", self.rows, added)
+        if own := vars(self).get("prepared"):
+            new = self._prepare(added, is_y=True)
+            longer.prepared = cpu.Prepared(
+                joined("operand", own.operand, new.operand), joined("shares", own.shares, new.shares)
+            )
+        return longer
+
+    def queries(self, rows: Array) -> "Queries":
+        return Queries(rows, self._prepare(rows, is_y=False))
 
 
 class Queries(NamedTuple):
@@ -130,10 +181,6 @@ class Queries(NamedTuple):
 
     rows: Array
     prepared: cpu.Prepared
-
-    @classmethod
-    def of(cls, rows: Array, centre: Array) -> "Queries":
-        return cls(rows, prepare(rows, centre, is_y=False))
 
 
 class _Block:
@@ -172,7 +219,7 @@ class Search:
 
     def __init__(self, index: Index, queries: Queries | None, rules: Rules | None = None) -> None:
         self._index, self._skips_self, self._rules = index, queries is None, rules or Rules()
-        self._queries = queries or Queries.of(index.rows, index.centre)
+        self._queries = queries or index.queries(index.rows)
         self._points, self._of_thread = index.prepared, threading.local()
 
     def _cut(self, least_points: int) -> tuple[list[slice], list[slice]]:

@@ -109,7 +109,7 @@ def visit(
         and len(common := sampled.common()) <= _FEW_ROWS
     ):
         index = _with_copies_hidden(index, step * common, goal.k)
-        return host.Search(index, host.Queries.of(queries, index.centre), rules).visit(goal, take)
+        return host.Search(index, index.queries(queries), rules).visit(goal, take)
     if sampled or (index.repeats is host.UNKNOWN and step < 2):
         index.repeats = Repeats.among(index.rows)
     if not isinstance(index.repeats, Repeats):

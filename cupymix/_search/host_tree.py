@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cupymix._cuda.arguments import ceil_div
+from cupymix._metrics import METRICS
 from cupymix._pairs.switches import current_switches
 from cupymix._pairs.threads import for_each_block, thread_count
 from cupymix._search import host
@@ -30,7 +31,7 @@ def _share_visited(goal: Nearest | Within, index: host.Index, x: Array, rules: h
     tried = np.linspace(0, len(x) - 1, _TRIED_QUERIES).astype(int)
     reaches, lists = np.sqrt(rules.of(tried).greatest_squares(index.metric, len(tried))), list[host.Pairs]()
     if isinstance(goal, Nearest):
-        host.Search(index, host.Queries.of(x[tried], index.centre)).visit(Nearest(goal.k + 1), lists.append)
+        host.Search(index, index.queries(x[tried])).visit(Nearest(goal.k + 1), lists.append)
         found, squares = host.Pairs.joined(lists), np.zeros(len(tried))
         np.maximum.at(squares, found.queries, np.where(found.bands < 0, 0, found.squares))
         reaches = np.minimum(reaches, np.sqrt(squares))
@@ -46,7 +47,7 @@ def suits(goal: Nearest | Within, index: host.Index, x: Array, rules: host.Rules
     """Whether to search through the tree: by the shapes if they settle it, or else by a sample of the queries."""
     (points, features), forced = index.rows.shape, current_switches().route
     is_wanted = forced == "tree" if forced else points >= 16 * goal.k
-    if not is_wanted or features > _MOST_FEATURES or not len(x):
+    if not is_wanted or features > _MOST_FEATURES or not len(x) or METRICS[index.metric].is_product:
         return False
     # Measured on points that fill all their dimensions. Building the tree costs as much as about 64 dense queries.
     is_sure = forced or index.tree is not None or (points >= 2 ** (features + 7) and len(x) >= 64)
@@ -91,7 +92,7 @@ class _TreeSearch:
 
     def _without_tree(self, queries: Array) -> list[host.Pairs]:
         index, parts = self._index, list[host.Pairs]()
-        search = host.Search(index, host.Queries.of(self._x[queries], index.centre), self._rules.of(queries))
+        search = host.Search(index, index.queries(self._x[queries]), self._rules.of(queries))
         search.visit(Nearest(self._rank) if self._rank else self._goal, parts.append)
         parts = [found._replace(queries=queries[found.queries]) for found in parts]
         return [self._kept(found.where((found.queries != found.points) | (not self._skips_self))) for found in parts]
@@ -128,7 +129,7 @@ def visit(
     """
     queries = index.rows if x is None else x
     if not (goal.k and suits(goal, index, queries, rules)):
-        prepared = None if x is None else host.Queries.of(x, index.centre)
+        prepared = None if x is None else index.queries(x)
         return host.Search(index, prepared, rules).visit(goal, take)
     search = _TreeSearch(goal, index, x, rules)
     # In the tree's own order, a block's queries meet the same few leaves.

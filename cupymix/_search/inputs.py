@@ -10,7 +10,7 @@ from cupymix._arrays.placement import device_dtype, to_device
 from cupymix._arrays.points import check_values, may_be_inexact
 from cupymix._cuda.staging import order_of
 from cupymix._cuda.streams import CaptureRefusal
-from cupymix._metrics import METRICS
+from cupymix._metrics import METRICS, require_distance
 from cupymix._pairs.resident import InvalidValue
 
 MOST_POINTS = 2**31 - 2**16  # on either side, since kernels count them in 32 bits
@@ -24,7 +24,9 @@ def check_k(k: Any, name: str, points: int | None = None, *, skips_self: bool = 
     return int(k)
 
 
-def check_include_self(include_self: bool, Y: Any) -> None:
+def check_include_self(include_self: bool, Y: Any, metric: str) -> None:
+    if include_self:
+        require_distance(metric, "include_self", "a row need not be its own best match, so pass X as Y too")
     if include_self and Y is not None:
         raise ValueError("include_self needs Y=None, since a separate Y has no row that is the query itself")
 

@@ -24,7 +24,7 @@ class HostLabeller:
 
     def __init__(self, rows: Array, metric: str) -> None:
         self._metric, self._origin = metric, find_centre(rows, rows)
-        self._queries = host.Queries.of(rows, self._origin)
+        self._queries = host.Queries(rows, host.prepare(rows, self._origin, is_y=False))
 
     def labels(self, centres: Array) -> Array:
         """Returns the index of each row's nearest centre."""

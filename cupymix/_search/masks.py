@@ -22,6 +22,7 @@ class Visible:
 
     def __init__(self, work: CheckedWork, mask: Any) -> None:
         self.count: int = len(mask)
+        self.mask_address: int = mask.data.ptr
         block_rows = _THREADS * ceil_div(self.count, _THREADS**2)
         blocks = ceil_div(self.count, block_rows)
         self._memory = work.memory(4 * (self.count + blocks + 1))

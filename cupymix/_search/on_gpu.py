@@ -10,23 +10,27 @@ from cupymix._arrays import results
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, to_device
 from cupymix._cuda.streams import WAITS
+from cupymix._metrics import METRICS
 from cupymix._pairs.recipes import ran_from_recipe
 from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
 from cupymix._search import choice
 from cupymix._search.batch import Outputs, SearchShape
-from cupymix._search.goals import BLANKS, Goal, Nearest, Within
+from cupymix._search.goals import Goal, Nearest, Within, blanks
 from cupymix._search.gpu import GpuSearch, Rules
+from cupymix._search.index import Index
 from cupymix._search.inputs import CHECK_WAITS, device_array, explain_refusal
 from cupymix._search.masks import Visible
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.plan import tree_on_trial, usable_plan
-from cupymix._search.points import Index
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope
+from cupymix._search.stored import storage_of
 
 Use = Callable[[GpuSearch, Sequence[Any]], None]
+
+_LEAST_CODED_SHARE = 1 / 8  # that a mask leaves. The codes of hidden points are read too, and their rows are not.
 
 
 def _in_int64(sides: tuple[Operand, Operand] | None) -> list[Any]:
@@ -54,7 +58,7 @@ class OnGpu(Placed):
         scope = self.scope
         return [
             device_array(self.queries) if self.queries is not None and self.count else None,
-            None if kept else self.index.array_on(self.device),
+            None if kept else device_array(self.index.points),
             to_device(scope.radius) if isinstance(scope.radius, Operand) and self.count else None,
             scope.mask and sys.modules["cupy"].ascontiguousarray(to_device(scope.mask), bool),
             *_in_int64(scope.clouds.offsets if scope.clouds else None),
@@ -75,6 +79,9 @@ class OnGpu(Placed):
             has_tree=bool(kept and kept.tree and not is_masked),
             excludes=excludes,
             is_masked=is_masked,
+            by_product=METRICS[self.index.metric].is_product,
+            storage=storage_of(kept.rows) if kept else None,
+            has_codes=bool(kept and kept.codes),
         )
 
     def _run(self, goal: Nearest | Within, use: Use, outputs: Sequence[Any] = (), key: Any = None) -> bool:
@@ -83,7 +90,7 @@ class OnGpu(Placed):
         With a `key` that settles what `use` does, later calls with the same one are packed.
         """
         index, scope, device, form = self.index, self.scope, self.device, (self.index.metric, self.compute_dtype)
-        kept = index.kept(device, self.compute_dtype)
+        kept = index.kept(device, self.compute_dtype, self._stream)
         radius = np.inf if isinstance(scope.radius, Operand) else scope.radius
         shape, is_idle = self._shape_of(goal, kept), not (self.count and goal.k)
         counts_visible = shape.is_masked and not shape.is_ragged
@@ -95,7 +102,7 @@ class OnGpu(Placed):
             inspect = scope.checks and bool(is_idle or not plan.inspects_values or tree_on_trial(shape, device))
             points = kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect)
             queries = (
-                PreparedPoints(points.rows)
+                points.as_queries(work, index.metric)
                 if queries is None
                 else PreparedPoints.of(work, queries, *form, inspect=inspect)
             )
@@ -106,11 +113,12 @@ class OnGpu(Placed):
             )
             seen = shape
             if mask is not None:
-                points = PreparedPoints(points.rows, visible := Visible(work, mask))
+                points = PreparedPoints(points.rows, visible := Visible(work, mask), points.codes)
                 if counts_visible:
                     if not visible.read_count(work):
                         return None
-                    plan = usable_plan(seen := shape._replace(points=visible.count), device)
+                    has_codes = shape.has_codes and visible.count >= _LEAST_CODED_SHARE * shape.points
+                    plan = usable_plan(seen := shape._replace(points=visible.count, has_codes=has_codes), device)
             if waits and choice.is_open(seen, points, device):
                 plan = choice.Choice(work, seen, queries, points, rules).plan()
             use(GpuSearch(work, plan, queries, points, rules, scope.advance), arrays[8:])
@@ -143,7 +151,7 @@ class OnGpu(Placed):
         has_searched = self._run(Nearest(k, goal.self_first), use, lists, goal if k <= MOST_LISTED else None)
         written = k if has_searched else 0
         if self.count and written < goal.k:
-            for array, blank in zip(lists, BLANKS, strict=False):
+            for array, blank in zip(lists, blanks(self.index.metric), strict=False):
                 array.reshape(-1, goal.k)[:, written:].fill(blank)
 
     def _nearest(self, goal: Nearest) -> tuple[Any, ...]:

@@ -77,7 +77,7 @@ class OnHost(Placed):
 
     def _labels(self) -> tuple[Any, ...]:
         x, index = self._checked_rows(self.inputs[0]), self.index.on_host()
-        return (host.Search(index, host.Queries.of(x, index.centre)).closest().astype(np.int32),)
+        return (host.Search(index, index.queries(x)).closest().astype(np.int32),)
 
     def _within(self, goal: Within) -> tuple[Any, ...]:
         pieces, offsets = [[np.empty(0, dtype)] for dtype in self._dtypes(goal)], np.zeros(self.count + 1, INDEX)

@@ -11,8 +11,8 @@ from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice
 from cupymix._arrays.points import narrowest_float
 from cupymix._metrics import METRICS
-from cupymix._search.goals import BLANKS, Goal, Labels, Nearest, Within
-from cupymix._search.points import Index
+from cupymix._search.goals import Goal, Labels, Nearest, Within, blanks
+from cupymix._search.index import Index
 from cupymix._search.scope import Scope
 
 INDEX = np.dtype(np.int64)
@@ -64,7 +64,7 @@ class Placed(abc.ABC):
     def _blank_lists(self, goal: Nearest) -> tuple[tuple[Any, ...], list[Any]]:
         """The results on the host: in their own shape, and with a row for each query."""
         found = tuple(results.empty_on_host(self._shape(goal), dtype) for dtype in self._dtypes(goal))
-        for array, blank in zip(found, BLANKS, strict=False):
+        for array, blank in zip(found, blanks(self.index.metric), strict=False):
             array.fill(blank)
         return found, [array.reshape(self.count, goal.k) for array in found]
 

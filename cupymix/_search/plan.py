@@ -26,7 +26,8 @@ def plan_search(shape: SearchShape, card: Card, switches: Switches) -> Scan:
 def all_sources(shape: SearchShape, card: Card, switches: Switches) -> set[Source]:
     """The kernels of every route, so that other numbers of rows compile nothing."""
     loop, dtype = sweep_loop(card, shape.steps, switches.loop), shape.compute_dtype
-    shared = {convert_source(dtype), rows_source("quantise", dtype), probe_source(plan_loop(card, 1, 1, switches.loop))}
+    shared = {convert_source(dtype), probe_source(plan_loop(card, 1, 1, switches.loop))}
+    shared |= {shape.source("quantise"), rows_source("quantise", dtype, by_product=shape.by_product)}
     return shared.union([GROUPS_SOURCE] * shape.has_table, *(route.sources(shape, loop) for route in ROUTES))
 
 

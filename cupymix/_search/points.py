@@ -1,163 +1,171 @@
-"""The points that are searched, prepared at most once for the host and once for a GPU."""
+"""A fitted index: its own copy of the points, to which rows can be added.
 
+An index never changes its points. Adding makes a longer one, which shares the memory if that has room. So a search
+needs no lock, and an addition that fails leaves nothing behind.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cupymix._arrays.operand import Kind, Operand
-from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_host
+from cupymix._arrays.placement import OnDevice, device_dtype, device_of, to_host
 from cupymix._arrays.points import narrowest_float
-from cupymix._cuda import capacity
+from cupymix._cuda.holds import StreamUsers
 from cupymix._metrics import METRICS
-from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
-from cupymix._search import choice, host
-from cupymix._search.batch import SearchShape
-from cupymix._search.goals import Nearest
-from cupymix._search.gpu import Rules
-from cupymix._search.inputs import device_array, explain_refusal, repays_copy, row_bytes
-from cupymix._search.plan import tree_on_trial, usable_plan
+from cupymix._pairs.resident import CheckedWork, InvalidValue
+from cupymix._search.fitting import prepare_fitted
+from cupymix._search.index import Index
+from cupymix._search.inputs import device_array, explain_refusal
 from cupymix._search.prepared import PreparedPoints
-from cupymix._search.reference import compared_rows
-from cupymix._search.routes import Tree
-from cupymix._search.scope import Clouds
+from cupymix._search.stored import RowStore, as_bits
 
-_LIST_BYTES, _ALL_LISTS_BYTES = 2**14, 2**29  # of a search's scratch on a GPU: for a query, and at most
-
-_USUAL_QUERIES, _MANY_QUERIES, _USUAL_K = 2**12, 2**22, 5  # that a fit prepares for
+_GROWTH = 1.25  # of the memory, when added rows do not fit
 
 
-class Index:
-    """The points that are searched. They stay in the caller's array, unless `fitted` has copied them."""
+def _own(array: Any, device: int | None = None) -> Operand:
+    return Operand("the fitted X", None, Kind.NUMPY if device is None else Kind.CUPY, array, device)
 
-    def __init__(self, points: Operand, metric: str, *, is_reused: bool = True) -> None:
-        self.points, self.metric, self.is_reused = points, metric, is_reused
-        self.features = METRICS[metric].compared_features(points.array.shape[1])
-        self._on_host: host.Index | None = None
-        self._on_gpu: dict[tuple[int, str], PreparedPoints] = {}
-        self._is_fitted = self._awaits_preparing = False
+
+def _common_dtype(pieces: Sequence[Operand]) -> np.dtype[Any]:
+    """The dtype that holds all the pieces' values, where the first one lies."""
+    dtypes = {piece.array.dtype for piece in pieces if piece.device is not None or pieces[0].device is None}
+    if pieces[0].device is not None:
+        dtypes |= {device_dtype(piece.array.dtype) for piece in pieces if piece.device is None}
+    return dtypes.pop() if len(dtypes) == 1 else np.dtype(narrowest_float(*dtypes))
+
+
+@dataclass
+class _Room:
+    """Memory that indexes share. Only one that has all the `used` rows may add to it, since a copy may have done so."""
+
+    capacity: int
+    used: int
+    on_host: Any = None
+    on_gpu: RowStore | None = None
+
+
+class FittedIndex(Index):
+    """Points that have been checked, copied and prepared. They stay where they came from: host or GPU."""
+
+    def __init__(self, points: Operand, metric: str, room: _Room | None = None) -> None:
+        super().__init__(points, metric)
+        self._room, self._awaits_preparing = room or _Room(len(points.array), len(points.array)), False
 
     @classmethod
-    def fitted(cls, points: Operand, metric: str) -> "Index":
-        """Checks, copies and prepares the points, where queries as many as they are would be searched."""
-        index = cls(points, metric)
-        if points.device is None:
-            index.check()
-            index.points = Operand("the fitted X", None, Kind.NUMPY, points.array.copy(), None)
-        index._prepare()
-        index._is_fitted = True
+    def of(cls, pieces: Sequence[Operand], metric: str, growth: float = 1) -> "FittedIndex":
+        """Fits the rows of all the pieces, in memory for `growth` times as many."""
+        count, first = sum(len(piece.array) for piece in pieces), pieces[0]
+        index = cls(first, metric, room := _Room(int(count * growth), count))
+        if first.device is None:
+            for piece in pieces:
+                METRICS[metric].check(piece)
+            room.on_host = np.empty((room.capacity, first.array.shape[1]), _common_dtype(pieces))
+            arrays = [to_host(piece).array for piece in pieces]
+            index.points = _own(np.concatenate(arrays, out=room.on_host[:count], casting="unsafe"))
+            index._prepare()
+        else:
+            index._prepare_on_gpu(device_of(pieces), pieces)
         return index
 
     def prepare_if_restored(self) -> None:
-        """Does what `fitted` did before the index was saved. It waits until now, so that loading needs no GPU."""
+        """Does what a fit did before the index was saved. It waits until now, so that loading needs no GPU."""
         if self._awaits_preparing:
             self._prepare()
             self._awaits_preparing = False
 
     def _prepare(self) -> None:
+        """Prepares points on the host, where queries as many as they are would be searched."""
         if not self.fits(None, 1, device := self.wanted_device(None)):
             return  # Each search prepares the points, in blocks.
         if device is None:
             self.on_host()
-            return
-        with OnDevice(device, [points := self.points]) as stream:
-            try:
-                self._prepare_on_gpu(CheckedWork(device, stream))
-            except InvalidValue:
-                raise explain_refusal([points], self.metric) from None
-            stream.synchronize()  # Later searches may be on other streams.
+        else:
+            self._prepare_on_gpu(device, [self.points])
 
-    def _prepare_on_gpu(self, work: CheckedWork) -> None:
+    def _prepare_on_gpu(self, device: Any, pieces: Sequence[Operand]) -> None:
+        room, dtype, count = self._room, _common_dtype(pieces), 0
+        dtype = device_dtype(dtype) if self.points.device is None else dtype
+        with OnDevice(device, pieces) as stream:
+            work = CheckedWork(device, stream)
+            store = RowStore(work, room.capacity, pieces[0].array.shape[1], dtype, self.metric)
+            try:
+                for piece in pieces:
+                    count += len(store.write(work, count, device_array(piece)))
+                prepared = prepare_fitted(work, store, count, self.metric, dtype)
+                work.finish()
+            except InvalidValue:
+                raise explain_refusal([*reversed(pieces)], self.metric) from None
+            if self.points.device is not None:
+                self.points = _own(store.rows[0:count].values, device)
+            room.on_gpu = store if store.is_compared or self.points.device is not None else None
+            self.keep(work, prepared.rows.compute_dtype, prepared)
+
+    def keep(self, work: CheckedWork, compute_dtype: str, prepared: PreparedPoints) -> None:
+        """Keeps nothing that only wider queries need."""
+        work.stream.synchronize()  # The points may next be used on another stream.
+        if compute_dtype == METRICS[self.metric].compute_dtype(self.points.array.dtype):
+            super().keep(work, compute_dtype, prepared)
+
+    def with_rows(self, added: Operand) -> "FittedIndex":
+        """Returns the index of these points and then the added ones. Callers take turns."""
+        room, own, count = self._room, self.points, len(self.points.array)
+        device_of([own, added])
+        if not len(added.array):
+            return self
+        total = count + len(added.array)
+        if room.used != count or total > room.capacity or _common_dtype([own, added]) != own.array.dtype:
+            return self.of([own, added], self.metric, _GROWTH)
+        longer = FittedIndex(own, self.metric, room)
+        if added.device is None or own.device is None:
+            METRICS[self.metric].check(added)
+        if own.device is None:
+            room.on_host[count:total] = to_host(added).array
+            longer.points = _own(room.on_host[:total])
+            with np.errstate(all="ignore"):
+                longer._on_host = self._on_host and self._on_host.extended(longer.points.array, room.capacity)
+        if room.on_gpu:
+            longer._add_on_gpu(self, room.on_gpu, added if own.device is not None else _own(room.on_host[count:total]))
+        room.used = total
+        return longer
+
+    def _add_on_gpu(self, shorter: "FittedIndex", store: RowStore, added: Operand) -> None:
+        """Writes the added rows and their codes. Any other structure is built again by a search that it would repay."""
+        count, device = len(shorter.points.array), store.rows.array.device.id
+        earlier = shorter._on_gpu.get(key := (device, store.rows.compute_dtype)) if store.is_compared else None
+        with OnDevice(device, [added]) as stream:
+            work, codes = CheckedWork(device, stream), earlier.value.codes if earlier else None
+            try:
+                rows = store.write(work, count, device_array(added))
+                if codes:
+                    codes.write(work, count, rows)
+                if not store.is_compared:
+                    PreparedPoints.of(work, rows.values, self.metric, "float64", inspect=True)
+                stream.synchronize()  # The rows may next be used on another stream.
+                work.finish()
+            except InvalidValue:
+                raise explain_refusal([added], self.metric) from None
+            rows = store.rows[0 : count + len(rows)]
+            if self.points.device is not None:
+                self.points = _own(rows.values, device)
+            if store.is_compared:
+                self._on_gpu[key] = StreamUsers(PreparedPoints(rows, codes=codes), device, stream, earlier)
+
+    def points_on_host(self) -> Any:
         points = self.points
-        if points.device is not None:
-            own = read_rows(work, device_array(points), narrowest_float(points.array.dtype), copy=True)
-            self.points = Operand("the fitted X", None, Kind.CUPY, own.values, points.device)
-        compute_dtype = METRICS[self.metric].compute_dtype(points.array.dtype)
-        count, features = len(points.array), self.features
-        usual = SearchShape(_USUAL_QUERIES, count, features, compute_dtype, Nearest(min(_USUAL_K, count)))
-        # A tree is built once, so it is judged as if for very many queries, of which the points are a fair sample.
-        many = usual._replace(queries=_MANY_QUERIES)
-        plan, trial = usable_plan(many, work.device), tree_on_trial(many, work.device)
-        plan = plan if isinstance(plan, Tree) else usable_plan(usual, work.device)
-        in_itself = usual._replace(queries=count, is_self=True)
-        may_cut = plan.uses_panels and choice.is_open(in_itself, None, work.device)
-        inspect = bool(trial) or not plan.inspects_values
-        prepared = PreparedPoints.of(work, self.array_on(work.device), self.metric, compute_dtype, inspect=inspect)
-        chooser = choice.Choice(work, in_itself, PreparedPoints(prepared.rows), prepared, Rules(self.metric))
-        has_tree = trial and chooser.tree_wins(usable_plan(in_itself._replace(has_tree=True), work.device))
-        if not (has_tree or (may_cut and chooser.cells())):
-            plan.prepare(work, prepared, prepared.as_one_cloud(count))
-        work.finish()
-        self.keep(work, compute_dtype, prepared)
+        if points.device is None:
+            return points.array
+        return to_host(points._replace(array=as_bits(points.array))).array.view(points.array.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the points alone, so it loads on a machine without a GPU."""
-        return restored, (to_host(self.points).array, self.metric)
-
-    def wanted_device(self, queries: Operand | None, clouds: Clouds | None = None) -> int | None:
-        """Where a search would be fastest, whether or not it fits."""
-        if (device := device_of([self.points] if queries is None else [queries, self.points])) is not None:
-            return device
-        (points, features), count = self.points.array.shape, len((queries or self.points).array)
-        if clouds and count:  # the points that a query meets, on average
-            x_sizes, y_sizes = map(np.diff, clouds.offsets_on_host(count, points))
-            points = int(x_sizes @ y_sizes) // count
-        repays = repays_copy(count, points, features) or (bool(self._on_gpu) and not self._on_host)
-        return device_for_host_data(repays_copy=repays)
-
-    def fits(self, queries: Operand | None, k: int, device: int | None) -> bool:
-        """Whether the device has room to search its own arrays and the whole of the host's."""
-        sides = [self.points] if queries is None else [queries, self.points]
-        if not (on_host := [side for side in sides if side.device is None]):
-            return True
-        compute_dtype = METRICS[self.metric].compute_dtype(*(side.array.dtype for side in sides))
-        needed = sum(len(side.array) * row_bytes(side, self.metric, compute_dtype, device) for side in on_host)
-        if device is not None:
-            needed += 16 * len(sides[0].array) * k + min(_LIST_BYTES * len(sides[0].array), _ALL_LISTS_BYTES)
-        return needed <= capacity.planned_bytes(device)
-
-    def device_for(self, queries: Operand | None, k: int = 1) -> int | None:
-        """Chooses the device for a search of the whole arrays.
-
-        Host arrays that do not fit on the GPU stay where they are.
-        """
-        device = self.wanted_device(queries)
-        is_bound = self.points.device is not None or (queries is not None and queries.device is not None)
-        return device if device is None or is_bound or self.fits(queries, k, device) else None
-
-    def is_on(self, device: int | None) -> bool:
-        """Whether the device holds the points already."""
-        if device is None:
-            return self._on_host is not None
-        return self.points.device == device or any(its_device == device for its_device, _ in self._on_gpu)
-
-    def check(self) -> None:
-        METRICS[self.metric].check(self.points)
-
-    def on_host(self) -> host.Index:
-        if self._on_host is None:
-            self.check()
-            with np.errstate(all="ignore"):
-                self._on_host = host.Index(compared_rows(self.points.array, self.metric), self.metric)
-        return self._on_host
-
-    def kept(self, device: int, compute_dtype: str) -> PreparedPoints | None:
-        return self._on_gpu.get((device, compute_dtype))
-
-    def array_on(self, device: int) -> Any:
-        """The points as a CuPy matrix, from rows that the GPU has already if it can."""
-        narrow = self.kept(device, "float32")
-        return narrow.rows.values if narrow else device_array(self.points)
-
-    def keep(self, work: CheckedWork, compute_dtype: str, prepared: PreparedPoints) -> None:
-        """Keeps checked points for later searches. A fitted index keeps no copy that only wider queries need."""
-        if self._is_fitted:
-            work.stream.synchronize()  # The points may next be used, or freed, on another stream.
-        if not self._is_fitted or compute_dtype == METRICS[self.metric].compute_dtype(self.points.array.dtype):
-            self._on_gpu[work.device, compute_dtype] = prepared
+        return restored, (self.points_on_host(), self.metric)
 
 
-def restored(points: Any, metric: str) -> Index:
+def restored(points: Any, metric: str) -> FittedIndex:
     """The fitted index of saved points. Pickles name this function."""
-    index = Index(Operand("the fitted X", None, Kind.NUMPY, points, None), metric)
-    index._is_fitted = index._awaits_preparing = True
+    index = FittedIndex(_own(points), metric)
+    index._awaits_preparing = True
     return index

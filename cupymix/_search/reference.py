@@ -3,6 +3,8 @@
 It is the direct formula for the square in float64, summed in feature order without FMA. A square that leaves the
 trusted range is summed again from differences scaled by 2^600 or 2^-600, and its band, -1 or 1, says which. Pairs are
 ordered by band, and then by square.
+
+An inner product is summed in the same way. Minus the product takes the place of the square, in band 0.
 """
 
 import functools
@@ -73,7 +75,20 @@ def reference_squares(x: Array, y: Array, i: Array, j: Array) -> tuple[Array, Ar
     return squares, bands
 
 
+def references(x: Array, y: Array, i: Array, j: Array, metric: str) -> tuple[Array, Array]:
+    """`reference_squares`, or what takes their place for inner products."""
+    if not METRICS[metric].is_product:
+        return reference_squares(x, y, i, j)
+    negated = np.empty(len(i))
+    for some in _in_batches(len(i), x.shape[1]):
+        a, b = (np.asarray(taken(rows, chosen[some]), np.float64) for rows, chosen in ((x, i), (y, j)))
+        negated[some] = 0 - _sum_in_order(a * b)
+    return negated, np.zeros(len(i), np.int8)
+
+
 def metric_values(squares: Array, bands: Array, metric: str) -> Array:
+    if METRICS[metric].is_product:
+        return 0 - squares
     values = np.empty_like(squares)
     cpu.from_squares(squares, metric, values)
     return np.asarray(
@@ -86,6 +101,8 @@ def reported_distances(values: Array, x: Array, y: Array, i: Array, j: Array, me
 
     float32 is rounded up, so that a reported distance, taken as a radius, has its point inside.
     """
+    if METRICS[metric].is_product:
+        return values.astype(dtype)
     for some in _in_batches(len(i), x.shape[1]) if x.shape[1] > _MOST_FEATURES else ():
         a, b = x[i[some]], y[j[some]]
         if METRICS[metric].on_unit_rows:

@@ -7,8 +7,8 @@ from cupymix._search import progress
 from cupymix._search.blocks import InBlocks
 from cupymix._search.goals import Goal
 from cupymix._search.halves import InHalves
+from cupymix._search.index import Index
 from cupymix._search.on_gpu import whole_search
-from cupymix._search.points import Index
 from cupymix._search.scope import EVERYTHING, Scope
 
 

@@ -41,7 +41,7 @@ class Normalising(Structure):
         fields(Rows, "rows")
         + fields(Pointer, "unit_rows")
         + fields(Reporter, "reporter")
-        + fields(c_int32, "vectors padded_features")
+        + fields(c_int32, "vectors padded_features warp_rows")
     )
 
 
@@ -60,7 +60,7 @@ class Quantising(Structure):
         + fields(Pointer, "panels terms ranges norms ids extents")
         + fields(Reporter, "reporter")
         + fields(c_int32, "octets")
-        + fields(c_float, "residual_floor")
+        + fields(c_float, "arithmetic residual_floor")
         + fields(c_int32, "in_order_of_points")
     )
 
@@ -124,7 +124,7 @@ class Refinement(Structure):
         + fields(ScoreErrorBounds, "errors")
         + fields(Shortlists, "lists")
         + fields(FallbackQueries, "fallback")
-        + fields(Pointer, "ids minima")
+        + fields(Pointer, "ids norms minima")
         + fields(c_int32, "minima_per_query rank in_order_of_points")
     )
 

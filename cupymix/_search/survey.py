@@ -10,7 +10,7 @@ from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.structs import RowPairs
 from cupymix._search import structs
 from cupymix._search.batch import GroupLayout
-from cupymix._search.sources import rows_source
+from cupymix._search.stored import source_for
 
 _QUERIES, _HASHED_POINTS = 128, 8192
 _THREADS, _COMPARED_POINTS, _SEEN_HASHES = 1024, 2048, 2**14  # as in kernels/neighbors/survey.cu
@@ -50,7 +50,7 @@ class Survey:
         job.compared, job.hashed = min(count, _COMPARED_POINTS), min(count, _HASHED_POINTS)
         zeros, self._tally = work.memory(4 * _SEEN_HASHES + ctypes.sizeof(Tally), zeroed=True), PinnedStruct(Tally)
         job.seen, job.tally = zeros.address, zeros.address + 4 * _SEEN_HASHES
-        work.launch(rows_source("survey", points.compute_dtype), "survey", _QUERIES, _THREADS, job)
+        work.launch(source_for("survey", points), "survey", _QUERIES, _THREADS, job)
         self._tally.copy_from(job.tally, work.stream)
 
     def findings(self) -> Findings:

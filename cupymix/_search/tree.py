@@ -8,7 +8,7 @@ from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.structs import Rows
 from cupymix._search import structs
 from cupymix._search.batch import GroupLayout
-from cupymix._search.sources import rows_source
+from cupymix._search.stored import source_for
 
 LEAF = 32  # points
 MOST_FEATURES = 16
@@ -88,11 +88,7 @@ def _queue_build(work: CheckedWork, rows: DeviceRows, job: Building, levels: lis
 
     `levels` has the first node and the number of nodes in each level, from the leaves' parents up.
     """
-    source, points, warps = (
-        rows_source("tree_build", rows.compute_dtype, FEATURES=rows.features),
-        len(rows),
-        _THREADS // 32,
-    )
+    source, points, warps = source_for("tree_build", rows, FEATURES=rows.features), len(rows), _THREADS // 32
 
     def launch(name: str, blocks: int) -> None:
         work.launch(source, name, blocks, _THREADS, Building.from_buffer_copy(job))

@@ -134,7 +134,7 @@ def final_points(points: Any, given: Input, features: Features, options: Namespa
     final = np.radians(final, dtype=np.float64) if vars(options).get("degrees") else final
     with np.errstate(over="ignore"):
         final = final.astype(options.dtype, copy=False) if options.dtype else final
-    if final is not points or metric.on_unit_rows or metric.on_sphere:
+    if final is not points or metric.on_unit_rows or metric.on_sphere or metric.is_product:
         metric.check(take_points(given.table.file, final, stacks=False))
     return final
 

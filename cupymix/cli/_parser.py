@@ -83,11 +83,10 @@ def _on_files(commands: Any, name: str, summary: str, example: str) -> Any:
     return command
 
 
-def _with_metric(command: Any, *, on_maps: bool = True) -> Any:
+def _with_metric(command: Any, *, on_maps: bool = True, ranks: bool = False) -> Any:
     command.add_argument("x", type=Path, metavar="POINTS", help=_FILES)
-    command.add_argument(
-        "--metric", choices=("euclidean", "sqeuclidean", "cosine", *["haversine"] * on_maps), default="euclidean"
-    )
+    metrics = ("euclidean", "sqeuclidean", "cosine", *["haversine"] * on_maps, *["inner_product"] * ranks)
+    command.add_argument("--metric", choices=metrics, default="euclidean")
     if on_maps:
         degrees = "for haversine: latitude and longitude are in degrees; distances are still angles in radians"
         command.add_argument("--degrees", action="store_true", help=degrees)
@@ -115,7 +114,7 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--rtol", type=float, help="the relative tolerance of every entry")
 
     command = _with_metric(
-        _on_files(commands, "knn", "each row's exact nearest neighbours", "queries.csv points.npy -k 5")
+        _on_files(commands, "knn", "each row's exact nearest neighbours", "queries.csv points.npy -k 5"), ranks=True
     )
     command.add_argument("y", type=Path, nargs="?", metavar="SEARCHED", help="by default, the other rows of POINTS")
     command.add_argument("-k", type=_count, default=5, help="how many; the default is 5")

@@ -69,7 +69,8 @@ def knn(options: Namespace) -> None:
     ids, searched = inputs[0].ids(), inputs[-1].ids()
     with showing_progress(sys.stderr.isatty()):
         found, indices = neighbors.knn(*points, k=options.k, metric=options.metric)
-    result = [Part("neighbor", searched.values[indices] if searched else indices), Part("distance", found)]
+    measure = "product" if options.metric == "inner_product" else "distance"
+    result = [Part("neighbor", searched.values[indices] if searched else indices), Part(measure, found)]
     write_result(result, options.output, ids)
 
 

@@ -20,12 +20,11 @@ from cupymix._estimators import (
     check_some_weight,
     checked_count,
     checked_weights,
-    effective_metric,
     match_features,
     take_samples,
 )
 from cupymix._metrics import ANY_WIDTH, METRICS, checked_metric
-from cupymix._search import Index, Labels, Nearest, find
+from cupymix._search import FittedIndex, Index, Labels, Nearest, find
 from cupymix._search.inputs import check_k
 from cupymix.cluster._fit import Fit, Fitted, Request
 from cupymix.cluster._seeding import SEEDINGS
@@ -133,7 +132,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _fitted_metric(self) -> str:
         """Centres may have been set by hand, with no fit."""
-        return str(vars(self).get("_metric") or effective_metric(self.metric))
+        return str(vars(self).get("_metric") or checked_metric(self.metric, ANY_WIDTH))
 
     def _samples(self, X: Any) -> Operand:
         check_is_fitted(self)
@@ -154,7 +153,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         # A root keeps the distances of large float32 rows from overflowing.
         metric = "euclidean" if (name := self._fitted_metric()) == "sqeuclidean" else name
         if not (prepared and prepared[0].metric == metric and _same_values(centres, prepared[0].points)):
-            prepared[:] = [Index.fitted(centres, metric)]
+            prepared[:] = [FittedIndex.of([centres], metric)]
         index: Index = prepared[0]
         return index
 

@@ -28,8 +28,7 @@ def knn(
         Distances and indices, as Dask arrays of shape (n, k). The search has started, and a bad value raises its
         error when they are computed.
     """
-    check_include_self(include_self, Y)
-    metric = checked_metric(metric)
+    check_include_self(include_self, Y, metric := checked_metric(metric, METRICS))
     check_paired_frames(X, Y)
     x = take_rows("X", X, keep=True)
     y = x if Y is None else take_rows("Y", Y, keep=True)

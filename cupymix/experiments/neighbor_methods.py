@@ -1,5 +1,6 @@
 """`knn` and its peers. Each returns distances and indices. With no Y, a row is among its own neighbours."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +35,7 @@ def _knn(
     x, y = points if pool_limit else peers.placed(points, on_gpu)
     visible = None if mask is None else np.random.default_rng(0).random(len(x if y is None else y)) < mask
     visible = visible if visible is None or pool_limit else peers.placed(Points(visible, None), on_gpu).x
+    y = x if y is None and metric == "inner_product" else y  # which has no `include_self`
     call = functools.partial(neighbors.knn, x, y, k=k, metric=metric, include_self=y is None, mask=visible)
     limited = _in_pool(call, on_gpu, pool_limit) if pool_limit else call
     return Bound(
@@ -89,6 +91,19 @@ def _estimator(points: Points, on_gpu: bool, k: int, metric: str = "euclidean") 
     )
 
 
+def _fit(points: Points, on_gpu: bool, k: int, metric: str = "euclidean") -> Bound:
+    x, y = peers.placed(points, on_gpu)
+    return Bound(lambda: neighbors.NearestNeighbors(metric=metric).fit(x if y is None else y), is_judged=False)
+
+
+def _add(points: Points, on_gpu: bool, k: int, metric: str = "euclidean", times: int = 1) -> Bound:
+    """Each call starts from the same fit, which has no spare room."""
+    x, fitted = peers.placed(points, on_gpu).x, _fit(points, on_gpu, k, metric).call()
+    return Bound(
+        lambda: functools.reduce(neighbors.NearestNeighbors.add, [x] * times, copy.copy(fitted)), is_judged=False
+    )
+
+
 def _sklearn(points: Points, on_gpu: bool, k: int, metric: str = "euclidean", algorithm: str = "brute") -> Bound:
     from sklearn.neighbors import NearestNeighbors
 
@@ -104,6 +119,16 @@ def _torch(points: Points, on_gpu: bool, k: int, dtype: str | None = None) -> Bo
         return tuple(map(torch.cat, zip(*blocks, strict=True)))
 
     return Bound(call)
+
+
+def _torch_product(points: Points, on_gpu: bool, k: int, dtype: str = "float16") -> Bound:
+    (x, y), torch = peers.tensors(points, on_gpu, dtype), peers.pytorch(on_gpu)
+    step = max(1, _BLOCK_ENTRIES // len(y))
+
+    def in_blocks() -> tuple[Any, ...]:
+        return tuple(map(torch.cat, zip(*[(some @ y.T).topk(k) for some in x.split(step)], strict=True)))
+
+    return Bound(in_blocks if len(x) > step else lambda: (x @ y.T).topk(k), "inner_product")
 
 
 def _flashlib(points: Points, on_gpu: bool, k: int, dtype: str = "float16") -> Bound:
@@ -146,13 +171,13 @@ def _scipy(points: Points, on_gpu: bool, k: int) -> Bound:
     return Bound(lambda: cKDTree(searched).query(points.x, range(1, k + 1), workers=thread_count()), on_host=True)
 
 
-_METRIC = {"metric": one_of(*ANY_WIDTH)}
+_METRIC, _METRIC_OR_PRODUCT = ({"metric": one_of(*ANY_WIDTH, *more)} for more in ([], ["inner_product"]))
 
 METHODS = {
     "knn": Method(
         _knn,
         {
-            **_METRIC,
+            **_METRIC_OR_PRODUCT,
             "mainloop": or_null(one_of(*LOOP_NAMES)),
             "pool_limit": or_null(whole_number(1, 2**50)),
             "dense": Node.boolean,
@@ -164,7 +189,10 @@ METHODS = {
     "cupy_knn": Method(_cupy_knn, {}),
     "scipy.cKDTree": Method(_scipy, {}),
     "pinned_copy": Method(_pinned_copy, {}),
-    "NearestNeighbors": Method(_estimator, _METRIC),
+    "NearestNeighbors": Method(_estimator, _METRIC_OR_PRODUCT),
+    "NearestNeighbors.fit": Method(_fit, _METRIC_OR_PRODUCT),
+    "NearestNeighbors.add": Method(_add, {**_METRIC_OR_PRODUCT, "times": whole_number(1)}),
+    "torch.product": Method(_torch_product, {"dtype": one_of("float16", "float32")}),
     "sklearn.NearestNeighbors": Method(_sklearn, {**_METRIC, "algorithm": one_of("brute", "kd_tree", "ball_tree")}),
     "torch.topk": Method(_torch, {"dtype": or_null(one_of("float32", "float64"))}),
     "flashlib.IVFFlat": Method(_ivf_flat, {"lists": whole_number(1), "probes": whole_number(1)}),

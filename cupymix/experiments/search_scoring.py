@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import to_host, use_device
-from cupymix._search.reference import compared_rows, reference_squares
+from cupymix._search.reference import compared_rows, references
 from cupymix.experiments.data import Points
 from cupymix.experiments.method import Bound
 from cupymix.neighbors import knn, nearest
@@ -38,7 +38,7 @@ def share_wrong(x: Array, y: Array, found: Array, exact: Array, metric: str) -> 
 
     def sorted_squares(indices: Array) -> Array:
         rows = compared_rows(x, metric), compared_rows(y[indices.ravel()], metric)
-        squares, bands = reference_squares(*rows, queries, np.arange(indices.size))
+        squares, bands = references(*rows, queries, np.arange(indices.size), metric)
         return np.sort((bands + 1j * squares).reshape(indices.shape))  # by band, and then by square
 
     with np.errstate(all="ignore"):

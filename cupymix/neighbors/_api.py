@@ -6,7 +6,7 @@ from typing import Any
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import take_matrices
 from cupymix._arrays.results import leading_operand
-from cupymix._metrics import checked_metric
+from cupymix._metrics import METRICS, checked_metric, require_distance
 from cupymix._search import Index, Nearest, Scope, Within, find
 from cupymix._search.inputs import check_include_self, check_k, check_nearest_has_points, check_searchable
 from cupymix.neighbors._scope import take_clouds, take_labels, take_mask, take_radius
@@ -24,7 +24,9 @@ def _find(
     exclude: Any = None,
     checks: bool = True,
 ) -> tuple[Any, ...]:
-    x, y, metric, clouds = inputs[0].array, inputs[-1].array, checked_metric(metric), None
+    x, y, metric, clouds = inputs[0].array, inputs[-1].array, checked_metric(metric, METRICS), None
+    if isinstance(goal, Within) or radius is not math.inf:
+        require_distance(metric, "a radius")
     if offsets[0] is None and offsets[1] is None:
         check_searchable(inputs[-1].name, y.shape[-2])
     else:
@@ -65,8 +67,9 @@ def knn(
             count within each cloud. None means X, with each row left out of its own list.
         k: From 1 up to the number of points that a query can have. With offsets, a radius, a mask or labels it
             may be more.
-        metric: "euclidean" (or "l2"), "sqeuclidean", "cosine", or "haversine" for latitudes and longitudes in
-            radians, whose distances are angles.
+        metric: "euclidean" (or "l2"), "sqeuclidean", "cosine"; "haversine" for latitudes and longitudes in
+            radians, whose distances are angles; or "inner_product", which gives products in place of distances,
+            largest first, and takes neither `include_self` nor `radius`.
         include_self: With Y=None, make each row the first of its own k neighbours, if it can be found.
         radius: Only points at most this far are found. It is a number, or an array with one for each query.
         x_offsets: For clouds of different sizes in one matrix: cloud b has the rows from x_offsets[b] up to
@@ -80,9 +83,9 @@ def knn(
 
     Returns:
         Distances and int64 indices, each of shape (..., n, k), nearest first. A list that runs out ends in infinite
-        distances and the index -1. float32 distances are rounded up.
+        distances, or products of minus infinity, and the index -1. float32 distances are rounded up.
     """
-    check_include_self(include_self, Y)
+    check_include_self(include_self, Y, checked_metric(metric, METRICS))
     inputs = take_matrices(X, Y, stacks=True)
     may_run_out = not (radius is x_offsets is y_offsets is mask is exclude is None)
     points = None if may_run_out else inputs[-1].array.shape[-2] or None

@@ -20,6 +20,7 @@ from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Kind, Operand
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._estimators import checked_weights, numeric_target, take_samples, take_target
+from cupymix._metrics import require_distance
 from cupymix.neighbors._estimators import Neighbors
 
 _VOTES_AT_ONCE = 2**24  # queries times classes
@@ -61,6 +62,10 @@ class _Predictor(MultiOutputMixin, Neighbors):  # type: ignore[misc]
         self.metric, self.p, self.metric_params, self.n_jobs = metric, p, metric_params, n_jobs
         self.verbose = verbose
 
+    @property
+    def _needs_distance(self) -> str:
+        return "weights='distance'" if self.weights == "distance" else ""
+
     def _check_weights(self) -> None:
         if not (callable(self.weights) or self.weights is None or str(self.weights) in ("uniform", "distance")):
             raise ValueError(f"weights must be 'uniform', 'distance' or a function of distances, not {self.weights!r}")
@@ -78,6 +83,7 @@ class _Predictor(MultiOutputMixin, Neighbors):  # type: ignore[misc]
             return weights
         if self.weights != "distance":
             return xp.ones(distances.shape)
+        require_distance(self.effective_metric_, self._needs_distance)
         # Relative to the nearest, so that none overflows. Neighbours at distance 0 then share all the weight.
         wide = distances.astype(np.float64)
         with np.errstate(invalid="ignore"):
@@ -86,11 +92,11 @@ class _Predictor(MultiOutputMixin, Neighbors):  # type: ignore[misc]
     @contextlib.contextmanager
     def _neighbourhoods(self, X: Any) -> Iterator[_Neighbourhoods]:
         """Searches, and keeps the queries' device and stream current for a `with` block."""
-        queries = self._queries(X)
+        index, queries = self._fitted_index(), self._queries(X)
         device = queries.device if queries else None
         with on_device_or_host(device, [queries] if queries else []):
             like = queries._replace(kind=Kind.CUPY) if queries and device is not None else None
-            distances, indices = self._search(queries, None, like)
+            distances, indices = self._search(index, queries, None, like)
             yield _Neighbourhoods(indices, self._weights_of(distances), queries)
 
 

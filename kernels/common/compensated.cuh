@@ -35,14 +35,13 @@ struct ScaledSquare {
   double sum, unit;
 };
 
-template <class Real>
-DEVICE ScaledSquare scaled_squared_distance(const Vector<Real>* x_row, const Vector<Real>* y_row, int vectors) {
-  const Real *x = x_row->at, *y = y_row->at;
-  const i64 features = vectors * i64(16 / sizeof(Real));
+// y(k) is the other row's feature k.
+template <class Real, class Features>
+DEVICE ScaledSquare scaled_squared_distance(const Real* x, Features y, i64 features) {
   double largest = 0;
 #pragma unroll 1
   for (i64 k = 0; k < features; ++k) {
-    const double size = fabs(double(x[k]) - double(y[k]));
+    const double size = fabs(double(x[k]) - double(y(k)));
     if (size > largest || size != size) largest = size;
   }
   if (largest == 0 || !(largest < infinity<double>())) return {largest, 1};
@@ -52,8 +51,14 @@ DEVICE ScaledSquare scaled_squared_distance(const Vector<Real>* x_row, const Vec
   SumOfSquares squares;
 #pragma unroll 1
   for (i64 k = 0; k < features; ++k) {
-    const WithError difference = add_exactly(x[k], -double(y[k]));
+    const WithError difference = add_exactly(x[k], -double(y(k)));
     squares.add({difference.value * scale, difference.error * scale});
   }
   return {squares.total(), power_of_two(exponent)};
+}
+
+template <class Real>
+DEVICE ScaledSquare scaled_squared_distance(const Vector<Real>* x_row, const Vector<Real>* y_row, int vectors) {
+  const Real* y = y_row->at;
+  return scaled_squared_distance(x_row->at, [=](i64 k) { return y[k]; }, vectors * i64(16 / sizeof(Real)));
 }

@@ -31,6 +31,14 @@ DEVICE void mma_16x8_bfloat(float (&sums)[4], const u32 (&x)[4], const u32 (&y)[
       : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
 }
 
+// 32 features of signed bytes, whose sums are exact.
+DEVICE void mma_16x8_bytes(int (&sums)[4], const u32 (&x)[4], const u32* y) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+      " {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+}
+
 // 8 features of TF32.
 DEVICE void mma_16x8_tf32(float (&sums)[4], const u32 (&x)[4], const u32 (&y)[2]) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"

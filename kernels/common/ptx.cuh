@@ -92,6 +92,16 @@ DEVICE void store_streaming(void* to, float a, float b, float c, float d) {
   asm volatile("st.global.L1::no_allocate.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(a), "f"(b), "f"(c), "f"(d));
 }
 
+// For data that is read once, so that L1 keeps what is read again.
+DEVICE Vector<u32> load_streaming(const Vector<u32>* from) {
+  Vector<u32> words;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) : "l"(from));
+  return words;
+}
+
+DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 DEVICE float add_up(float a, float b) { return __fadd_ru(a, b); }
 DEVICE double add_up(double a, double b) { return __dadd_ru(a, b); }
 DEVICE float multiply_up(float a, float b) { return __fmul_ru(a, b); }

@@ -7,7 +7,7 @@ constexpr int THREADS = 256;
 
 // Some rows: those of a list, or of all, from `first` on; in a scattered order unless `order` is all zeros.
 struct Selection {
-  Rows<Real> rows;
+  Rows<Stored> rows;
   const u32* members;
   StridePermutation order;
   u32 first, count;
@@ -53,7 +53,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void gather_rows(const __grid_c
   QueryTerms terms = {};
   // A place that is left over holds zeros for points, and anything for queries.
   if (job.norms || __any_sync(ALL_LANES, exists))
-    terms = round_row(source.rows.row(0, exists ? id : 0), exists ? source.vectors : 0,
+    terms = round_row({source.rows, exists ? id : 0}, exists ? source.vectors : 0,
                       job.centres + i64(range.frame) * source.padded_features, exists ? Real(*job.errors.scales) : 0, job.panels,
                       source.padded_features / OCTET, job.reporter);
   if (job.norms) {
@@ -85,9 +85,9 @@ DEVICE u32 warp_index() { return (blockIdx.x * blockDim.x + threadIdx.x) / WARP;
 extern "C" __global__ __launch_bounds__(THREADS) void seed_centres(const __grid_constant__ LloydStep job) {
   const u32 cell = warp_index();
   if (cell >= job.cells) return;
-  const Real* row = job.sample.rows.row(0, job.sample.at(cell))->at;
+  const StoredRow row(job.sample.rows, job.sample.at(cell));
   for (i64 k = lane_index(); k < job.sample.padded_features; k += WARP)
-    job.centres[i64(cell) * job.sample.padded_features + k] = k < job.sample.vectors * i64(16 / sizeof(Real)) ? row[k] : 0;
+    job.centres[i64(cell) * job.sample.padded_features + k] = k < job.sample.vectors * i64(WIDTH) ? row.feature(k) : 0;
   job.live[cell] = cell;
 }
 
@@ -95,10 +95,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void add_to_centres(const __gri
   if (job.status->refused || warp_index() >= job.sample.count) return;
   const CentreKey key = NearCentres(job.near[warp_index()]).pop();
   if (!key.exists()) return;
-  const Real* row = job.sample.rows.row(0, job.sample.at(warp_index()))->at;
+  const StoredRow row(job.sample.rows, job.sample.at(warp_index()));
   const i64 first = i64(key.cell()) * job.sample.padded_features;
-  for (i64 k = lane_index(); k < job.sample.vectors * i64(16 / sizeof(Real)); k += WARP)
-    atomicAdd(job.sums + first + k, float((row[k] - job.centres[first + k]) * Real(*job.scale)));
+  for (i64 k = lane_index(); k < job.sample.vectors * i64(WIDTH); k += WARP)
+    atomicAdd(job.sums + first + k, float((row.feature(k) - job.centres[first + k]) * Real(*job.scale)));
   if (lane_index() == 0) atomicAdd(job.counts + key.cell(), 1);
 }
 

@@ -185,7 +185,7 @@ extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void farthest_in_tree(co
   __syncwarp();
   Claim of_warp = {};
   take_samples(job, group, 0, [&](u32 sample, Claim best, bool is_first) {
-    const Located row = tree.located(job.search.pairs.y, sample, group.frame);
+    const Located row = tree.located(job.search.pairs.point(sample), group.frame);
     const SumLimits limits = {leaves.growth, row.margin};
     const float reach = is_first ? infinity<float>() : limits.of_square(best.square_above());
     bool has_changed = false;

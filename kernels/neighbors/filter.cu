@@ -27,7 +27,7 @@ struct SampleMinima {
   }
 
   DEVICE void consume(u32, Scores& scores, const float* y_terms) {
-    score(scores, y_terms, team);
+    score(scores, y_terms, team, true);
 #pragma unroll
     for (int j = 0; j < scores.WIDTH; ++j)
 #pragma unroll

@@ -57,8 +57,8 @@ struct Groups {
   DEVICE u32 point(u32 position) const { return visible ? visible[position] : position; }
 
   // The rows from a group's first point to its last.
-  template <class Real>
-  DEVICE Rows<Real> rows_around(const Group& group, const Rows<Real>& rows) const {
+  template <class Value>
+  DEVICE Rows<Value> rows_around(const Group& group, const Rows<Value>& rows) const {
     const u32 first = point(group.first_point);
     return {rows.row(0, first)->at, 0, rows.row_stride, point(group.first_point + group.points - 1) - first + 1};
   }

@@ -18,12 +18,12 @@ struct Split {
 
 // One cloud's rows.
 struct Coordinates {
-  const Rows<Real>& rows;
+  const Rows<Stored>& rows;
   const Tree& tree;
   u32 frame;
 
   DEVICE int key(u32 id, int feature) const {
-    const float value = narrowed((&rows.row(0, id)->at[0])[feature], tree.origin(frame, feature));
+    const float value = narrowed(StoredRow(rows, id).feature(feature), tree.origin(frame, feature));
     return ordered(__float_as_int(isfinite(value) ? value : infinity<float>()));
   }
 };
@@ -46,8 +46,8 @@ struct Halving {
 
   // It is judged by 64 of the points, which are quick to read and seldom include an outlier.
   static DEVICE int widest_feature(const Coordinates& cloud, const u32* ids, int count) {
-    const Located a = cloud.tree.located(cloud.rows, ids[lane_index() * count / (2 * WARP)], cloud.frame);
-    const Located b = cloud.tree.located(cloud.rows, ids[(WARP + lane_index()) * count / (2 * WARP)], cloud.frame);
+    const Located a = cloud.tree.located(StoredRow(cloud.rows, ids[lane_index() * count / (2 * WARP)]), cloud.frame);
+    const Located b = cloud.tree.located(StoredRow(cloud.rows, ids[(WARP + lane_index()) * count / (2 * WARP)]), cloud.frame);
     int widest = 0;
     float greatest = 0;
 #pragma unroll

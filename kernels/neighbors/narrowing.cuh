@@ -1,8 +1,6 @@
 // The direct formula in float32, as the scan and the tree use it to rule points out.
 #pragma once
-#include "common/ptx.cuh"
-
-using Real = REAL;
+#include "neighbors/stored.cuh"
 
 constexpr float UNDERFLOW = 0x1p-110f;  // more than all that a sum can lose by it
 
@@ -16,12 +14,23 @@ DEVICE double narrowing_margin(double square_from_origin) {
   return __fma_ru(__dsqrt_ru(square_from_origin), 0x1.1p-23, 0x1p-130);
 }
 
+// At least 2^24 times what narrowing has moved a float64 value by.
+DEVICE float narrowed_size(float value) { return fabsf(value) < 0x1p126f ? fabsf(value) + 0x1p-100f : infinity<float>(); }
+
+// Adds a feature's term to a sum of squared differences, or takes its product from a lower bound.
+DEVICE float with_feature(float sum, float x, float y) {
+  if (!BY_PRODUCT) return fused(x - y, x - y, sum);
+  if (sizeof(Real) == 8) sum = __fmaf_rd(-0x1p-22f * narrowed_size(x), narrowed_size(y), sum);
+  return __fmaf_rd(-x, y, sum);
+}
+
 struct SumLimits {
   double growth;  // at least the factor by which rounding can raise a sum
   double margin;  // of the query, for float64 rows
 
   // The greatest sum that a point can have if its reference is at most `square`.
   DEVICE float of_square(double square) const {
+    if (BY_PRODUCT) return __double2float_ru(square);
     if (sizeof(Real) == 8) {
       const double distance = add_up(__dsqrt_ru(square), margin);
       square = multiply_up(distance, distance);

@@ -1,12 +1,12 @@
-// Rounds `Rows<REAL>` to fp16 panels for the search, and measures what that loses. The rows of a group share one
+// Rounds rows to fp16 panels for the search, and measures what that loses. The rows of a group share one
 // frame, a centre and a power of two, so a score costs one instruction.
 #include "common/spans.cuh"
 #include "neighbors/groups.cuh"
+#include "neighbors/products.cuh"
 #include "neighbors/rounding.cuh"
-#include "pairs/centre.cuh"
 
 struct Framing {
-  Rows<Real> rows;
+  Rows<Stored> rows;
   Groups groups;
   Real* centres;  // [frame][padded_features]
   double* scales;
@@ -26,8 +26,8 @@ struct Quantising {
   Extent* extents;     // likewise; zero to begin with
   Reporter reporter;
   int octets;
-  float residual_floor;
-  int in_order_of_points;  // which queries are too, if they are to be swept as in half_sweep.cu
+  float arithmetic, residual_floor;  // as in `ScoreErrorBounds`
+  int in_order_of_points;            // which queries are too, if they are to be swept as in half_sweep.cu
 };
 
 // A warp owns a feature of a frame.
@@ -35,8 +35,7 @@ extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__
   const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
   const Group group = job.groups.of_frame(index / job.padded_features);
   if (!group.has_frame) return;
-  const Rows<Real> points = job.groups.rows_around(group, job.rows);
-  const Real centre = centre_of<Real>({points, points, job.vectors}, 0, index % job.padded_features);
+  const Real centre = centre_among(job.groups.rows_around(group, job.rows), job.vectors * WIDTH, index % job.padded_features);
   if (lane_index() == 0) job.centres[index] = centre;
 }
 
@@ -49,10 +48,10 @@ extern "C" __global__ __launch_bounds__(WARP * WARP) void choose_scale(const __g
   const int lane = lane_index(), warp = threadIdx.x / WARP;
   const Group group = job.groups.of_frame(blockIdx.x);
   if (!group.has_frame) return;
-  const Real* row = job.rows.row(0, job.groups.point(group.first_point + sampled_row(warp, 1, group.points)))->at;
+  const StoredRow row(job.rows, job.groups.point(group.first_point + sampled_row(warp, 1, group.points)));
   double norm = 0;
-  for (i64 k = lane; k < job.vectors * i64(16 / sizeof(Real)); k += WARP) {
-    const double centred = double(row[k]) - job.centre(group)[k];
+  for (i64 k = lane; k < job.vectors * i64(WIDTH); k += WARP) {
+    const double centred = double(row.feature(k)) - job.centre(group)[k];
     norm = fused(centred, centred, norm);
   }
   norm = sum_over_lanes(norm, WARP);
@@ -67,7 +66,23 @@ extern "C" __global__ __launch_bounds__(WARP * WARP) void choose_scale(const __g
   if (lane == 0) job.scales[group.frame] = ldexp(1.0, max(-MOST_EXPONENT, min(exponent, MOST_EXPONENT)));
 }
 
-extern "C" __global__ __launch_bounds__(256) void quantise(const __grid_constant__ Quantising job) {
+// The factor that brings a query for inner products to its length. The lanes of a slot call this.
+DEVICE Real query_scale(StoredRow row, int vectors) {
+  double norm = 0;
+  for (int vector = threadIdx.x % SLOT_LANES; vector < vectors; vector += SLOT_LANES)
+    for (const Real value : row[vector].at) norm = fused(double(value), double(value), norm);
+  return fmin(0.97 * QUERY_LENGTH * rsqrt(sum_over_lanes(norm, SLOT_LANES)), GREATEST_QUERY_SCALE);
+}
+
+// At least the centre's length, in the frame's units. The lanes of a slot call this.
+DEVICE float centre_length(const Real* centre, int vectors, Real scale) {
+  Real sum = 0;
+  for (int vector = threadIdx.x % SLOT_LANES; vector < vectors; vector += SLOT_LANES)
+    for (const Real value : reinterpret_cast<const Vector<Real>*>(centre)[vector].at) sum += fabs(value);
+  return sum_over_lanes(sum, SLOT_LANES) * scale * 1.01f;
+}
+
+extern "C" __global__ __launch_bounds__(256, BY_PRODUCT ? 3 : 0) void quantise(const __grid_constant__ Quantising job) {
   const Framing& source = job.source;
   const i64 slot = own_slot(), panel = slot / TILE;
   const bool of_queries = job.terms;
@@ -83,12 +98,21 @@ extern "C" __global__ __launch_bounds__(256) void quantise(const __grid_constant
   const bool exists = in_group < (of_queries ? group.queries : group.points);
   const u32 id = job.in_order_of_points ? source.groups.point(group.first_point + (exists ? group.order.at(in_group) : 0))
                                         : group.first_query + (exists ? in_group : 0);
-  const QueryTerms terms = round_row(source.rows.row(0, id), source.vectors, source.centre(group),
-                                     source.scales[group.frame], job.panels, job.octets, job.reporter);
+  const StoredRow row(source.rows, id);
+  const bool has_own_frame = BY_PRODUCT && of_queries;
+  const Real scale = has_own_frame ? query_scale(row, source.vectors) : source.scales[group.frame];
+  const QueryTerms terms =
+      round_row(row, source.vectors, has_own_frame ? nullptr : source.centre(group), scale, job.panels, job.octets, job.reporter);
   if (of_queries) {
     if (leads_slot()) job.terms[place] = as_query(terms);
     return;
   }
-  const float norm = as_point(terms, exists, job.extents[group.frame], job.residual_floor);
+  float norm;
+  if constexpr (BY_PRODUCT) {
+    const float of_centre = reference_error(source.padded_features, centre_length(source.centre(group), source.vectors, scale));
+    norm = exists ? -product_error(terms, of_centre, job.arithmetic, job.residual_floor) : infinity<float>();
+  } else {
+    norm = as_point(terms, exists, job.extents[group.frame], job.residual_floor);
+  }
   if (leads_slot()) job.norms[place] = norm, job.ids[place] = id;
 }

@@ -5,8 +5,7 @@
 #include "common/sphere.cuh"
 #include "common/status.cuh"
 #include "neighbors/groups.cuh"
-
-using Real = REAL;
+#include "neighbors/stored.cuh"
 
 // In a row, if the kernel is compiled for one number of features; else 0.
 #ifdef FEATURES
@@ -14,7 +13,7 @@ constexpr int ROW_FEATURES = FEATURES;
 #else
 constexpr int ROW_FEATURES = 0;
 #endif
-constexpr int WIDTH = 16 / sizeof(Real), ROW_VECTORS = (ROW_FEATURES + WIDTH - 1) / WIDTH;
+constexpr int ROW_VECTORS = (ROW_FEATURES + WIDTH - 1) / WIDTH;
 
 // A function of the squared distance. cupymix/_metrics.py has the values.
 struct Metric {
@@ -34,7 +33,7 @@ struct Metric {
 
 // Squares of float64 rows span more than float64 does. One that leaves the trusted range is summed again, from
 // differences that are scaled by a power of two, and its band says which way. Those of float32 rows never need it.
-constexpr bool HAS_BANDS = sizeof(Real) == 8;
+constexpr bool HAS_BANDS = sizeof(Real) == 8 || BY_PRODUCT;
 enum Band : int { TINY = -1, PLAIN, HUGE };
 constexpr double BAND_UNIT = 0x1p600;
 
@@ -48,6 +47,17 @@ struct alignas(16) Neighbour {
   static DEVICE Neighbour none() { return {infinity<double>(), ~0u, HAS_BANDS ? HUGE : PLAIN}; }
   DEVICE bool exists() const { return point != ~0u; }
 
+  // An inner product takes the place of a square, in a form that rises as the product falls. A positive one is PLAIN,
+  // with its bits counted down from infinity's. Any other is HUGE, with its size.
+  static DEVICE Neighbour of_product(double product, u32 point) {
+    if (!isfinite(product)) return none();
+    return product > 0 ? Neighbour{counted_down(product), point, PLAIN} : Neighbour{fabs(product), point, HUGE};
+  }
+  DEVICE double product() const { return band == PLAIN ? counted_down(square) : 0 - square; }
+  static DEVICE double counted_down(double value) {
+    return __longlong_as_double(__double_as_longlong(infinity<double>()) - __double_as_longlong(value));
+  }
+
   // Squares are never negative, so their bits are in their order, and most cards compare integers faster.
   DEVICE bool operator<(const Neighbour& other) const {
     const i64 mine = __double_as_longlong(square), theirs = __double_as_longlong(other.square);
@@ -58,8 +68,9 @@ struct alignas(16) Neighbour {
   // The length that a difference of 1 stands for.
   DEVICE double unit() const { return !HAS_BANDS || band == PLAIN ? 1 : band == HUGE ? BAND_UNIT : 1 / BAND_UNIT; }
 
-  // At least the square, in the data's units.
+  // At least the square, in the data's units; or minus the product.
   DEVICE double square_above() const {
+    if (BY_PRODUCT) return -product();
     return !HAS_BANDS || band == PLAIN ? square : band == HUGE ? infinity<double>() : Range<double>::LEAST_SUM * 2;
   }
 };
@@ -73,18 +84,18 @@ DEVICE double add_in_order(double sum, Vector<Real> x, Vector<Real> y, int featu
 #pragma unroll
   for (int k = 0; k < WIDTH && k < features; ++k) {
     const double difference = __dsub_rn(x.at[k], y.at[k]);
-    sum = __dadd_rn(sum, __dmul_rn(difference, difference));
+    sum = __dadd_rn(sum, BY_PRODUCT ? __dmul_rn(x.at[k], y.at[k]) : __dmul_rn(difference, difference));
   }
   return sum;
 }
 
 // Huge values are scaled before they are subtracted, since even their difference may overflow.
-DEVICE double square_in_band(const Real* x, const Real* y, i64 features, Band band) {
+DEVICE double square_in_band(const Real* x, StoredRow y, i64 features, Band band) {
   const double before = band == HUGE ? 1 / BAND_UNIT : 1, after = band == HUGE ? 1 : BAND_UNIT;
   double sum = 0;
 #pragma unroll 1
   for (i64 k = 0; k < features; ++k) {
-    const double difference = __dmul_rn(__dsub_rn(__dmul_rn(x[k], before), __dmul_rn(y[k], before)), after);
+    const double difference = __dmul_rn(__dsub_rn(__dmul_rn(x[k], before), __dmul_rn(y.feature(k), before)), after);
     sum = __dadd_rn(sum, __dmul_rn(difference, difference));
   }
   return sum;
@@ -103,7 +114,7 @@ struct Results {
 
 // A batch of the queries, and all the points. For cosine the rows have unit length.
 struct Search {
-  RowPairs<Real> pairs;
+  SearchPairs pairs;
   Groups groups;
   Status* status;
   i64 own_point;                // Query q is the point q + own_point, unless that is negative.
@@ -133,26 +144,32 @@ struct Search {
     return found;
   }
 
+  DEVICE double plain_sum(u32 query, u32 point) const {
+    constexpr int UNROLLED = ROW_VECTORS ? ROW_VECTORS : STORED_PARTS > 2 ? 1 : 4 / STORED_PARTS;
+    const Vector<Real>* x = pairs.x.row(0, query);
+    double sum = 0;
+    pairs.point(point).for_each_vector<UNROLLED>(ROW_VECTORS ? ROW_VECTORS : pairs.vectors, [&](int vector, Vector<Real> y) {
+      sum = add_in_order(sum, x[vector], y, ROW_VECTORS ? ROW_FEATURES - vector * WIDTH : WIDTH);
+    });
+    return sum;
+  }
+
   DEVICE Neighbour reference(u32 query, u32 point) const {
-    const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, point);
-    double square = 0;
-#pragma unroll(ROW_VECTORS ? ROW_VECTORS : 4)
-    for (int vector = 0; vector < (ROW_VECTORS ? ROW_VECTORS : pairs.vectors); ++vector)
-      square = add_in_order(square, x[vector], y[vector], ROW_VECTORS ? ROW_FEATURES - vector * WIDTH : WIDTH);
-    return in_its_band(query, point, square);
+    const double sum = plain_sum(query, point);
+    return BY_PRODUCT ? Neighbour::of_product(sum, point) : in_its_band(query, point, sum);
   }
 
   DEVICE Neighbour in_its_band(u32 query, u32 point, double plain_square) const {
     const Band band = HAS_BANDS ? band_of(plain_square) : PLAIN;
-    const Real *x = pairs.x.row(0, query)->at, *y = pairs.y.row(0, point)->at;
-    const double square = band == PLAIN ? plain_square : square_in_band(x, y, 2 * i64(pairs.vectors), band);
+    const Real* x = pairs.x.row(0, query)->at;
+    const double square = band == PLAIN ? plain_square : square_in_band(x, pairs.point(point), 2 * i64(pairs.vectors), band);
     // Only a row that is not finite gives such a square.
     return square < infinity<double>() ? Neighbour{square, point, band} : Neighbour::none();
   }
 
   DEVICE double value_of(u32 query, Neighbour found) const {
     const double value = metric.value_of(found.square, found.unit());
-    if constexpr (sizeof(Real) == 8 && (ROW_FEATURES == 0 || ROW_FEATURES == 3))
+    if constexpr (sizeof(Real) == 8 && !IS_STORED && (ROW_FEATURES == 0 || ROW_FEATURES == 3))
       if (metric.on_sphere)
         return angle_between(reinterpret_cast<const double*>(pairs.x.row(0, query)),
                              reinterpret_cast<const double*>(pairs.y.row(0, found.point)), value);
@@ -165,13 +182,14 @@ struct Search {
     constexpr double MOST_ERROR = 5e-12;
     if (sizeof(Real) == 4 || ROW_VECTORS || pairs.vectors <= MOST_VECTORS) return value_of(query, found);
 
-    const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, found.point);
-    auto [sum, unit] = scaled_squared_distance<Real>(x, y, pairs.vectors);
+    const Real* x = pairs.x.row(0, query)->at;
+    const StoredRow y = pairs.point(found.point);
+    auto [sum, unit] = scaled_squared_distance(x, [&](i64 k) { return y.feature(k); }, WIDTH * i64(pairs.vectors));
     if (metric.on_unit_rows) {
       // The rows' lengths came from plain sums too.
       SumOfSquares x_norm, y_norm;
 #pragma unroll 1
-      for (i64 k = 0; k < 2 * i64(pairs.vectors); ++k) x_norm.add({(&x->at[0])[k], 0}), y_norm.add({(&y->at[0])[k], 0});
+      for (i64 k = 0; k < 2 * i64(pairs.vectors); ++k) x_norm.add({x[k], 0}), y_norm.add({y.feature(k), 0});
       sum *= rsqrt(x_norm.total() * y_norm.total());
     }
     const double accurate = metric.value_of(sum, unit), plain = value_of(query, found);
@@ -184,6 +202,7 @@ struct Search {
     const bool counts = found.exists();
     found.point = point_of(query, found.point);
     results.indices[index] = !counts ? i64(-1) : results.cloud_points ? found.point % results.cloud_points : found.point;
+    if (BY_PRODUCT) return report_product(results, index, counts ? found.product() : -infinity<double>());
     if (results.squares) {
       results.squares[index] = counts ? found.square : infinity<double>();
       // The host's band for zero, since other searches may be the host's.
@@ -193,6 +212,13 @@ struct Search {
     const double value = counts ? distance(query, found) : infinity<double>();
     if (results.in_float64) static_cast<double*>(results.distances)[index] = value;
     else static_cast<float*>(results.distances)[index] = __double2float_ru(value);
+  }
+
+  static DEVICE void report_product(const Results& results, i64 index, double product) {
+    if (results.squares) results.squares[index] = 0 - product, results.bands[index] = isfinite(product) ? PLAIN : HUGE;
+    if (!results.distances) return;
+    if (results.in_float64) static_cast<double*>(results.distances)[index] = product;
+    else static_cast<float*>(results.distances)[index] = product;
   }
 };
 

@@ -1,8 +1,8 @@
 // The kernels on either side of `list_hits`: one sets the limits, and one gives the listed candidates
 // their reference distances. `tighten` runs between the rounds of half_sweep.cu.
 #include "neighbors/hits.cuh"
+#include "neighbors/products.cuh"
 #include "neighbors/ranks.cuh"
-#include "neighbors/threshold.cuh"
 
 constexpr int WARPS = 4;
 
@@ -12,6 +12,7 @@ struct Refinement {
   Shortlists lists;
   FallbackQueries fallback;
   const u32* ids;       // the point at each place in the panels
+  const float* norms;   // likewise
   const float* minima;  // of the sample
   int minima_per_query;
   int rank;  // of the score that sets a limit: k, and one more for the query itself; 0 for a radius
@@ -19,9 +20,17 @@ struct Refinement {
 
   DEVICE u32 query_at(u32 list) const { return in_order_of_points ? ids[list] : list; }
 
+  // For inner products: a score that one of the hit's points truly has or is under.
+  DEVICE float from_above(Hit hit) const {
+    float error = 0;
+    for (u32 mask = hit.mask; mask; mask &= mask - 1) error = fmaxf(error, -norms[place_in_bundle(hit.bundle, __ffs(mask) - 1)]);
+    return __fmaf_ru(2, error, hit.score);
+  }
+
   // Lowers a limit by the hits so far. Each bundle's least score is that of a point of its own.
   DEVICE float lowered(float limit, const Hit* hits, int listed, u32 slot, u32 frame) const {
     if (!rank || listed <= rank) return limit;
+    if (BY_PRODUCT) return fminf(limit, score_at_rank<12>([&](int i) { return from_above(hits[i]); }, listed, rank));
     const PruneThreshold threshold(errors.queries[slot], errors.extents[frame], errors);
     return fminf(limit, threshold.of_score(score_at_rank<4>([&](int i) { return hits[i].score; }, listed, rank)));
   }
@@ -40,7 +49,10 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP) void set_limits(const __gr
     const u32 list = group.first_query + (slot - group.first_slot), query = job.query_at(list);
     const PruneThreshold threshold(job.errors.queries[slot], job.errors.extents[group.frame], job.errors);
     const float* minima = job.minima + i64(list) * job.minima_per_query;
-    if (job.rank) limit = threshold.of_score(score_at_rank<4>([&](int i) { return minima[i]; }, job.minima_per_query, job.rank));
+    if (job.rank) {
+      const float score = score_at_rank<4>([&](int i) { return minima[i]; }, job.minima_per_query, job.rank);
+      limit = !BY_PRODUCT ? threshold.of_score(score) : has_product_errors(job.errors.queries[slot]) ? score : limit;
+    }
     if (search.radius_of(query) < infinity<double>()) {
       const double radius = __dsqrt_ru(search.square_of_radius(query)) * job.errors.scales[group.frame];
       limit = fminf(limit, threshold.of_distance(__double2float_ru(radius)));
@@ -68,7 +80,7 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 6) void refine(const __gri
   if (has_limit && length == listed)
     take_hits(queues[threadIdx.x / WARP], search, goal, query, job.ids, hits, listed, [&](Hit hit) { return hit.score <= limit; });
   else if (lane_index() == 0)
-    job.fallback.add(group, query, has_limit ? job.errors.square_within(limit, slot, group.frame) : infinity<double>());
+    job.fallback.add(group, query, has_limit && !BY_PRODUCT ? job.errors.square_within(limit, slot, group.frame) : infinity<double>());
 }
 
 struct HalfSweepTerms {

@@ -16,11 +16,12 @@ struct Reporting {
 
 // From each query to the one point that its index names. It sums in any order, which will do for k-means.
 extern "C" __global__ __launch_bounds__(THREADS) void measure(const __grid_constant__ Reporting job) {
-  const RowPairs<Real>& pairs = job.search.pairs;
+  const SearchPairs& pairs = job.search.pairs;
   if (job.search.status->refused) return;
   const i64 index = (blockIdx.x * i64(THREADS) + threadIdx.x) / ROW_LANES;
   const u32 query = min(index, pairs.x.count - 1), point = job.results.indices[query];
-  const Vector<Real>*x = pairs.x.row(0, query), *y = pairs.y.row(0, point);
+  const Vector<Real>* x = pairs.x.row(0, query);
+  const StoredRow y = pairs.point(point);
   double square = 0;
 #pragma unroll 4
   for (int vector = threadIdx.x % ROW_LANES; vector < pairs.vectors; vector += ROW_LANES)

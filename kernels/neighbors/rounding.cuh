@@ -1,10 +1,8 @@
 // Rounds one row to fp16 about a centre, into its slot of a panel, and measures what that loses.
 #pragma once
 #include "common/panels.cuh"
-#include "common/rows.cuh"
+#include "neighbors/stored.cuh"
 #include "neighbors/threshold.cuh"
-
-using Real = REAL;
 
 // A warp has eight slots and four lanes to each, so its loads and stores are whole 128-byte lines.
 constexpr int SLOT_LANES = 4, BATCH = 16 / sizeof(Real);
@@ -50,8 +48,8 @@ DEVICE void raise_to(float& greatest, float value) {
 DEVICE i64 own_slot() { return (blockIdx.x * i64(blockDim.x) + threadIdx.x) / SLOT_LANES; }
 DEVICE bool leads_slot() { return threadIdx.x % SLOT_LANES == 0; }
 
-// Whole warps call this. It flags a value that is not finite.
-DEVICE QueryTerms round_row(const Vector<Real>* row, int vectors, const Real* centre, Real scale, char* panels, int octets,
+// Whole warps call this. It flags a value that is not finite. Only a query for inner products has no centre.
+DEVICE QueryTerms round_row(StoredRow row, int vectors, const Real* centre, Real scale, char* panels, int octets,
                             const Reporter& reporter) {
   using Octet = Pack<Real, OCTET>;
   constexpr int VECTORS = sizeof(Octet) / 16;
@@ -70,7 +68,7 @@ DEVICE QueryTerms round_row(const Vector<Real>* row, int vectors, const Real* ce
     for (int b = 0, octet = first; b < BATCH && octet < octets; ++b, octet += SLOT_LANES) {
 #pragma unroll
       for (const Real value : batch[b].at) zeros = fused(value, Real(0), zeros);
-      const Octet origin = reinterpret_cast<const Octet*>(centre)[octet];
+      const Octet origin = BY_PRODUCT && !centre ? Octet{} : reinterpret_cast<const Octet*>(centre)[octet];
       out[octet * TILE] = sums.round(batch[b], origin, scale);
     }
   }

@@ -3,6 +3,8 @@
 //
 // A block takes 32 queries through a part of their group's points. A warp owns eight of them, and a lane four
 // points of each tile. CHUNK_FEATURES is the features in a chunk: a whole row, or 32.
+//
+// For inner products a sum is minus the product, rounded down at every step, so it is never above minus the reference.
 #include "common/ptx.cuh"
 #include "common/team.cuh"
 #include "neighbors/goals.cuh"
@@ -53,13 +55,16 @@ struct Shared {
 
 using Sums = float[WARP_QUERIES][LANE_POINTS];
 
-DEVICE float least_of(const float (&sums)[LANE_POINTS]) { return fminf(least_of(sums[0], sums[1], sums[2]), sums[3]); }
+DEVICE float least_of(const float (&sums)[LANE_POINTS]) {
+  return fminf(BY_PRODUCT ? fminf(fminf(sums[0], sums[1]), sums[2]) : least_of(sums[0], sums[1], sums[2]), sums[3]);
+}
 
-// The origin is a query, which must not spoil the others if it is not finite.
-DEVICE Real finite_or_zero(Real value) { return isfinite(value) ? value : 0; }
+// The origin is a query, which must not spoil the others if it is not finite. Inner products have none.
+DEVICE Real finite_or_zero(Real value) { return !BY_PRODUCT && isfinite(value) ? value : 0; }
 
-// Four features of a row.
-DEVICE Vector<float> narrowed(const Vector<Real>* row, const Vector<Real>* origin, int vector, int vectors) {
+// Four features of a query or a `StoredRow`.
+template <class Row>
+DEVICE Vector<float> narrowed(Row row, const Vector<Real>* origin, int vector, int vectors) {
   Vector<float> values = {};
 #pragma unroll
   for (int part = 0, at = vector * sizeof(Real) / 4; part < sizeof(Real) / 4; ++part, ++at) {
@@ -109,23 +114,24 @@ struct Scanner {
     if (lane_index() < WARP_QUERIES) shared.queries[own] = query, shared.queues[own].clear();
     __syncwarp();
 #pragma unroll 1
-    for (int q = 0, slot = first_slot(); sizeof(Real) == 8 && q < WARP_QUERIES; ++q, ++slot) {
+    for (int q = 0, slot = first_slot(); sizeof(Real) == 8 && !BY_PRODUCT && q < WARP_QUERIES; ++q, ++slot) {
       const double margin = margin_of(shared.queries[slot]);
       if (lane_index() == q) shared.margins[slot] = margin;
     }
     if (lane_index() < WARP_QUERIES)
-      shared.limits[own] = lane_index() < live ? limits_of(own).of_square(fmin(square, job.search.square_of_radius(query))) : -1;
+      shared.limits[own] =
+          lane_index() < live ? limits_of(own).of_square(fmin(square, job.search.square_of_radius(query))) : not_a_number();
   }
 
   DEVICE void stage_queries(int chunk) {
-    const RowPairs<Real>& pairs = job.search.pairs;
+    const SearchPairs& pairs = job.search.pairs;
     for (int i = threadIdx.x; i < QUERIES * VECTORS; i += THREADS)
       shared.x[i / VECTORS][i % VECTORS] =
           narrowed(pairs.x.row(0, shared.queries[i / VECTORS]), origin, chunk + i % VECTORS, pairs.vectors);
   }
 
   DEVICE void stage_points(u32 turn, int chunk) {
-    const RowPairs<Real>& pairs = job.search.pairs;
+    const SearchPairs& pairs = job.search.pairs;
     const int vector = threadIdx.x % VECTORS;
     const u32 first_point = shared.group.first_point, last = shared.group.points - 1;
     const StridePermutation order = shared.group.tile_order;
@@ -135,7 +141,7 @@ struct Scanner {
 #pragma unroll
       for (int round = 0; round < VECTORS; ++round) {
         const u32 in_tile = (round * THREADS + threadIdx.x) / VECTORS, point = tile * TILE + in_tile;
-        const Vector<Real>* row = pairs.y.row(0, job.search.groups.point(first_point + min(point, last)));
+        const StoredRow row = pairs.point(job.search.groups.point(first_point + min(point, last)));
         Vector<float> values = narrowed(row, origin, chunk + vector, pairs.vectors);
         if (point > last) values.at[0] = not_a_number();
         shared.y[vector][t * TILE + in_tile] = values;
@@ -160,10 +166,7 @@ struct Scanner {
 #pragma unroll
         for (int k = 0; k < (CHUNK_FEATURES < 4 ? CHUNK_FEATURES : 4); ++k)
 #pragma unroll
-          for (int p = 0; p < LANE_POINTS; ++p) {
-            const float difference = x.at[k] - y[p].at[k];
-            sums[q][p] = fused(difference, difference, sums[q][p]);
-          }
+          for (int p = 0; p < LANE_POINTS; ++p) sums[q][p] = with_feature(sums[q][p], x.at[k], y[p].at[k]);
       }
     }
   }
@@ -260,7 +263,7 @@ struct Scanner {
     open();
     const int rank = goal.most_kept() + job.search.skips_own();
     // The queries that a sweep has left have their bounds already, and the sample's points may be excluded ones.
-    if (rank <= MOST_SAMPLED_RANK && !job.search.y_labels && !(job.fallback.queries && shared.group.has_frame))
+    if (!BY_PRODUCT && rank <= MOST_SAMPLED_RANK && !job.search.y_labels && !(job.fallback.queries && shared.group.has_frame))
       limit_by_sample(begin, min(end, begin + max((end - begin) / SAMPLE_RATIO, u32(LEAST_SAMPLE_TILES))), rank);
     for_each_tile(begin, end, [&](const Sums& sums, u32 turn) { take_candidates(sums, turn); });
 #pragma unroll 1

@@ -51,8 +51,9 @@ struct Scorer {
     }
   }
 
-  DEVICE void operator()(Scores& scores, const float* y_terms, Team team) const {
-    make_scores(scores, y_terms, team, [](float norm) { return norm; });
+  // For inner products, a point's term is minus its error; see products.cuh. `from_above` adds the error instead.
+  DEVICE void operator()(Scores& scores, const float* y_terms, Team team, bool from_above = false) const {
+    make_scores(scores, y_terms, team, [=](float norm) { return from_above ? fabsf(norm) : norm; });
 #pragma unroll
     for (int j = 0; EXCLUDES && j < scores.WIDTH; j += QUAD) {
       const auto theirs = *reinterpret_cast<const Pack<i64, QUAD>*>(y_terms + TILE + 2 * team.column(j));

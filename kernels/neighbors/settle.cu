@@ -69,13 +69,19 @@ DEVICE u32 sure_place(const Settlement& job, u32 slot) {
   return spans == 1 && is_usable(limit) ? place : SpanBest::IN_DOUBT;
 }
 
-DEVICE void sum_directly(TieCandidates& ties, int count, const RowPairs<Real>& pairs) {
+DEVICE void sum_directly(TieCandidates& ties, int count, const Search& search) {
+#ifdef STORED  // The reference's own sum is within the margins too.
+  for (int entry = lane_index(); entry < count; entry += WARP)
+    ties.squares[entry] = fmin(Real(search.plain_sum(ties.queries[entry], ties.points[entry])), infinity<Real>());
+#else
+  const RowPairs<Real> pairs = {search.pairs.x, search.pairs.y, search.pairs.vectors, search.pairs.block_vectors};
   for (int first = 0; first < count; first += WARP / LANES_PER_PAIR) {
     const int entry = first + lane_index() / LANES_PER_PAIR, read = min(entry, count - 1);
     Real sum[1];
     sum_listed_pairs(sum, {pairs.x.row(0, ties.queries[read])}, {pairs.y.row(0, ties.points[read])}, pairs);
     if (entry == read && lane_index() % LANES_PER_PAIR == 0) ties.squares[entry] = fmin(sum[0], infinity<Real>());  // not NaN
   }
+#endif
 }
 
 DEVICE u32 winner(const Settlement& job, u32 query, const TieCandidates& ties, int begin, int end) {
@@ -120,7 +126,7 @@ DEVICE void decide(const Settlement& job, TieCandidates& ties, u32 query, bool h
     };
     if (enters) for_each_contender(job, slot, group.first_panel, limit, add, add_all);
     __syncwarp();
-    sum_directly(ties, __reduce_max_sync(ALL_LANES, enters ? end : 0), job.search.pairs);
+    sum_directly(ties, __reduce_max_sync(ALL_LANES, enters ? end : 0), job.search);
     __syncwarp();
     if (enters) job.indices[query * job.row_stride] = winner(job, query, ties, begin, end), count = 0;
     __syncwarp();

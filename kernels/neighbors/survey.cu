@@ -1,11 +1,8 @@
 // Looks at the points before a search: whether they are clustered, and which rows repeat others.
-#include "common/ptx.cuh"
 #include "neighbors/groups.cuh"
-
-using Real = REAL;
+#include "neighbors/stored.cuh"
 
 constexpr int ROW_LANES = 8;  // that read one row
-constexpr int WIDTH = 16 / sizeof(Real);
 
 DEVICE i64 own_row() { return (blockIdx.x * i64(blockDim.x) + threadIdx.x) / ROW_LANES; }
 DEVICE bool leads_row() { return threadIdx.x % ROW_LANES == 0; }
@@ -17,7 +14,7 @@ DEVICE u64 word_of(Vector<float> values, int half) {
 }
 
 // Equal rows have equal hashes. Whole warps call this.
-DEVICE u64 hash_of(const Vector<Real>* row, int vectors) {
+DEVICE u64 hash_of(StoredRow row, int vectors) {
   u64 hash = 0;
 #pragma unroll 4
   for (int vector = threadIdx.x % ROW_LANES; vector < vectors; vector += ROW_LANES) {
@@ -40,7 +37,7 @@ struct Tally {
 };
 
 struct Surveying {
-  RowPairs<Real> pairs;
+  SearchPairs pairs;
   Groups groups;
   StridePermutation queries;
   Tally* tally;
@@ -54,7 +51,7 @@ constexpr int SURVEY_THREADS = 1024, MOST_COMPARED = 2048, SEEN_HASHES = 1 << 14
 extern "C" __global__ __launch_bounds__(SURVEY_THREADS, 1) void survey(const __grid_constant__ Surveying job) {
   __shared__ Real squares[MOST_COMPARED];
   __shared__ Real least_of_warps[WARP];
-  const auto point = [&](u32 number) { return job.pairs.y.row(0, job.groups.point(job.groups.lone.order.at(number))); };
+  const auto point = [&](u32 number) { return job.pairs.point(job.groups.point(job.groups.lone.order.at(number))); };
 
   for (u32 first = 0; first < job.hashed; first += gridDim.x * (SURVEY_THREADS / ROW_LANES)) {
     const u32 number = first + threadIdx.x / ROW_LANES * gridDim.x + blockIdx.x;
@@ -69,7 +66,7 @@ extern "C" __global__ __launch_bounds__(SURVEY_THREADS, 1) void survey(const __g
 #pragma unroll 2
   for (u32 first = 0; first < job.compared; first += SURVEY_THREADS / ROW_LANES) {
     const u32 number = first + threadIdx.x / ROW_LANES;
-    const Vector<Real>* row = point(number);
+    const StoredRow row = point(number);
     Real square = 0;
 #pragma unroll 4
     for (int vector = threadIdx.x % ROW_LANES; vector < job.pairs.vectors; vector += ROW_LANES) {
@@ -100,7 +97,7 @@ extern "C" __global__ __launch_bounds__(SURVEY_THREADS, 1) void survey(const __g
 
 // Gives each row its copy number: how many equal rows come before it, or else 0.
 struct Numbering {
-  Rows<Real> rows;
+  Rows<Stored> rows;
   Groups groups;
   u64* keys;      // 33 bits of hash and 31 of row, which the host sorts after `hash_rows`
   u32* numbers;   // by row; zeros to begin with
@@ -114,7 +111,7 @@ struct Numbering {
 extern "C" __global__ __launch_bounds__(256) void hash_rows(const __grid_constant__ Numbering job) {
   const bool exists = own_row() < job.groups.lone.points;
   const u32 row = job.groups.point(exists ? own_row() : 0);
-  const u64 hash = hash_of(job.rows.row(0, row), job.vectors);
+  const u64 hash = hash_of({job.rows, row}, job.vectors);
   if (exists && leads_row()) job.keys[own_row()] = hash & ~job.ROW_BITS | row;
 }
 
@@ -130,7 +127,7 @@ extern "C" __global__ __launch_bounds__(256) void compare_rows(const __grid_cons
   if (!number) return;
 
   const u32 row = job.keys[own] & job.ROW_BITS;
-  const Vector<Real>*x = job.rows.row(0, row), *y = job.rows.row(0, job.keys[own - number] & job.ROW_BITS);
+  const StoredRow x(job.rows, row), y(job.rows, job.keys[own - number] & job.ROW_BITS);
   bool differs = false;
   for (int vector = threadIdx.x % ROW_LANES; vector < job.vectors; vector += ROW_LANES) {
     const Vector<Real> mine = x[vector], theirs = y[vector];

@@ -94,13 +94,14 @@ struct Tree {
 
   DEVICE Real origin(u32 frame, int feature) const { return sizeof(Real) == 8 ? origins[frame * FEATURES + feature] : 0; }
 
-  DEVICE Located located(const Rows<Real>& rows, u32 row, u32 frame) const {
-    constexpr int WIDTH = 16 / sizeof(Real);
+  // `row` is a query's or a `StoredRow`.
+  template <class Row>
+  DEVICE Located located(Row row, u32 frame) const {
     Located found;
     Real zero = 0, square = 0;  // The first becomes NaN if a value is not finite.
 #pragma unroll
     for (int first = 0; first < FEATURES; first += WIDTH) {
-      const Vector<Real> values = rows.row(0, row)[first / WIDTH];
+      const Vector<Real> values = row[first / WIDTH];
 #pragma unroll
       for (int k = first; k < first + WIDTH && k < FEATURES; ++k) {
         const Real value = values.at[k - first], offset = value - origin(frame, k);

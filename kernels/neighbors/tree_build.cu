@@ -5,7 +5,6 @@
 // The first parts are the clouds. A part's children are numbered from begin / PART_POINTS plus its own number, which
 // needs no running total, and leaves a few numbers unused.
 #include "neighbors/halving.cuh"
-#include "pairs/centre.cuh"
 
 constexpr int THREADS = 256, ROUTED_POINTS = 4 * THREADS;
 constexpr u32 NO_PART = ~0u;
@@ -27,7 +26,7 @@ struct alignas(8) Destination {
 };
 
 struct Building {
-  Rows<Real> rows;  // With a mask, `count` bounds the visible ones.
+  Rows<Stored> rows;  // With a mask, `count` bounds the visible ones.
   Groups groups;
   Tree tree;
   Part *parts, *children;  // of this round and the next; zeros to begin with
@@ -47,8 +46,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void find_origins(const __grid_
   if (warp_index() / FEATURES >= job.count) return;
   const Group group = job.groups.of_frame(warp_index() / FEATURES);
   if (!group.has_frame) return;
-  const Rows<Real> points = job.groups.rows_around(group, job.rows);
-  const Real origin = centre_of<Real>({points, points, ceil_div(FEATURES * int(sizeof(Real)), 16)}, 0, warp_index() % FEATURES);
+  const Real origin = centre_among(job.groups.rows_around(group, job.rows), FEATURES, warp_index() % FEATURES);
   if (lane_index() == 0) job.tree.origins[warp_index()] = origin;
 }
 
@@ -139,7 +137,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void move_members(const __grid_
 }
 
 // The box around the lanes' boxes.
-DEVICE Box box_over_lanes(Box box, const Rows<Real>& rows) {
+DEVICE Box box_over_lanes(Box box, const Rows<Stored>& rows) {
 #pragma unroll
   for (int k = 0; k < FEATURES; ++k) {
     box.low.at[k] = least_over_lanes(box.tag ? box.low.at[k] : infinity<float>());
@@ -149,7 +147,7 @@ DEVICE Box box_over_lanes(Box box, const Rows<Real>& rows) {
   bool agrees = box.is_uniform();
 #pragma unroll
   for (int k = 0; k < FEATURES; ++k)
-    agrees = agrees && (&rows.row(0, box.least_id())->at[0])[k] == (&rows.row(0, least_id)->at[0])[k];
+    agrees = agrees && StoredRow(rows, box.least_id()).feature(k) == StoredRow(rows, least_id).feature(k);
   const bool is_uniform = __all_sync(ALL_LANES, agrees || !box.tag);
   box.tag = least_id == NO_ID ? 0 : Box::tag_of(least_id, is_uniform);
   return box;
@@ -170,7 +168,7 @@ extern "C" __global__ __launch_bounds__(HALVING_THREADS, HALVING_BLOCKS) void ma
     for (u32 run = threadIdx.x / WARP; run < leaves; run += HALVING_WARPS) {
       const u32 place = run * count / leaves + lane_index(), leaf = begin / WARP + blockIdx.x + run;
       const u32 id = place < (run + 1) * count / leaves ? ids[place] : NO_ID;
-      const Located row = job.tree.located(job.rows, id == NO_ID ? ids[0] : id, part.frame);
+      const Located row = job.tree.located(StoredRow(job.rows, id == NO_ID ? ids[0] : id), part.frame);
       const bool counts = id != NO_ID && row.is_finite;
       LeafPoint point = {row.point, id};
       Box box = {row.point, row.point, id == NO_ID ? 0 : Box::tag_of(id, true)};

@@ -241,7 +241,7 @@ DEVICE bool set_up(Start& start, const Walk& job, const Goal& goal, Item item) {
   const u32 query = job.stride ? item.number * job.stride : job.tree.points[item.number].id;
   const Group group = job.search.groups.of_query(query);
   if (!group.has_frame) return false;
-  const Located row = job.tree.located(job.search.pairs.x, query, group.frame);
+  const Located row = job.tree.located(job.search.pairs.x.row(0, query), group.frame);
   const float limit = SumLimits{job.growth, row.margin}.of_square(job.search.square_of_radius(query));
   start = {row.point, row.is_finite && limit >= 0 ? fminf(limit, item.limit) : -1, item.number, query,
            job.tree.first_root + group.frame, leaf.first, row.margin, goal.mark(query)};

@@ -19,17 +19,15 @@ DEVICE i64 sampled_row(int part, int side, i64 rows) {
   return (part * 65536 + scatter) * rows / (WARP * 65536);
 }
 
-template <class Real>
-DEVICE Real centre_of(const RowPairs<Real>& pairs, i64 matrix, i64 feature) {
+// sample(side) gives a lane its value from X or from Y.
+template <class Real, class Sampler>
+DEVICE Real trimmed_mean(Sampler sample) {
   constexpr int SAMPLES = 2 * WARP, TRIMMED = SAMPLES / 8;
   const int lane = lane_index();
   Real samples[2] = {};
 #pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const Rows<Real>& rows = side ? pairs.y : pairs.x;
-    const Real* row = rows.row(matrix, sampled_row(lane, side, rows.count))->at;
-    if (feature < pairs.vectors * i64(16 / sizeof(Real)) && isfinite(row[feature])) samples[side] = row[feature];
-  }
+  for (int side = 0; side < 2; ++side)
+    if (const Real value = sample(side); isfinite(value)) samples[side] = value;
 
   int ranks[2] = {};
 #pragma unroll
@@ -51,6 +49,15 @@ DEVICE Real centre_of(const RowPairs<Real>& pairs, i64 matrix, i64 feature) {
   if (!isfinite(Real(centre))) centre = median;
   if (__all_sync(ALL_LANES, samples[0] == rint(samples[0]) && samples[1] == rint(samples[1]))) centre = rint(centre);
   return centre;
+}
+
+template <class Real>
+DEVICE Real centre_of(const RowPairs<Real>& pairs, i64 matrix, i64 feature) {
+  return trimmed_mean<Real>([&](int side) {
+    const Rows<Real>& rows = side ? pairs.y : pairs.x;
+    const Real* row = rows.row(matrix, sampled_row(lane_index(), side, rows.count))->at;
+    return feature < pairs.vectors * i64(16 / sizeof(Real)) ? row[feature] : 0;
+  });
 }
 
 template <class Real>

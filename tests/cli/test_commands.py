@@ -452,6 +452,13 @@ def test_radius_lists_pairs(tmp_path, capsys):
     assert (tmp_path / "none.csv").read_text() == "query,neighbor,distance\n"
 
 
+def test_knn_ranks_by_inner_product(tmp_path, capsys):
+    (path := tmp_path / "rows.csv").write_text("x,y\n1.5,0\n4,1\n-2,0.5\n")
+    assert main(["knn", str(path), "-k", "2", "--metric", "inner_product"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines == ["neighbor_1,neighbor_2,product_1,product_2", "1,2,6.0,-3.0", "0,2,6.0,-7.5", "0,1,-3.0,-7.5"]
+
+
 def test_commands_take_places_in_degrees(tmp_path, capsys):
     (path := tmp_path / "cities.csv").write_text(CITIES)
     assert main(["radius", str(path), "-r", "0.2", "--degrees", *ON_MAP]) == 0

@@ -17,14 +17,15 @@ from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.sweeps import sweep_loop
 from cupymix._pairs.switches import Switches
 from cupymix._pairs.tolerance import Accuracy
-from cupymix._search import Nearest, Within, cell_structs, farthest, groups, hiding, masks, merging, survey, tree
+from cupymix._search import Nearest, Within, cell_structs, codes, farthest, groups, hiding, masks, merging, survey, tree
 from cupymix._search import structs as search_structs
 from cupymix._search.batch import SearchShape
 from cupymix._search.plan import all_sources
+from cupymix._search.routes import codes as code_route
 from cupymix._search.routes import half
 from cupymix._search.routes.cells import Cells
 from cupymix._search.routes.tree import COUNTERS_BYTES, ITEM_BYTES, Tree, Walk
-from cupymix._search.sources import rows_source
+from cupymix._search.sources import STORED_TYPES, Storage, rows_source
 from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _means
 from cupymix.cluster._cuda import Seeding, cluster_sources
@@ -80,6 +81,38 @@ def search_sources(card, widths, loop=None):
     return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
 
+def fitted_sources(card, forms):
+    """Each form has the features, the dtype that they are compared in, their storage, and whether for products."""
+    found = set()
+    for features, real, storage, by_product in forms:
+        shape = SearchShape(1, 1, features, real, Nearest(1), by_product=by_product, storage=storage, has_codes=True)
+        found |= all_sources(shape, card, Switches()) | {shape.source("encode"), rows_source("survey", real, storage)}
+        found |= {rows_source("normalise", real, storage)}
+        found |= set() if by_product else set(Cells.sources(shape, sweep_loop(card, shape.steps, None)))
+    return found
+
+
+def stored_lengths_source(dtype):
+    return rows_source("normalise", "float64", Storage(dtype, True))
+
+
+FITTED_FORMS = [
+    (128, "float32", None, False),
+    (128, "float32", None, True),
+    (128, "float64", Storage("float32", True), False),
+    (128, "float32", Storage("float16", False), False),
+]
+HOPPER_FITTED_FORMS = [
+    *FITTED_FORMS,
+    (128, "float64", None, False),
+    (128, "float64", None, True),
+    (128, "float32", Storage("bfloat16", False), True),
+    (128, "float64", Storage("float16", True), False),
+    (128, "float32", Storage("uint8", False), False),
+    (3, "float64", Storage("float32", True), False),
+]
+
+
 def indexing_sources():
     """Each kind of value and atomic, and the most registers."""
     direct = "gather B, gather D, assign f, assign D, sum f, sum b, sum D, prod F, prod e, amax q, amin d, sum ?"
@@ -133,6 +166,9 @@ def builds():
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [NARROWED], ["FULL"], unit_stride=False)}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, (3, 16, 128, 170, 999))}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, [128], "sm80")}
+    chosen |= {(source, "sm_90a") for source in fitted_sources(HOPPER, HOPPER_FITTED_FORMS)}
+    chosen |= {(source, "sm_90a") for source in map(stored_lengths_source, STORED_TYPES)}
+    chosen |= {(source, "sm_80") for source in fitted_sources(OTHERS[0], FITTED_FORMS)}
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, HOPPER_FALKON_CASES)}
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, FALKON_SWEEPS, "sm80")}
     chosen |= {(source, "sm_90a") for source in octree_sources(HOPPER, OCTREE_CASES)}
@@ -217,6 +253,7 @@ SIZES = {
     "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES, "Link": tree.LINK_BYTES},
     "neighbors/tree_walk.cu": {"Item": ITEM_BYTES, "Counters": COUNTERS_BYTES},
     "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},
+    "neighbors/code_scores.cu": {"CodeTerms": codes.TERMS_BYTES, "StripBest": code_route.STRIP_BEST_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }
 
@@ -255,6 +292,9 @@ SHARED_DECLARATIONS = {
     ),
     "neighbors/half_sweep.cu": ({"Round": half.Round, "ListBothWays::Arguments": half.BothWays}, []),
     "neighbors/survey.cu": (named(survey, "Tally Surveying") | named(hiding, "Numbering"), []),
+    "neighbors/encode.cu": (named(codes, "Codes Encoding"), []),
+    "neighbors/code_scores.cu": (named(code_route, "CodedPoints CodeFindings CodeScoring"), []),
+    "neighbors/code_refine.cu": (named(code_route, "CodeRefinement"), []),
     "neighbors/hiding.cu": (named(hiding, "Hiding OwnFirst"), []),
     "neighbors/cell_lists.cu": (named(cell_structs, "CellBounds CellShortlists ListTotals CellLists Listing"), []),
     "neighbors/cell_centres.cu": (named(cell_structs, "CentreSweep"), []),

@@ -90,6 +90,17 @@ for route, features in ("sweep", 20), ("scan", 20), ("tree", 3):
             cupymix.knn(x[:, :features], k=2, mask=some, exclude=(labels, labels), check_finite=False)
 """
 
+INDEX = """
+for metric, dtype, features in [("euclidean", "f4", 130), ("cosine", "f2", 37), ("inner_product", "f4", 64)]:
+    x = cupy.asarray(rng.standard_normal((800, features)).astype(dtype))
+    with switched("codes"):
+        index = cupymix.NearestNeighbors(metric=metric).fit(x[:641]).add(x[641:642]).add(x[642:])
+        index.kneighbors(x[:1]), index.kneighbors(x[:33], 40), index.kneighbors(x[:9], mask=x[:, 0] > 0)
+    for route in "sweep", "scan":
+        with switched(route):
+            index.kneighbors(x[:33])
+"""
+
 KMEANS = """
 x = blobs(2100, 9, 999)
 for init, options in [("k-means++", {}), ("k-means||", {"metric": "cosine"}), ("random", {})]:
@@ -159,6 +170,7 @@ PROGRAMS = {
     "neighbours": NEIGHBOURS,
     "tree": TREE,
     "cells": CELLS,
+    "index": INDEX,
     "kmeans": KMEANS,
     "indexing": INDEXING,
     "falkon": FALKON,

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, embeddings
 from tests.support.reference import assert_within, distances, reference_order, reference_squares, share_of_tolerance
 from tests.support.searches import KINDS, drawn_points
 
@@ -32,6 +32,13 @@ def assert_exact(site, found, x, y, k, metric="euclidean", include_self=False):
     values, indices = map(site.get, found)
     np.testing.assert_array_equal(indices, order, strict=True)
     assert share_of_tolerance(values, np.take_along_axis(distances(x, y, metric), order, axis=1), metric) <= 1
+
+
+@pytest.mark.parametrize("kind", ["all negative", "ties"])
+def test_inner_products(site, kind):
+    x, y = (side.astype(f4) for side in embeddings.hard_rows(kind, 20, 130, 9, rng(0)))
+    found = distributed.knn(site.array(x, (5, 15)), site.array(y, (2, 0, 70, 58)), k=6, metric="inner_product")
+    embeddings.assert_exact(map(site.get, found), embeddings.exact_lists(x, y, 6, "inner_product"), "inner_product")
 
 
 def check_drawn_search(site, seed):

@@ -13,16 +13,10 @@ from tests.support.searches import Case, drawn_points
 f4, rng = np.float32, np.random.default_rng
 CELLS = Engine(True, "cells")
 
-
-@pytest.fixture(
-    autouse=True, params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)]
-)
-def _card(request):
-    if request.param == "cpu":
-        request.getfixturevalue("cpu_card")
+pytestmark = pytest.mark.usefixtures("either_card")
 
 
-@pytest.mark.parametrize("route", ["scan", "sweep", "tree", "cells", "half"])
+@pytest.mark.parametrize("route", ["scan", "sweep", "tree", "cells", "half", "codes"])
 def test_clusters_with_repeats_and_an_outlier(route):
     random = rng(0)
     points = drawn_points("loose blobs", 1100, 5, random).astype(f4)

@@ -91,8 +91,8 @@ def test_the_host_takes_no_reference_of_an_excluded_pair_when_lists_run_out(monk
     counts, points, labels = [], rng(0).standard_normal((500, 20), f4), np.arange(500) < 2
     monkeypatch.setattr(
         host,
-        "reference_squares",
-        lambda *pairs, real=host.reference_squares: counts.append(len(pairs[2])) or real(*pairs),
+        "references",
+        lambda *pairs, real=host.references: counts.append(len(pairs[2])) or real(*pairs),
     )
     Batch([Engine(False)], points[2:], points).restricted(None, (labels[2:], labels)).knn(5)
     assert sum(counts) == 2 * 498

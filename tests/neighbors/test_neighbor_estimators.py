@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import cupymix
 from cupymix import KNeighborsTransformer, NearestNeighbors
 from cupymix._search import host
+from tests.support import embeddings
 
 X, LABELS = datasets.make_blobs(150, 4, random_state=0)
 QUERIES = X[:40] + 0.1
@@ -26,6 +27,16 @@ QUERIES = X[:40] + 0.1
 def test_scikit_learns_checks(estimator, check, planned):
     with planned.active():
         check(estimator)
+
+
+@pytest.mark.parametrize("metric", embeddings.METRICS)
+@pytest.mark.parametrize("name", ["minilm_sentences", "sift_photos", "mnist_5k"])
+def test_real_embeddings_that_come_in_two_parts(name, metric, planned, data_folder):
+    rows = np.load(data_folder / f"{name}.npz")["X"]
+    x, y = rows[:: len(rows) // 8], np.vstack([rows, rows[:200]])
+    with planned.active():
+        index = NearestNeighbors(metric=metric).fit(planned.put(y[:-100])).add(y[-100:-50]).add(y[-50:])
+    embeddings.check_index(planned, index, x, y, 10)
 
 
 @pytest.mark.parametrize(("metric", "radius"), [("minkowski", 1.5), ("sqeuclidean", 2), ("cosine", 0.02)])

@@ -45,8 +45,8 @@ def test_the_hosts_references_do_not_grow_with_the_square_of_the_repeats(feature
     counts, points = [], rng(0).standard_normal((4000, features), f4)
     monkeypatch.setattr(
         host,
-        "reference_squares",
-        lambda *pairs, real=host.reference_squares: counts.append(len(pairs[2])) or real(*pairs),
+        "references",
+        lambda *pairs, real=host.references: counts.append(len(pairs[2])) or real(*pairs),
     )
     totals = []
     for zeros in 0, 2000:

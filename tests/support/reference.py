@@ -63,6 +63,15 @@ def reference_squares(x, y, metric):
         return in_order(lambda k: a[:, k, None] - b[:, k])
 
 
+def reference_products(x, y):
+    """Inner products, summed in float64 in the order of the features."""
+    a, b, total = np.asfortranarray(x, np.float64), np.asfortranarray(y, np.float64), 0.0
+    with np.errstate(all="ignore"):
+        for feature in range(x.shape[1]):
+            total = total + a[:, feature, None] * b[:, feature]
+    return total
+
+
 def unbounded_squares(x, y):
     """`reference_squares` with float64's rounding but long double's range. Each operation is on scaled float64."""
     a, b = (np.asarray(rows, np.float64).astype(np.longdouble) for rows in (x, x if y is None else y))

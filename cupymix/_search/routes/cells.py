@@ -34,7 +34,6 @@ from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.filter import Filter
 from cupymix._search.routes.scan import THREADS, WARPS, Scan
 from cupymix._search.routes.sweep import BUNDLES, MINIMA
-from cupymix._search.sources import rows_source
 
 _TRIED_PROBES = 4
 _MOST_PROBES = 12  # of the 16 nearest centres that a sweep leaves
@@ -59,9 +58,9 @@ class Cells(Scan):
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         loop = with_column_terms(loop, shape.column_terms)
-        refine = rows_source("cell_refine", shape.compute_dtype, GOAL=shape.goal.struct)
+        refine = shape.source("cell_refine", GOAL=shape.goal.struct)
         own = refine, loop.source("neighbors/cell_hits.cu"), Filter.sources(shape, loop)[0]
-        return *own, *cell_sources(shape.compute_dtype, loop)
+        return *own, shape.source("cell_rows"), *cell_sources(shape.compute_dtype, loop)
 
     def _capacity(self, cells: float) -> int:
         """The hits to allow for, if a query keeps so many cells. Their number varies as in the filter."""

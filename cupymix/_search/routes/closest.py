@@ -11,7 +11,6 @@ from cupymix._search.batch import Batch, Outputs, SearchShape
 from cupymix._search.bounds import tie_margins
 from cupymix._search.routes.scan import THREADS, WARPS
 from cupymix._search.routes.sweep import Sweep
-from cupymix._search.sources import rows_source
 
 _SPAN_PANELS = 32  # that `Contenders` can name
 
@@ -25,11 +24,12 @@ class Closest(Sweep):
     def suits(shape: SearchShape, forced: str | None) -> bool:
         # Spans are of bounded length, so the clouds' size must be known.
         is_small = shape.largest[1] <= _MOST_POINTS and not shape.is_ragged
-        return shape.rank == 1 and not (shape.is_self or shape.excludes) and is_small and Sweep.suits(shape, forced)
+        is_plain = not (shape.is_self or shape.excludes or shape.by_product)
+        return shape.rank == 1 and is_plain and is_small and Sweep.suits(shape, forced)
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
-        return loop.source("neighbors/closest.cu"), rows_source("settle", shape.compute_dtype)
+        return () if shape.by_product else (loop.source("neighbors/closest.cu"), shape.source("settle"))
 
     def cut(self, slots: int) -> SweepPlan:
         return self.sweeps(slots, self.shape.panels, ceil_div(self.shape.panels, _SPAN_PANELS))

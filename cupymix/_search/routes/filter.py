@@ -11,7 +11,6 @@ from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, SearchShape
 from cupymix._search.routes.scan import THREADS, WARPS
 from cupymix._search.routes.sweep import BUNDLES, MINIMA, Sweep
-from cupymix._search.sources import rows_source
 
 _RADIUS_CAPACITY = 2048
 _HIT_COST = 2000  # of listing a bundle, over that of one MMA step for one pair; measured on an H100
@@ -21,7 +20,7 @@ class Filter(Sweep):
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         sweeps = with_column_terms(loop, shape.column_terms).source("neighbors/filter.cu")
-        return sweeps, rows_source("refine", shape.compute_dtype, GOAL=shape.goal.struct)
+        return sweeps, shape.source("refine", GOAL=shape.goal.struct)
 
     def _plan_lists(self) -> int:
         shape, rank, hits = self.shape, self.shape.rank, _RADIUS_CAPACITY
@@ -47,7 +46,8 @@ class Filter(Sweep):
     def _list_hits(self, batch: Batch) -> structs.Refinement:
         assert batch.rounded
         work, slots, rank = batch.work, batch.layout.slots, self.shape.rank
-        job = structs.Refinement(batch.search, batch.rounded.errors, ids=batch.rounded.points.ids, rank=rank)
+        points = batch.rounded.points
+        job = structs.Refinement(batch.search, batch.rounded.errors, ids=points.ids, norms=points.norms, rank=rank)
         operands, labels = self._operands(batch), structs.RowLabels(batch.search.x_labels)
         if rank:
             job.minima_per_query = MINIMA * (cut := self.sample_cut(slots)).spans.count

@@ -16,7 +16,6 @@ from cupymix._search.bounds import scan_growth
 from cupymix._search.goals import Nearest
 from cupymix._search.hiding import put_own_first
 from cupymix._search.prepared import PreparedPoints
-from cupymix._search.sources import rows_source
 
 THREADS, WARPS = 128, 4
 BLOCK_QUERIES = 32
@@ -34,6 +33,7 @@ class Scan:
     """The scan's plan for one shape and card, and the base of every route. Making one needs no GPU."""
 
     uses_panels: ClassVar[bool] = False
+    rounds_queries: ClassVar[bool] = False  # and the points too, unless a fit has
     leaves_few: ClassVar[bool] = False  # of the queries to the scan
     hides_copies: ClassVar[bool] = False  # of a repeated row, which no query can find, if they have been numbered
     queries_like_points: ClassVar[bool] = False  # All the queries go in one batch, in the order of the points.
@@ -43,7 +43,7 @@ class Scan:
         self._scan, self.report = Scan.sources(shape, loop)
         self.own_is_first = isinstance(shape.goal, Nearest) and shape.goal.self_first
         # Rounding reads every value, but the small clouds of a ragged batch are not rounded, nor are masked points.
-        self.inspects_values = self.uses_panels and not (shape.is_ragged or shape.is_masked)
+        self.inspects_values = self.rounds_queries and not (shape.is_ragged or shape.is_masked)
         self.stage_tiles = 8 // ceil_div(_chunk_features(shape.features), 4)
         self._list_bytes = structs.NEIGHBOUR_BYTES * shape.goal.k
         # Few queries cut up the points among so many blocks, each of which keeps its own lists.
@@ -58,16 +58,16 @@ class Scan:
     def suits(shape: SearchShape, forced: str | None) -> bool:
         """Whether to take this route.
 
-        `forced` is a private switch: "scan", "sweep", "tree", "dense" for any that meets every pair, or None.
-        It may also name "cells" or "half", which `choice` takes where it can.
+        `forced` is a private switch: "scan", "sweep", "tree", "codes", "dense" for any that meets every pair, or
+        None. It may also name "cells" or "half", which `choice` takes where it can.
         """
         return True
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         """The route's own kernels. They do not depend on the numbers of rows."""
-        dtype, chunk = shape.compute_dtype, _chunk_features(shape.features)
-        return rows_source("scan", dtype, GOAL=shape.goal.struct, CHUNK_FEATURES=chunk), rows_source("report", dtype)
+        chunk = _chunk_features(shape.features)
+        return shape.source("scan", GOAL=shape.goal.struct, CHUNK_FEATURES=chunk), shape.source("report")
 
     def least_framed(self) -> tuple[int, int]:
         """The fewest queries and points in a cloud that gets panels or a tree."""

@@ -46,7 +46,7 @@ def _least_points(shape: SearchShape) -> int:
 
 
 class Sweep(Scan):
-    uses_panels = leaves_few = hides_copies = True
+    uses_panels = rounds_queries = leaves_few = hides_copies = True
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
@@ -66,7 +66,7 @@ class Sweep(Scan):
         return (_FEW_QUERIES + 1, max(TILE, _least_points(shape))) if shape.is_ragged else shape.largest
 
     def prepare(self, work: CheckedWork, points: PreparedPoints, layout: GroupLayout, frames: Any = None) -> None:
-        points.rounded(work, layout, frames)
+        points.rounded(work, layout, frames, by_product=self.shape.by_product)
 
     def sweeps(self, slots: int, panels: int, least_spans: int = 1) -> SweepPlan:
         """How blocks share out the first so many panels of a cloud's points."""

@@ -17,7 +17,6 @@ from cupymix._search.goals import Nearest
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.scan import THREADS, WARPS, Scan
 from cupymix._search.routes.sweep import pair_time
-from cupymix._search.sources import rows_source
 
 _LEAST_QUERIES, _LEAST_POINTS = 32, 1024  # in a cloud that is worth a tree
 _TRIED_QUERIES = 256
@@ -44,6 +43,10 @@ class Walk(Structure):
 
 class _Total(Structure):
     _fields_ = fields(c_uint64, "steps")
+
+
+def _can_serve(shape: SearchShape) -> bool:
+    return shape.features <= tree.MOST_FEATURES and not shape.by_product
 
 
 def _dense_time(shape: SearchShape) -> float:
@@ -98,8 +101,8 @@ class Tree(Scan):
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
         """Whether it wins on any data of this shape, or is known to win on these points."""
-        if shape.features > tree.MOST_FEATURES or forced:
-            return forced == "tree" and shape.features <= tree.MOST_FEATURES
+        if not _can_serve(shape) or forced:
+            return forced == "tree" and _can_serve(shape)
         steps = _worst_steps(shape)
         time = _build_time(shape) + steps * _STEP_LATENCY + shape.queries * (_QUERY_TIME + steps * _step_time(shape))
         return shape.has_tree or (
@@ -111,19 +114,19 @@ class Tree(Scan):
     def is_worth_a_trial(shape: SearchShape) -> bool:
         """Whether building the tree and trying a few queries would cost next to nothing if it then lost."""
         trial = _build_time(shape) + _even_steps(shape) * _STEP_LATENCY
-        is_possible = shape.features <= tree.MOST_FEATURES and shape.largest[1] >= 8 * _LEAST_POINTS
+        is_possible = _can_serve(shape) and shape.largest[1] >= 8 * _LEAST_POINTS
         return is_possible and trial < _MOST_TRIAL_SHARE * shape.queries * _dense_time(shape)
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
-        if shape.features > tree.MOST_FEATURES:
+        if not _can_serve(shape):
             return ()
-        dtype, (walking, listing) = shape.compute_dtype, _blocks(shape, loop)
+        walking, listing = _blocks(shape, loop)
         constants: dict[str, int | str] = {"GOAL": shape.goal.struct, "LEVELS": _levels(shape)}
         constants |= {"WALKING_BLOCKS": walking, "LISTING_BLOCKS": listing}
         return (
-            rows_source("tree_walk", dtype, FEATURES=shape.features, **constants),
-            rows_source("tree_build", dtype, FEATURES=shape.features),
+            shape.source("tree_walk", FEATURES=shape.features, **constants),
+            shape.source("tree_build", FEATURES=shape.features),
         )
 
     def least_framed(self) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """Runs the search's kernels on the CPU, compiled by g++, under the recording stand-in for CuPy.
 
-It tests their logic and bounds. It has no tensor cores, no main loops and no races, so it cannot replace a card.
+It tests their logic and bounds. It has no fp16 tensor cores, no main loops and no races, so it cannot replace a card.
 """
 
 import contextlib
@@ -31,6 +31,9 @@ _INSTRUCTIONS = {
     "cvt.f32.f16": "value = from_bits<_Float16>(bits)",
     "sqrt.approx.ftz.f32": "root = sqrtf(value)",
     "ex2.approx": "return exp2f(exponent)",
+    "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32": "multiply_bytes(sums, x, y)",
+    "ld.global.nc": "words = *from",
+    "prefetch": "",
     "mov.u32 %0, %%tid.x": "",
     '"': "",
 }

@@ -22,6 +22,10 @@ struct float2 {
   float x, y;
 };
 
+struct double2 {
+  double x, y;
+};
+
 struct uint2 {
   unsigned x, y;
 };
@@ -144,3 +148,16 @@ REDUCTION(__reduce_max_sync, max(total, value))
 inline unsigned __ballot_sync(unsigned lanes, bool holds) { return __reduce_or_sync(lanes, unsigned(holds) << threadIdx.x % 32); }
 inline bool __any_sync(unsigned lanes, bool holds) { return __ballot_sync(lanes, holds); }
 inline bool __all_sync(unsigned lanes, bool holds) { return __ballot_sync(lanes, holds) == ~0u; }
+
+// mma.m16n8k32 for signed bytes, with the fragments that the PTX manual gives.
+inline void multiply_bytes(int (&sums)[4], const unsigned (&x)[4], const unsigned* y) {
+  const int group = threadIdx.x % 32 / 4, in_group = threadIdx.x % 4;
+  for (int half = 0; half < 2; ++half) {
+    uint64_t rows[4];  // four features of the rows `group` and `group` + 8
+    memcpy(rows, cpu_card::exchange(uint64_t(x[2 * half + 1]) << 32 | x[2 * half]) + 4 * group, sizeof rows);
+    const uint64_t* columns = cpu_card::exchange(y[half]);
+    for (int i = 0; i < 4; ++i)
+      for (int k = 0; k < 16; ++k)
+        sums[i] += int8_t(rows[k / 4] >> (32 * (i / 2) + 8 * (k % 4))) * int8_t(columns[4 * (2 * in_group + i % 2) + k / 4] >> 8 * (k % 4));
+  }
+}
