@@ -16,5 +16,5 @@ task: kmeans
 data:
   - {name: blobs, label: 8192 blobs, rows: 1048576, features: 128, centers: 8192, k: 8192}
 methods:
-  - {name: KMeans, init: [random, "k-means||", k-means++], max_iter: [1, 300]}
+  - {name: KMeans, init: [random, "k-means||"], max_iter: [1, 300]}
 repeats: 1

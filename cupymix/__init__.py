@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cupymix._cuda.autotune import autotune
     from cupymix._io.models import load, save
     from cupymix._pairwise import pairwise_distances, pairwise_squared_distances
-    from cupymix.cluster import KMeans
+    from cupymix.cluster import DBSCAN, KMeans, kmeans, silhouette_samples, silhouette_score
     from cupymix.distances import CdistResult, cdist, pdist
     from cupymix.falkon import Falkon, LogisticFalkon
     from cupymix.neighbors import (
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cupymix.paper import DistanceResult, controlled_squared_distances, direct_squared_distances
 
 __all__ = [
+    "DBSCAN",
     "CdistResult",
     "DistanceResult",
     "Falkon",
@@ -44,6 +45,7 @@ __all__ = [
     "direct_squared_distances",
     "farthest_points",
     "get_include",
+    "kmeans",
     "knn",
     "load",
     "nearest",
@@ -52,6 +54,8 @@ __all__ = [
     "pdist",
     "radius_neighbors",
     "save",
+    "silhouette_samples",
+    "silhouette_score",
     "use_device",
 ]
 
@@ -62,7 +66,7 @@ _HOMES = {
     "_cuda.autotune": "autotune",
     "_io.models": "load save",
     "_pairwise": "pairwise_distances pairwise_squared_distances",
-    "cluster": "KMeans",
+    "cluster": "DBSCAN KMeans kmeans silhouette_samples silhouette_score",
     "distances": "CdistResult cdist pdist",
     "falkon": "Falkon LogisticFalkon",
     "neighbors": "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer NearestNeighbors "

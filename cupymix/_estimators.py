@@ -1,6 +1,5 @@
 """Points, targets, metrics and weights, taken as scikit-learn's estimators take them."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ def checked_count(value: Any, name: str) -> int:
     return count
 
 
-def checked_weights(sample_weight: Any, count: int) -> Any:
+def checked_weights(sample_weight: Any, count: int, *, signed: bool = False) -> Any:
     """Checks the weights, and returns them in float64 on the host, or None."""
     if sample_weight is None:
         return None
@@ -37,10 +36,9 @@ def checked_weights(sample_weight: Any, count: int) -> Any:
     if not np.can_cast(given.dtype, np.float64, "same_kind"):
         raise TypeError(f"sample_weight must hold real numbers, not {given.dtype}")
     weights = np.broadcast_to(given, count).astype(np.float64, order="C")
-    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < math.inf)))):
-        raise ValueError(
-            f"sample_weight has {weights[bad[0]]} at row {bad[0]}; weights must be finite and not negative"
-        )
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & ((weights >= 0) | signed)))):
+        rule = "finite" if signed else "finite and not negative"
+        raise ValueError(f"sample_weight has {weights[bad[0]]} at row {bad[0]}; weights must be {rule}")
     return weights
 
 
@@ -56,11 +54,11 @@ def take_samples(estimator: Any, X: Any, least_rows: int) -> Operand:
     return take_points("X", X, stacks=False)
 
 
-def _refuse_missing(labels: Any) -> None:
+def refuse_missing(labels: Any, name: str = "y") -> None:
     for index, label in np.ndenumerate(labels):
         # pandas' NA answers a comparison with itself, and not with a bool.
         if label is None or ((label == label) is not True and (label == label) is not np.True_):
-            raise ValueError(f"y is missing ({label}) at row {index[0]}; fill it, or drop the row")
+            raise ValueError(f"{name} is missing ({label}) at row {index[0]}; fill it, or drop the row")
 
 
 def take_target(estimator: Any, y: Any, rows: int) -> Any:
@@ -72,7 +70,7 @@ def take_target(estimator: Any, y: Any, rows: int) -> Any:
     may_hold_text = kind_of(y) is Kind.NUMPY and not (isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y))
     y = np.asarray(y) if may_hold_text else to_host(take_real("y", y)).array
     if y.dtype == object:
-        _refuse_missing(y)
+        refuse_missing(y)
     if y.ndim not in (1, 2) or len(y) != rows or not y.size:
         raise ValueError(f"y has shape {y.shape}, but X has {rows} rows; give each row a target")
     return y

@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from cupymix import paper
 from cupymix._io.features import Features
 from cupymix._metrics import ANY_WIDTH, METRICS, checked_metric
 from cupymix._search import restored
-from cupymix.cluster import KMeans
+from cupymix.cluster import DBSCAN, KMeans
 from cupymix.falkon import Falkon, LogisticFalkon
 from cupymix.falkon._kernels import Kernel
 from cupymix.neighbors import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer, NearestNeighbors
@@ -25,6 +26,8 @@ _FALKON: dict[str, Any] = {
 }
 _FITTED: dict[Any, dict[str, Any]] = {
     KMeans: {"cluster_centers_": np.ndarray, "metric": str},
+    paper.KMeans: {"cluster_centers_": np.ndarray, "metric": str},
+    DBSCAN: dict.fromkeys(("components_", "core_sample_indices_", "labels_"), np.ndarray),
     NearestNeighbors: _SEARCH,
     KNeighborsTransformer: _SEARCH,
     KNeighborsClassifier: {**_SEARCH, "targets": np.ndarray, "classes": list},
@@ -34,9 +37,10 @@ _FITTED: dict[Any, dict[str, Any]] = {
 }
 # Arrays have no names, and centres that were set by hand have no fit.
 _OPTIONAL: dict[str, Any] = {"feature_names_in_": np.ndarray, "_column_labels": list}
-_OPTIONAL |= {"labels_": np.ndarray, "inertia_": float, "n_iter_": int}
+_OPTIONAL |= {"labels_": np.ndarray, "inertia_": float, "n_iter_": int, "recomputed_": float}
 _ROUTED_METHODS = ("fit", "predict", "score")
-KINDS = {kind.__name__: kind for kind in _FITTED}
+_NAMES = {kind: "paper.KMeans" if kind is paper.KMeans else kind.__name__ for kind in _FITTED}
+KINDS = {name: kind for kind, name in _NAMES.items()}
 
 
 def with_features(features: Features, estimator: Any) -> Any:
@@ -93,7 +97,7 @@ def state_of(model: Any) -> tuple[str, dict[str, Any]]:
     if type(estimator) not in _FITTED:
         raise TypeError(f"save takes {', '.join(KINDS)}, not {type(estimator).__name__}")
     routing = vars(estimator).get("_metadata_request")
-    return type(estimator).__name__, {
+    return _NAMES[type(estimator)], {
         "parameters": _parameters(estimator),
         "fitted": _fitted_state(estimator),
         "features": features and vars(features),
@@ -110,7 +114,11 @@ def _restore_fit(estimator: Any, state: dict[str, Any]) -> None:
         if "_" in name:
             setattr(estimator, name, state[name])
     rows, features = state[next(iter(_FITTED[type(estimator)]))], state["n_features_in_"]
-    if rows.shape[1:] != (features,) or not rows.size or rows.dtype.kind not in "biufV":
+    if (
+        rows.shape[1:] != (features,)
+        or not (rows.size or isinstance(estimator, DBSCAN))
+        or rows.dtype.kind not in "biufV"
+    ):
         raise ValueError(f"its points are {rows.dtype} of shape {rows.shape}")
     if "feature_names_in_" in state and state["feature_names_in_"].shape != (features,):
         raise ValueError(f"its {features} features have {state['feature_names_in_'].size} names")

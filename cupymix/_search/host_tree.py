@@ -104,7 +104,9 @@ class _TreeSearch:
         """
         parts, total, points = [], 0, len(self._index.rows)
         count = self._rank + 1 if self._rank else _FIRST_WITHIN
-        most = max(256, 8 * count if self._rank else points // 16)
+        # A query with labels may have to pass over all that are within its radius.
+        meets_radius = not self._rank or (self._rules.labels and self._rules.radii is not None)
+        most = max(256, 8 * count * bool(self._rank), points // 16 if meets_radius else 0)
         while len(queries) and count <= most:
             step, count, unsettled = max(1, _ENTRIES_AT_ONCE // count), min(count, points), []
             for top in range(0, len(queries), step):

@@ -12,7 +12,7 @@ from cupymix.cli._parser import make_parser, note
 
 __all__ = ["main"]
 
-_HOMES = {"run": "_run", "info": "_info", "falkon": "_falkon"}
+_HOMES = {"run": "_run", "info": "_info", "falkon": "_falkon", "kmeans": "_clusters", "dbscan": "_clusters"}
 _MISTAKES = ValueError, TypeError, OSError, MemoryError, ImportError
 
 

@@ -36,6 +36,15 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _counts(text: str) -> range:
+    """One count, or those from A to B in "A..B"."""
+    first, dots, last = text.partition("..")
+    counts = range(_count(first), _count(last if dots else first) + 1)
+    if dots and not 2 <= counts.start < counts.stop - 1:
+        raise argparse.ArgumentTypeError(f"needs a range that rises from 2 or more, such as 2..12, not {text!r}")
+    return counts
+
+
 def _delimiter(text: str) -> str:
     character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
     if text != "whitespace" and (len(character) != 1 or not character.isascii() or character in '"\r\n'):
@@ -94,13 +103,17 @@ def _with_metric(command: Any, *, on_maps: bool = True, ranks: bool = False) -> 
     return command
 
 
+def _plotting(command: Any) -> None:
+    command.add_argument("--plot", type=Path, metavar="IMAGE", help="draw the clusters in a .png, .svg or .pdf file")
+
+
 def _fitting(command: Any) -> None:
     command.add_argument("--save", type=Path, metavar="MODEL", help="keep the model in this file, for predict")
     command.add_argument("--seed", type=int, default=0, help="the default is 0")
 
 
 def make_parser() -> argparse.ArgumentParser:
-    description = "Certified distances, exact neighbours, k-means and kernel regression, at tensor-core speed."
+    description = "Certified distances, exact neighbours, clustering and kernel regression, at tensor-core speed."
     parser = _Parser("cupymix", description=description, epilog="example: cupymix knn points.csv -k 5")
     parser.add_argument("--version", action="version", version=f"cupymix {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -126,10 +139,18 @@ def make_parser() -> argparse.ArgumentParser:
     command = _with_metric(
         _on_files(commands, "kmeans", "each row's cluster", "points.csv -k 8 --plot clusters.png"), on_maps=False
     )
-    command.add_argument("-k", type=_count, default=8, help="the number of clusters; the default is 8")
+    clusters = "the number of clusters, by default 8; or a range such as 2..12, to compare inertias and silhouettes"
+    command.add_argument("-k", type=_counts, default="8", help=clusters)
     command.add_argument("--init", choices=("k-means++", "k-means||", "random"), default="k-means++")
-    command.add_argument("--plot", type=Path, metavar="IMAGE", help="draw the clusters in a .png, .svg or .pdf file")
+    _plotting(command)
     _fitting(command)
+
+    summary = "each row's cluster by density, or -1 for noise"
+    command = _with_metric(_on_files(commands, "dbscan", summary, "points.csv --eps 0.5 --plot clusters.png"))
+    command.add_argument("--eps", type=float, required=True, help="the greatest distance between neighbours")
+    core = "the neighbours of a core row, itself included; the default is 5"
+    command.add_argument("--min-samples", type=_count, default=5, metavar="N", help=core)
+    _plotting(command)
 
     summary = "fit a kernel regression or a classifier, score it on other rows, and predict"
     command = _on_files(commands, "falkon", summary, "sold.csv new.csv --target price --save prices.model")

@@ -17,7 +17,6 @@ from cupymix._io.choice import Names
 from cupymix._io.features import Features
 from cupymix._io.results import Part, mapped_result, write_result
 from cupymix.cli import _inputs
-from cupymix.cli._parser import note
 from cupymix.cli._set_up import check_set_up
 
 
@@ -90,23 +89,6 @@ def radius(options: Namespace) -> None:
     write_result([*pairs, Part("distance", found)], options.output)
 
 
-def kmeans(options: Namespace) -> None:
-    from cupymix.cluster import KMeans
-
-    check_set_up(options)
-    if options.plot:
-        from cupymix.cli._plot import plot_clusters
-    features, (given,), (points,) = _inputs.points_to_compare(options)
-    ids, settings = given.ids(), {"init": options.init, "metric": options.metric, "verbose": sys.stderr.isatty()}
-    model = KMeans(options.k, random_state=options.seed, **settings).fit(points)
-    note(f"{options.k} clusters of {len(points)} rows in {model.n_iter_} steps, with inertia {model.inertia_:.6g}")
-    save_model(features, model, options.save)
-    if options.plot:
-        names = [name + ", standardised" * options.standardize for name in features.feature_names()[:2]]
-        plot_clusters(points, names, model, options.plot)
-    write_result([Part("cluster", model.labels_)], options.output, ids)
-
-
 def predict(options: Namespace) -> None:
     from cupymix._io.estimators import taken_apart
     from cupymix._io.models import load
@@ -115,6 +97,10 @@ def predict(options: Namespace) -> None:
     features, model = taken_apart(load(options.model))
     if not hasattr(model, "n_features_in_"):
         raise ValueError(f"the model in {options.model} is not fitted")
+    if hasattr(model, "core_sample_indices_"):
+        raise ValueError(
+            f"the model in {options.model} is DBSCAN, which labels only its own rows; run dbscan on them all"
+        )
     features, table = features or Features.of_estimator(model), _inputs.read(options.x, options)
     vars(model).pop("feature_names_in_", None)  # The columns are matched here.
     Names(table).require(options.id, *options.include, *options.exclude)

@@ -18,12 +18,12 @@ from cupymix._search.inputs import LocatedErrors, explain_refusal, repays_copy, 
 from cupymix.cluster import _scaling
 from cupymix.cluster._cpu import HostPoints
 from cupymix.cluster._cuda import DevicePoints
-from cupymix.cluster._lloyd import Clustering, SumOverflow, lloyd, mean_variance
+from cupymix.cluster._lloyd import Clustering, Labeller, SumOverflow, lloyd, mean_variance
 from cupymix.cluster._points import Points
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.cluster._streamed import StreamedPoints
 
-_USUAL_STEPS = 20
+USUAL_STEPS = 20
 
 
 class Request(NamedTuple):
@@ -35,6 +35,7 @@ class Request(NamedTuple):
     metric: str
     random: np.random.RandomState
     verbose: bool
+    labeller: Labeller | None = None  # for Lloyd's steps, in place of the exact search
 
 
 class Fitted(NamedTuple):
@@ -50,7 +51,7 @@ def wanted_device(operands: list[Operand], clusters: int) -> int | None:
     if (device := device_of(operands)) is not None:
         return device
     count, features = operands[0].array.shape
-    return device_for_host_data(repays_copy=repays_copy(count, _USUAL_STEPS * clusters, features))
+    return device_for_host_data(repays_copy=repays_copy(count, USUAL_STEPS * clusters, features))
 
 
 def fits(samples: Operand, metric: str, device: int | None) -> bool:
@@ -178,7 +179,7 @@ class Fit:
                         centres = points.centres_from(self._given[run])
                     else:
                         centres = SEEDINGS[str(request.init)](points, request.clusters, request.random)
-                    clustering = lloyd(points, centres, request.most_steps, tolerance, bar.update)
+                    clustering = lloyd(points, centres, request.most_steps, tolerance, bar.update, request.labeller)
                 except SumOverflow:
                     self._check_scale(math.inf)
                     raise

@@ -27,6 +27,7 @@ from cupymix._metrics import ANY_WIDTH, METRICS, checked_metric
 from cupymix._search import FittedIndex, Index, Labels, Nearest, find
 from cupymix._search.inputs import check_k
 from cupymix.cluster._fit import Fit, Fitted, Request
+from cupymix.cluster._lloyd import Labeller
 from cupymix.cluster._seeding import SEEDINGS
 from cupymix.distances import cdist
 
@@ -107,9 +108,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`y` is ignored."""
-        samples = take_samples(self, X, least_rows=1)
-        request, weights = self._request(samples), checked_weights(sample_weight, len(samples.array))
-        check_some_weight(weights)
+        return self._fit(X, sample_weight)
+
+    def _fit(self, X: Any, sample_weight: Any, labeller: Labeller | None = None) -> Self:
+        request = self._request(samples := take_samples(self, X, least_rows=1))._replace(labeller=labeller)
+        check_some_weight(weights := checked_weights(sample_weight, len(samples.array)))
         return self._record(request, samples, Fit(request, samples, weights).run())
 
     def _record(self, request: Request, samples: Operand, fitted: Fitted) -> Self:
@@ -118,7 +121,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 f"only {fitted.labels_used} of the n_clusters={request.clusters} clusters have points. "
                 "X may have too few distinct rows; lower n_clusters"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         # Only now is anything changed, so that a refused X leaves an earlier fit whole.
         match_features(self, samples, reset=True)
         self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_, _ = fitted

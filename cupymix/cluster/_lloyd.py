@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from cupymix.cluster._points import Array, Points
 
+Labeller = Callable[[Array, Array], Array]  # from the rows and the centres, as plain matrices, to int64 labels
+
 
 class SumOverflow(ValueError):
     pass
@@ -13,7 +15,7 @@ class SumOverflow(ValueError):
 
 class Clustering(NamedTuple):
     centres: Array
-    labels: Array  # exact for those centres
+    labels: Array  # for those centres
     steps: int
     met_empty_clusters: bool  # in the last step, as every step does if there are too few distinct points
 
@@ -37,23 +39,42 @@ def _relocate(points: Points, labels: Array, centres: Array, cluster_weights: Ar
     return len(farthest) > 0
 
 
+def _assigning(points: Points, labeller: Labeller | None) -> Callable[..., Array]:
+    if labeller is None:
+        return points.assign
+    rows = points.take(points.xp.arange(points.count))[:, : points.features]
+
+    def assign(centres: Array, spare: Array | None = None) -> Array:
+        if not points.xp.isfinite(centres).all():  # which the movement reports
+            return points.xp.zeros(points.count, "int64")
+        return labeller(rows, centres[:, : points.features])
+
+    return assign
+
+
 def lloyd(
-    points: Points, centres: Array, most_steps: int, tolerance: float, after_step: Callable[[], object] = lambda: None
+    points: Points,
+    centres: Array,
+    most_steps: int,
+    tolerance: float,
+    after_step: Callable[[], object] = lambda: None,
+    labeller: Labeller | None = None,
 ) -> Clustering:
     """Stops once the squared shifts sum to `tolerance` or less. Unchanged labels give the same means, and so 0.
 
     `centres` may be overwritten.
     """
-    labels, steps, shift, empty_clusters = points.assign(centres), 0, math.inf, 0
+    assign = _assigning(points, labeller)
+    labels, steps, shift, empty_clusters = assign(centres), 0, math.inf, 0
     spare_centres, spare_labels = points.xp.empty_like(centres), points.xp.empty_like(labels)
     while steps < most_steps and (steps == 0 or shift > tolerance):
         averages = points.average(labels, centres, spare_centres)
         # Before asking about the movement, so that a GPU has work while the host waits.
-        next_labels = points.assign(averages.means, spare_labels)
+        next_labels = assign(averages.means, spare_labels)
         shift, empty_clusters = averages.movement()
         if empty_clusters and not math.isnan(shift) and _relocate(points, labels, centres, averages.weights):
             averages = points.average(labels, centres, spare_centres)
-            next_labels, (shift, _) = points.assign(averages.means, spare_labels), averages.movement()
+            next_labels, (shift, _) = assign(averages.means, spare_labels), averages.movement()
         if math.isnan(shift):
             raise SumOverflow("a cluster's weighted sum is beyond float64's range; scale X down")
         spare_centres, spare_labels = centres, labels

@@ -12,6 +12,8 @@ from cupymix.cluster._points import Array, Points, weighted
 MOST_TRIALS = 16  # as in kernels/cluster/seeding.cu
 
 _ROUNDS, _REFINING_STEPS = 5, 10  # of k-means||
+_LEAST_SAMPLED_POINTS, _SAMPLED_RATIO = 2**16, 4  # The second is of the points over the sample.
+_MOST_PASSES = 16  # over the points, which take about as long as drawing the sample
 
 
 def _draw(points: Points, chances: Array, count: int, random: np.random.RandomState) -> Array:
@@ -37,9 +39,14 @@ def random_rows(points: Points, clusters: int, random: np.random.RandomState) ->
     return points.take(xp.argsort(-points.weights / xp.asarray(random.exponential(size=points.count)))[:clusters])
 
 
-def plus_plus(points: Points, clusters: int, random: np.random.RandomState) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii, 2007), with as many trials for a centre as scikit-learn makes."""
-    first, trials = _first_row(points, random), min(2 + int(math.log(clusters)), MOST_TRIALS)
+def trial_count(clusters: int) -> int:
+    """For each centre of greedy k-means++, as in scikit-learn."""
+    return min(2 + int(math.log(clusters)), MOST_TRIALS)
+
+
+def _greedy(points: Points, clusters: int, random: np.random.RandomState) -> Array:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007), which reads the points once for each centre."""
+    first, trials = _first_row(points, random), trial_count(clusters)
     return points.take(points.plus_plus(first, random.random_sample((clusters, trials))))
 
 
@@ -62,7 +69,13 @@ def parallel(points: Points, clusters: int, random: np.random.RandomState) -> Ar
     else:
         attracted = points.average(labels, points.take(rows)).weights  # which, unlike `bincount`, has a fixed order
     sample = points.subset(rows, attracted)
-    return lloyd(sample, plus_plus(sample, clusters, random), _REFINING_STEPS, 0).centres
+    return lloyd(sample, _greedy(sample, clusters, random), _REFINING_STEPS, 0).centres
+
+
+def plus_plus(points: Points, clusters: int, random: np.random.RandomState) -> Array:
+    """Greedy k-means++: on all the points, or on the weighted sample of k-means|| where that saves many passes."""
+    is_large = points.count >= max(_LEAST_SAMPLED_POINTS, _SAMPLED_RATIO * 2 * _ROUNDS * clusters)
+    return (parallel if is_large and clusters > _MOST_PASSES else _greedy)(points, clusters, random)
 
 
 Seeding = Callable[[Points, int, np.random.RandomState], Array]

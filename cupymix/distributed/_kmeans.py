@@ -95,8 +95,8 @@ class KMeans(cluster.KMeans):
             return super().fit(X, y, sample_weight)
         samples = as_operand("X", take_rows("X", X, keep=True))
         request = self._request(samples)
-        if request.init == "k-means++":
-            raise ValueError("init='k-means++' would wait on every worker for each centre; use 'k-means||'")
+        if request.init == "k-means++":  # On all the points, it would wait on every worker for each centre.
+            request = request._replace(init="k-means||")
         if isinstance(request.init, str) and len(samples.array) > _MOST_ROWS_TO_SEED:
             raise ValueError(f"seeding takes up to {_MOST_ROWS_TO_SEED} rows; give init the centres of a sample")
         fitted = _ShardedFit(request, samples, take_fitting_weights(sample_weight, samples.array)).run()

@@ -1,14 +1,18 @@
-"""`KMeans` and its peers. Each returns centres, and labels for them."""
+"""Clustering and its peers. Each k-means returns centres, and labels for them."""
 
 import functools
 from typing import Any
 
+import numpy as np
+
+from cupymix._arrays.library import as_numpy
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
 from cupymix.experiments import peers
 from cupymix.experiments.data import Points
 from cupymix.experiments.method import Bound, Method
 from cupymix.experiments.nodes import Node, one_of, or_null, whole_number
+from cupymix.paper._method import LIST_OPTIONS
 
 _STEPS = 10
 
@@ -54,6 +58,50 @@ def _flashlib(points: Points, on_gpu: bool, k: int, seed: int, max_iter: int = _
     return Bound(functools.partial(run, x[:k], max_iter), checked=with_labels)
 
 
+def _beside_exact(points: Points, on_gpu: bool, k: int, seed: int, *, by_paper: bool, **options: Any) -> Bound:
+    """A whole fit with the defaults, whose labels are compared with those of an exact fit from the same seed."""
+    from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
+
+    from cupymix import cluster, paper
+
+    x, shared = peers.placed(points, on_gpu).x, {"max_iter": options.pop("max_iter", 100), "random_state": seed % 2**32}
+    model = (paper if by_paper else cluster).KMeans(k, **shared, **options)
+
+    def figures() -> dict[str, float]:
+        labels = as_numpy(cluster.KMeans(k, **shared).fit(x).labels_), as_numpy(model.fit(x).labels_)
+        agreement = {"ari": adjusted_rand_score(*labels), "ami": adjusted_mutual_info_score(*labels)}
+        return {"steps": model.n_iter_, **agreement} | ({"recomputed": model.recomputed_} if by_paper else {})
+
+    return Bound(lambda: (model.fit(x).cluster_centers_, model.labels_), own_figures=figures)
+
+
+def _dbscan(points: Points, on_gpu: bool, k: int, seed: int, **options: Any) -> Bound:
+    from cupymix.cluster import DBSCAN
+
+    return Bound(functools.partial(DBSCAN(**options).fit, peers.placed(points, on_gpu).x), is_judged=False)
+
+
+def _sklearn_dbscan(points: Points, on_gpu: bool, k: int, seed: int, **options: Any) -> Bound:
+    from sklearn.cluster import DBSCAN
+
+    return Bound(functools.partial(DBSCAN(n_jobs=-1, **options).fit, points.x), on_host=True, is_judged=False)
+
+
+def _silhouette(points: Points, on_gpu: bool, k: int, seed: int) -> Bound:
+    from cupymix.cluster import silhouette_score
+
+    call = functools.partial(silhouette_score, peers.placed(points, on_gpu).x, np.arange(len(points.x)) % k)
+    return Bound(call, is_judged=False)
+
+
+def _torch_silhouette(points: Points, on_gpu: bool, k: int, seed: int) -> Bound:
+    """Only each row's sums by cluster, which are nearly all of the work."""
+    (x, _), torch = peers.tensors(points, on_gpu, "float32"), peers.pytorch(on_gpu)
+    members, step = torch.eye(k, device=x.device)[torch.arange(len(x)) % k], max(1, 2**28 // len(x))
+    return Bound(lambda: [torch.cdist(some, x) @ members for some in x.split(step)], is_judged=False)
+
+
+_DENSITY = {"eps": Node.number, "min_samples": whole_number(1)}
 LLOYD = {"max_iter": whole_number(1), "tol": Node.number}
 
 METHODS = {
@@ -66,5 +114,21 @@ METHODS = {
         },
     ),
     "sklearn.KMeans": Method(_sklearn, {"init": one_of("first", "k-means++", "random"), **LLOYD}),
+    "DBSCAN": Method(_dbscan, _DENSITY),
+    "sklearn.DBSCAN": Method(_sklearn_dbscan, _DENSITY),
+    "silhouette": Method(_silhouette, {}),
+    "torch.silhouette": Method(_torch_silhouette, {}),
     "flashlib.kmeans": Method(_flashlib, {"max_iter": whole_number(1), "dtype": one_of("float16", "float32")}),
+}
+PAPER_METHODS = {
+    "KMeans": Method(functools.partial(_beside_exact, by_paper=False), {"max_iter": whole_number(1)}),
+    "paper.KMeans": Method(
+        functools.partial(_beside_exact, by_paper=True),
+        {
+            "precision": one_of(*LIST_OPTIONS["precision"]),
+            "correction": or_null(one_of(*LIST_OPTIONS["correction"])),
+            "rho": Node.number,
+            "max_iter": whole_number(1),
+        },
+    ),
 }

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cupymix._arrays.results import empty_on_host
 from cupymix._io.choice import Choice, Names, chosen_columns, columns_note
 from cupymix._io.columns import Column, Options
-from cupymix._io.features import Features
+from cupymix._io.features import Features, mean_and_deviation
 from cupymix._io.tables import read_table
 from cupymix._io.text import printable
 from cupymix.experiments.entry import Entry, Skipped
@@ -56,6 +56,7 @@ _COMMON: dict[str, Parser] = {
     "shift": _shift,
     "stray": Node.number,
     "repeated": Node.number,
+    "standardize": Node.boolean,
 }
 
 
@@ -77,6 +78,12 @@ def _sample(entry: Entry, _: np.random.Generator) -> Draw:
     from sklearn import datasets
 
     return _in_order(getattr(datasets, f"load_{entry.name}")().data)
+
+
+def _photo(_: Entry, rng: np.random.Generator) -> Draw:
+    from sklearn.datasets import load_sample_image
+
+    return _in_order(rng.permutation(load_sample_image("china.jpg").reshape(-1, 3)))
 
 
 class Stored(NamedTuple):
@@ -189,6 +196,7 @@ SOURCES = {
         "float32",
         "copy",
     ),
+    "photo": Source(_photo, _COMMON),
     "surface": Source(_surface, _GENERATED, ("rows", "features"), "float32"),
 }
 FILE_OPTIONS: dict[str, Parser] = {
@@ -232,6 +240,9 @@ def make_points(entry: Entry, seed: int) -> Points:
     def points(rows: int | None) -> Array:
         drawn = draw(rows)
         drawn[: round(max(settings.get("repeated", 0), 0) * len(drawn))] = drawn[-1]
+        if settings.get("standardize"):
+            mean, deviation = mean_and_deviation(drawn)
+            drawn = (drawn - mean) / np.where(deviation > 0, deviation, 1)
         if "stray" in settings:
             drawn = drawn.astype(np.result_type(drawn, np.float32), copy=False)
             drawn[len(drawn) // 2] = settings["stray"]

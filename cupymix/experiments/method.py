@@ -18,6 +18,7 @@ class Bound:
     rtol: float | None = None
     with_info: Callable[[], Any] | None = None  # returns an object with distances and fallback_fraction
     checked: Callable[[], Any] | None = None  # gives the answer instead, if the timed call lacks a part of it
+    own_figures: Callable[[], dict[str, float]] = dict  # which only the method can tell, by their names in a result row
     is_judged: bool = True  # A floor, such as a copy, has a time but no answer.
     context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 

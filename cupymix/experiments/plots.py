@@ -15,9 +15,12 @@ from cupymix.experiments.tasks import TASKS
 
 _FIGURES = {
     "worst_error": "worst relative error",
-    "recomputed": "share recomputed",
     "wrong": "share of wrong answers",
+    "recomputed": "share recomputed",
     "inertia": "inertia",
+    "steps": "steps",
+    "ari": "ARI against the exact labels",
+    "ami": "AMI against the exact labels",
     "loss": "held-out loss",
     "milliseconds": "time (ms)",
 }
@@ -143,7 +146,7 @@ def _against_setting(rows: list[Row], key: str) -> Any:
                 sheet.draw(panel, name, sorted(points), [statistics.median(points[x]) for x in sorted(points)], "-")
             panel.set(xlabel=key, ylabel=_FIGURES[figure])
             _logarithmic(panel, "x")
-            if figure in ("recomputed", "wrong"):
+            if figure in ("recomputed", "wrong", "ari", "ami"):
                 panel.set_ylim(-0.04, 1.04)
             else:
                 _logarithmic(panel, "y")

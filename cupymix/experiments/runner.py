@@ -34,6 +34,9 @@ class Row:
     kept: float | None = None
     wrong: float | None = None
     inertia: float | None = None
+    steps: float | None = None
+    ari: float | None = None
+    ami: float | None = None
     loss: float | None = None
     megabytes: float | None = None
     checked_rows: int | None = None
@@ -134,7 +137,7 @@ class Runner:
         if not bound.is_judged:
             return bound
         with bound.context():
-            vars(row).update(judge.figures(bound), checked_rows=len(judge.rows))
+            vars(row).update(judge.figures(bound) | bound.own_figures(), checked_rows=len(judge.rows))
             if "megabytes" in task.figures and isinstance(self._clock, GpuClock) and not bound.on_host:
                 row.megabytes = self._clock.pool_megabytes(bound.call) or None
         return bound

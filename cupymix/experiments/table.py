@@ -21,6 +21,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "kept": ("kept", _percent),
     "wrong": ("wrong", _percent),
     "inertia": ("inertia", "{:.6g}".format),
+    "steps": ("steps", "{:.0f}".format),
+    "ari": ("ARI", "{:.4f}".format),
+    "ami": ("AMI", "{:.4f}".format),
     "loss": ("held-out loss", "{:.6g}".format),
     "megabytes": ("GPU MB", "{:.0f}".format),
 }

@@ -124,4 +124,9 @@ TASKS = {
         make_case=octree_cases.make_case,
     ),
 }
+TASKS["paper_kmeans"] = replace(
+    TASKS["kmeans"],
+    methods=cluster_methods.PAPER_METHODS,
+    figures=("wrong", "inertia", "steps", "ari", "ami", "recomputed"),
+)
 TASKS["farthest"] = replace(TASKS["batches"], methods=batch_task.FARTHEST_METHODS, judge=batch_task.SampleReference)

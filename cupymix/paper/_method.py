@@ -23,6 +23,8 @@ _OPTIONS: dict[str, Mapping[str, tuple[str, ...]]] = {
 }
 _C_TYPES = {"fp32": "float", "fp64": "double"}
 
+UNTESTED = 0.0  # in place of rho: every finite estimate is accepted
+
 
 class Method(NamedTuple):
     path: str  # "list", "mask" or "direct"

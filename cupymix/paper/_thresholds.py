@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cupymix._pairs.rounding import round_up
-from cupymix.paper._method import Method
+from cupymix.paper._method import UNTESTED, Method
 
 _U, _LEAST = 2.0**-24, 2.0**-149
 _TEST_EPSILON = {"fp16": 2.0**-11, "bf16": 2.0**-7, "fp32": 2.0**-23}
@@ -35,6 +35,8 @@ def _product_up(a: float, b: float) -> float:
 
 @functools.lru_cache(maxsize=256)
 def thresholds_for(method: Method, features: int) -> Thresholds:
+    if method.rho == UNTESTED:
+        return Thresholds(-1, 0, 0, 0)  # No estimate is as low as minus the sum of its norms.
     shorter = (method.precision, method.correction) == ("fp32", "fp64")
     wide = _product_up(method.rho, (2 * features + (0 if shorter else 4)) * _TEST_EPSILON[method.precision])
     original = np.float32(wide)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
+from sklearn.metrics import silhouette_score
 
 import cupymix
 from cupymix.cli import main
@@ -457,6 +458,38 @@ def test_knn_ranks_by_inner_product(tmp_path, capsys):
     assert main(["knn", str(path), "-k", "2", "--metric", "inner_product"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines == ["neighbor_1,neighbor_2,product_1,product_2", "1,2,6.0,-3.0", "0,2,6.0,-7.5", "0,1,-3.0,-7.5"]
+
+
+def test_dbscan_labels_and_draws_places(tmp_path, capsys):
+    (path := tmp_path / "cities.csv").write_text(CITIES)
+    line = ["dbscan", str(path), "--eps", "0.1", "--min-samples", "2", "--degrees", *ON_MAP]
+    assert main([*line, "--plot", str(tmp_path / "map.svg")]) == 0
+    out, notes = capsys.readouterr()
+    assert dict(row.split(",") for row in out.splitlines()[1:]) == {
+        "Paris": "0",
+        "London": "0",
+        "'=Suva": "-1",
+        "Apia": "-1",
+    }
+    assert "1 cluster of 4 rows, with 2 left as noise" in notes
+    assert (tmp_path / "map.svg").stat().st_size
+
+
+def test_dbscan_says_what_to_do_about_no_clusters_and_cannot_predict(run):
+    assert "raise --eps" in run("dbscan items.csv --eps 1e-9 --plot noise.png").err
+    assert "eps must be finite and above zero" in run("dbscan points.npy --eps 0", 2).err
+    cupymix.save(cupymix.DBSCAN().fit(POINTS), "density.model")
+    assert "labels only its own rows" in run("predict density.model points.npy", 2).err
+
+
+def test_kmeans_compares_a_range_of_k(run):
+    table = pd.read_csv(io.StringIO(run("kmeans points.npy -k 2..4").out))
+    models = [cupymix.KMeans(k, random_state=0).fit(POINTS) for k in (2, 3, 4)]
+    assert table.k.tolist() == [2, 3, 4]
+    assert table.inertia.tolist() == pytest.approx([model.inertia_ for model in models])
+    assert table.silhouette.tolist() == pytest.approx([silhouette_score(POINTS, model.labels_) for model in models])
+    for options, message in ("1..4", "rises from 2"), ("2..300", "lower -k"), ("2..3 --save a.model", "one model"):
+        assert message in run(f"kmeans points.npy -k {options}", 2).err
 
 
 def test_commands_take_places_in_degrees(tmp_path, capsys):

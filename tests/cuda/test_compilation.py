@@ -27,7 +27,7 @@ from cupymix._search.routes.cells import Cells
 from cupymix._search.routes.tree import COUNTERS_BYTES, ITEM_BYTES, Tree, Walk
 from cupymix._search.sources import STORED_TYPES, Storage, rows_source
 from cupymix._triangular import gpu as linalg_structs
-from cupymix.cluster import _means
+from cupymix.cluster import _components, _means, _silhouette
 from cupymix.cluster._cuda import Seeding, cluster_sources
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_rows
@@ -77,6 +77,7 @@ def search_sources(card, widths, loop=None):
         found |= set(Cells.sources(shape._replace(excludes=features >= 128), sweep))
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
+        found |= {_components.COMPONENTS_SOURCE, _silhouette.run_sums_source(real)}
         found |= {masks.GROUPS_SOURCE, hiding.HIDING_SOURCE, merging.MERGE_SOURCE}
     return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
@@ -317,6 +318,8 @@ SHARED_DECLARATIONS = {
         [],
     ),
     "cluster/exact_sums.cu": (named(_means, "Sizes Ledger"), []),
+    "cluster/components.cu": (named(_components, "Uniting"), []),
+    "cluster/run_sums.cu": (named(_silhouette, "RunSumming"), []),
     "cluster/seeding.cu": ({"Seeding": Seeding}, []),
     "paper/direct.cu": (
         named(paper_structs, "Operand Thresholds Lists Chunk"),

@@ -141,7 +141,7 @@ NEVER_WAIT = ("select", "select_scatter", "copy_triang", "zero_triang", "mul_tri
 
 def test_every_public_class_that_keeps_memory_is_listed():
     classes = {name for name in CALLS if name[0].isupper() and not name.endswith("Kernel")}
-    assert classes - WITHOUT_ARRAYS <= {*WITH_STATE, *ESTIMATORS}
+    assert classes - WITHOUT_ARRAYS - {"DBSCAN"} <= {*WITH_STATE, *ESTIMATORS}  # It has no call but `fit`.
 
 
 def bystanders(cupy):

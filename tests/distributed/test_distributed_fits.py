@@ -137,11 +137,16 @@ def test_a_refused_fit_names_the_row_and_leaves_the_last_fit(site):
     assert model.cluster_centers_ is centres
 
 
+def test_greedy_seeding_works_on_the_sample_of_the_parallel_one():
+    x = da.from_array(BLOBS, (100, 5))
+    first, second = (KMeans(4, init=init, max_iter=1, random_state=0).fit(x) for init in ("k-means++", "k-means||"))
+    assert (first.cluster_centers_ == second.cluster_centers_).all()
+
+
 def test_kmeans_refuses_what_one_machine_does():
     x = da.from_array(BLOBS, (100, 5))
     for call, error, message in [
         (lambda: KMeans(601).fit(x), ValueError, "more than n_samples=600"),
-        (lambda: KMeans(init="k-means++").fit(x), ValueError, r"use 'k-means\|\|'"),
         (lambda: KMeans().fit(da.ones((2**32, 1), chunks=2**28)), ValueError, "seeding takes up to"),
         (lambda: KMeans().fit(x, sample_weight=da.zeros(600)), ValueError, "every sample_weight is zero"),
         (lambda: KMeans().fit(x, sample_weight=da.ones(6)), ValueError, "give each row one weight"),

@@ -69,6 +69,9 @@ CALLS = {
     "KNeighborsClassifier": _classified,
     "KNeighborsRegressor": lambda a: cupymix.KNeighborsRegressor().fit(a.x, a.target).predict(a.y),
     "KMeans": _clustered,
+    "kmeans": lambda a: cupymix.kmeans(a.x.reshape(2, 20, 3), 3, max_iter=2, random_state=0),
+    "DBSCAN": lambda a: cupymix.DBSCAN(0.6).fit_predict(a.x),
+    "silhouette_samples": lambda a: cupymix.silhouette_samples(a.x, a.labels),
     "pairwise_distances": lambda a: (cupymix.pairwise_distances(a.x, a.y), paper.pairwise_distances(a.x, a.y)),
     "pairwise_squared_distances": lambda a: (
         cupymix.pairwise_squared_distances(a.x, a.y),
@@ -115,6 +118,7 @@ IN_PLACE = {
     "scatter_reduce_": lambda a: indexing.scatter_reduce_(a.whole + 0, 1, a.index, a.whole, "amin"),
 }
 WITHOUT_ARRAYS = {
+    "silhouette_score",  # It returns a number, from the path of `silhouette_samples`.
     "autotune",
     "build_cuda",
     "get_include",

@@ -109,6 +109,12 @@ ATOMIC(atomicOr, old | value)
 ATOMIC(atomicMax, max(old, value))
 ATOMIC(atomicMin, min(old, value))
 
+inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) {
+  const unsigned old = *address;
+  *address = old == expected ? value : old;
+  return old;
+}
+
 inline void __syncthreads() { cpu_card::barrier(); }
 inline void __syncwarp() { cpu_card::exchange(0); }
 inline void __threadfence() {}

@@ -1,0 +1,113 @@
+"""DBSCAN by exact searches, in memory that is linear in the points for any radius. docs/dbscan.md describes it.
+
+The same code runs on NumPy's and on CuPy's arrays.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cupymix._arrays.library import module_of
+from cupymix._arrays.operand import take
+from cupymix._search import Index, Nearest, Scope, find
+from cupymix.cluster._components import Components
+from cupymix.cluster._points import Array
+
+_FIRST_LENGTH = 16  # of the list that every point gets
+_LISTED_AT_ONCE = 2**23  # entries of longer lists
+_WIDE_RATIO = 4  # of the radius over the first lists' reach, from which most components are within it of each other
+
+
+class DensityClusters:
+    """Finds `is_core` and `labels` for the rows of a matrix. `weights` are float64 and beside it, or None."""
+
+    def __init__(self, points: Array, weights: Array | None, radius: float, least_weight: int, metric: str) -> None:
+        self._xp = xp = module_of(points)
+        self._points, self._radius, self._least_weight, self._metric = points, radius, least_weight, metric
+        self._count, self._all = len(points), xp.arange(len(points))
+        self._index = Index(given := take("X", points), metric)
+        # A last entry stands for a list's blanks.
+        self._weights = None if weights is None else xp.concatenate([weights, xp.zeros(1)])
+        first = Nearest(min(_FIRST_LENGTH, self._count), self_first=True)
+        distances, lists = find(first, self._index, None, given, Scope(radius))
+        self.is_core = self._core_points(lists)
+        components = Components(self.is_core)
+        components.unite(self._all, lists)
+        # A point whose list is whole has no other edges, in either direction.
+        if len(cut_short := xp.flatnonzero(self.is_core & ~self._are_whole(lists))):
+            is_wide = radius > _WIDE_RATIO * float(distances[:, -1][cut_short].mean(dtype=np.float64))
+            self._join_components(components, cut_short, is_wide)
+        numbers = xp.cumsum(self.is_core & (components.roots == self._all)) - 1
+        self.labels = self._with_borders(xp.where(self.is_core, numbers[components.roots], self._count), lists)
+
+    def _are_whole(self, lists: Array) -> Array:
+        """Whether each list has all the points within the radius."""
+        return (lists[:, -1] < 0) | (lists.shape[1] == self._count)
+
+    def _settle(self, rows: Array, lists: Array, settle: Callable[[Array, Array], Array]) -> None:
+        """Calls settle(rows, lists), and again with longer lists for the rows for which it returns false."""
+        length = max(4 * lists.shape[1], self._least_weight if self._weights is None else 0)
+        rows = rows[~settle(rows, lists)]
+        while len(rows):
+            step, left = max(1, _LISTED_AT_ONCE // (length := min(length, self._count))), []
+            for some in (rows[top : top + step] for top in range(0, len(rows), step)):
+                queries = take("X", self._points[some])
+                longer = find(Nearest(length), self._index, queries, queries, Scope(self._radius))[1]
+                left.append(some[~settle(some, longer)])
+            rows, length = self._xp.concatenate(left), 4 * length
+
+    def _core_points(self, first_lists: Array) -> Array:
+        weights, least, is_core = self._weights, self._least_weight, self._xp.zeros(self._count, bool)
+        if weights is None and least > self._count:
+            return is_core
+        may_fall = weights is not None and bool((weights < 0).any())
+
+        def settle(rows: Array, lists: Array) -> Array:
+            if weights is None:
+                is_enough = (lists[:, min(least, lists.shape[1]) - 1] >= 0) & (lists.shape[1] >= least)
+            else:
+                is_enough = weights[lists].sum(axis=1) >= least
+            is_core[rows] = is_enough
+            return self._are_whole(lists) | (is_enough & (not may_fall))
+
+        self._settle(self._all, first_lists, settle)
+        return is_core
+
+    def _join_components(self, components: Components, rows: Array, is_wide: bool) -> None:
+        """Joins the components of those core points, in rounds, until none has a point of another within the radius.
+
+        A search passes over all of a query's own component, which a wide radius makes slow. So while that keeps
+        joining them, only one point of each component asks.
+        """
+        xp = self._xp
+        while True:
+            labels = components.roots[rows]
+            names, firsts, sizes = xp.unique(labels, return_index=True, return_counts=True)
+            if len(names) <= 1:
+                return
+            # The others' searches find all the edges of the largest.
+            in_largest = labels == names[sizes.argmax()]
+            asking, points = firsts if is_wide else xp.flatnonzero(~in_largest), self._points[rows]
+            sides = take("exclude", labels[asking][:, None]), take("exclude", labels[:, None])
+            index, queries = Index(take("X", points), self._metric, is_reused=False), take("X", points[asking])
+            found = find(Nearest(1), index, queries, queries, Scope(self._radius, labels=sides))[1]
+            components.unite(rows[asking], xp.where(found < 0, -1, rows[found]))
+            has_edge = found[:, 0] >= 0
+            if is_wide:
+                is_wide = 2 * int(has_edge.sum()) > len(asking)
+            else:  # Components only grow, so a point that has found nothing is done.
+                in_largest[asking] = has_edge
+                rows = rows[in_largest]
+
+    def _with_borders(self, labels: Array, first_lists: Array) -> Array:
+        """Gives each other point the least label of its core neighbours, or -1. Only core labels are under `count`."""
+        xp = self._xp
+        of_core = xp.concatenate([labels, xp.full(1, self._count)])
+
+        def settle(rows: Array, lists: Array) -> Array:
+            labels[rows] = of_core[lists].min(axis=1)
+            return self._are_whole(lists)
+
+        if 0 < len(others := xp.flatnonzero(~self.is_core)) < self._count:
+            self._settle(others, first_lists[others], settle)
+        return xp.where(labels < self._count, labels, -1)

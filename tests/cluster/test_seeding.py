@@ -1,0 +1,63 @@
+"""The default seeding of many points, which draws a sample, is as good as scikit-learn's greedy k-means++."""
+
+import numpy as np
+import pytest
+from sklearn import cluster
+
+import cupymix
+from cupymix.cluster import _seeding
+from cupymix.cluster._cpu import HostPoints
+
+rng = np.random.default_rng
+
+
+@pytest.fixture(autouse=True)
+def _small_sets_are_sampled(monkeypatch):
+    monkeypatch.setattr(_seeding, "_LEAST_SAMPLED_POINTS", 1)
+
+
+def final_inertias(points, clusters, seeds):
+    """Ours, and scikit-learn's."""
+    return np.array(
+        [
+            [kind(clusters, random_state=seed).fit(points).inertia_ for seed in range(seeds)]
+            for kind in (cupymix.KMeans, cluster.KMeans)
+        ]
+    )
+
+
+def test_only_the_sample_is_read_for_each_centre(monkeypatch):
+    counts, greedy = [], HostPoints.plus_plus
+    monkeypatch.setattr(
+        HostPoints, "plus_plus", lambda points, *rest: counts.append(points.count) or greedy(points, *rest)
+    )
+    with cupymix.use_device("cpu"):
+        for clusters in 16, 17, 200:
+            cupymix.KMeans(clusters, max_iter=1).fit(rng(0).standard_normal((4000, 2)))
+    assert counts[0] == counts[2] == 4000
+    assert counts[1] <= 171
+
+
+def test_small_far_clusters_each_get_a_centre(planned):
+    random = rng(1)
+    far = 1e4 * np.vstack([np.eye(4), -np.eye(4)]).repeat(3, axis=0)
+    points = (np.vstack([far, np.zeros((100_000, 4))]) + random.standard_normal((100_024, 4))).astype("f4")
+    with planned.active():
+        labels, again = (cupymix.KMeans(20, max_iter=1, random_state=0).fit(points).labels_ for _ in range(2))
+    assert (np.bincount(labels)[labels[:24]] <= 3).all()
+    assert (labels == again).all()
+
+
+@pytest.mark.exhaustive
+def test_blobs():
+    random = rng(2)
+    points = (random.uniform(-10, 10, (40, 8)).repeat(50, axis=0) + random.standard_normal((2000, 8))).astype("f4")
+    ours, theirs = final_inertias(points, 40, 50)
+    assert ours.mean() <= theirs.mean() + 2 * np.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / 50)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["sift_photos", "diamonds"])
+def test_real_rows(name, data_folder):
+    ours, theirs = final_inertias(np.load(data_folder / f"{name}.npz")["X"][::10].astype("f4"), 32, 10)
+    assert ours.mean() <= 1.01 * theirs.mean()
