@@ -116,9 +116,8 @@ def test_threads_search_while_others_add(planned):
             if number % 5 == 0:
                 return added(planned, index, piece)
             found = [planned.get(array) for array in index.kneighbors(planned.put(x))]
-        return assert_exact(
-            found, wanted[(found[1][0] >= 4200).sum() and (found[0][0] == found[0][0, 0]).sum()], "euclidean"
-        )
+        additions = ((found[1][0] >= 4200) & (found[0][0] == found[0][0, 0])).sum()  # Each has a row by the query.
+        return assert_exact(found, wanted[additions], "euclidean")
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(100)))
