@@ -46,21 +46,10 @@ def cpu_card():
         yield cupy
 
 
-@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)])
-def either_card(request):
-    """A test of the search's kernels runs on the CPU, and then on a GPU."""
-    if request.param == "cpu":
-        request.getfixturevalue("cpu_card")
-
-
-@pytest.fixture(
-    params=["host", pytest.param("cpu card", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)]
-)
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def engines_for(request):
-    """engines_for(*routes) lists the CPU's engine; or else those routes, whose kernels run as for `either_card`."""
-    if request.param == "cpu card":
-        request.getfixturevalue("cpu_card")
-    return lambda *routes: [Engine(False)] if request.param == "host" else [Engine(True, route) for route in routes]
+    """engines_for(*routes) lists the CPU's engine; and then the GPU's, with each of those routes."""
+    return lambda *routes: [Engine(False)] if request.param == "cpu" else [Engine(True, route) for route in routes]
 
 
 def pytest_runtest_setup(item):

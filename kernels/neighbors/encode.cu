@@ -14,8 +14,10 @@ struct Encoding {
   u32 first_row;  // the place of the rows' first among the codes
   int vectors, row_lanes, centre_in_float64;
 
-  DEVICE Real centre_at(int k) const {
-    return centre_in_float64 ? Real(static_cast<const double*>(centre)[k]) : static_cast<const float*>(centre)[k];
+  DEVICE Vector<Real> centre_at(int vector) const {
+    if (sizeof(Real) == 4 || centre_in_float64) return static_cast<const Vector<Real>*>(centre)[vector];
+    const float2 narrow = static_cast<const float2*>(centre)[vector];
+    return {narrow.x, narrow.y};
   }
 };
 
@@ -30,9 +32,9 @@ struct RowTeam {
 #pragma unroll
     for (int part = 0, vector = piece * (PIECE / WIDTH); part < PIECE / WIDTH; ++part, ++vector) {
       if (vector >= job.vectors) break;
-      const Vector<Real> given = row[vector];
+      const Vector<Real> given = row[vector], centre = is_centred ? job.centre_at(vector) : Vector<Real>{};
 #pragma unroll
-      for (int k = 0; k < WIDTH; ++k) values.at[part * WIDTH + k] = given.at[k] - (is_centred ? job.centre_at(vector * WIDTH + k) : 0);
+      for (int k = 0; k < WIDTH; ++k) values.at[part * WIDTH + k] = given.at[k] - centre.at[k];
     }
     return values;
   }
@@ -70,7 +72,8 @@ struct RowTeam {
   // At least the centre's length, in the frame's units.
   DEVICE float centre_length() const {
     Real sum = 0;
-    for (int k = threadIdx.x % job.row_lanes; k < job.vectors * WIDTH; k += job.row_lanes) sum += fabs(job.centre_at(k));
+    for (int vector = threadIdx.x % job.row_lanes; vector < job.vectors; vector += job.row_lanes)
+      for (const Real value : job.centre_at(vector).at) sum += fabs(value);
     return sum_over_lanes(sum, job.row_lanes) * Real(*job.scale) * 1.01f;
   }
 };

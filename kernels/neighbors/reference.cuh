@@ -145,12 +145,17 @@ struct Search {
   }
 
   DEVICE double plain_sum(u32 query, u32 point) const {
-    constexpr int UNROLLED = ROW_VECTORS ? ROW_VECTORS : STORED_PARTS > 2 ? 1 : 4 / STORED_PARTS;
     const Vector<Real>* x = pairs.x.row(0, query);
+    const StoredRow y = pairs.point(point);
     double sum = 0;
-    pairs.point(point).for_each_vector<UNROLLED>(ROW_VECTORS ? ROW_VECTORS : pairs.vectors, [&](int vector, Vector<Real> y) {
-      sum = add_in_order(sum, x[vector], y, ROW_VECTORS ? ROW_FEATURES - vector * WIDTH : WIDTH);
-    });
+    if constexpr (IS_STORED) {
+      y.for_each_vector(pairs.vectors, [&](int vector, Vector<Real> values) { sum = add_in_order(sum, x[vector], values); });
+    } else {
+      const auto* plain = reinterpret_cast<const Vector<Real>*>(y.values);
+#pragma unroll(ROW_VECTORS ? ROW_VECTORS : 4)
+      for (int vector = 0; vector < (ROW_VECTORS ? ROW_VECTORS : pairs.vectors); ++vector)
+        sum = add_in_order(sum, x[vector], plain[vector], ROW_VECTORS ? ROW_FEATURES - vector * WIDTH : WIDTH);
+    }
     return sum;
   }
 

@@ -69,9 +69,9 @@ struct StoredRow {
   }
 
   // Calls visit(vector, values) for each vector in order, from loads of 16 bytes.
-  template <int UNROLLED, class Visitor>
+  template <class Visitor>
   DEVICE void for_each_vector(int vectors, Visitor visit) const {
-#pragma unroll UNROLLED
+#pragma unroll(STORED_PARTS > 2 ? 1 : 2)
     for (int whole = 0; whole < vectors / STORED_PARTS; ++whole) {
       const Vector<Stored> some = reinterpret_cast<const Vector<Stored>*>(values)[whole];
 #pragma unroll

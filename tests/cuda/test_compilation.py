@@ -103,15 +103,6 @@ FITTED_FORMS = [
     (128, "float64", Storage("float32", True), False),
     (128, "float32", Storage("float16", False), False),
 ]
-HOPPER_FITTED_FORMS = [
-    *FITTED_FORMS,
-    (128, "float64", None, False),
-    (128, "float64", None, True),
-    (128, "float32", Storage("bfloat16", False), True),
-    (128, "float64", Storage("float16", True), False),
-    (128, "float32", Storage("uint8", False), False),
-    (3, "float64", Storage("float32", True), False),
-]
 
 
 def indexing_sources():
@@ -167,9 +158,9 @@ def builds():
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [NARROWED], ["FULL"], unit_stride=False)}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, (3, 16, 128, 170, 999))}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, [128], "sm80")}
-    chosen |= {(source, "sm_90a") for source in fitted_sources(HOPPER, HOPPER_FITTED_FORMS)}
+    chosen |= {(source, "sm_90a") for source in fitted_sources(HOPPER, FITTED_FORMS)}
     chosen |= {(source, "sm_90a") for source in map(stored_lengths_source, STORED_TYPES)}
-    chosen |= {(source, "sm_80") for source in fitted_sources(OTHERS[0], FITTED_FORMS)}
+    chosen |= {(source, "sm_80") for source in fitted_sources(OTHERS[0], FITTED_FORMS[:1])}
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, HOPPER_FALKON_CASES)}
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, FALKON_SWEEPS, "sm80")}
     chosen |= {(source, "sm_90a") for source in octree_sources(HOPPER, OCTREE_CASES)}

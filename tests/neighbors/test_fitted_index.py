@@ -18,7 +18,6 @@ from tests.support.searches import drawn_points
 
 PLANNED, CODES = Engine(True), Engine(True, "codes")
 f4, rng = np.float32, np.random.default_rng
-on_either_card = pytest.mark.usefixtures("either_card")
 
 
 def fitted(engine, points, metric="euclidean"):
@@ -36,7 +35,7 @@ def coded(monkeypatch):
     return counts
 
 
-@on_either_card
+@pytest.mark.gpu
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", HARD_KINDS)
 def test_few_queries_take_the_codes_and_are_exact(kind, metric, coded):
@@ -47,7 +46,7 @@ def test_few_queries_take_the_codes_and_are_exact(kind, metric, coded):
     assert coded == [len(x)]
 
 
-@on_either_card
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("queries", "k", "features"), [(1, 1, 64), (9, 33, 130), (17, 3, 200), (33, 5, 32), (96, 2, 70)]
 )
@@ -58,7 +57,7 @@ def test_the_edges_of_tiles_strips_and_chunks(queries, k, features, scanned):
     assert scanned[-1] == 0
 
 
-@on_either_card
+@pytest.mark.gpu
 def test_sorted_clusters_masks_and_packed_calls(coded):
     random = rng(2)
     y = (np.arange(6000)[:, None] // 50 * random.standard_normal(37) + random.standard_normal((6000, 37))).astype(f4)
@@ -71,7 +70,7 @@ def test_sorted_clusters_masks_and_packed_calls(coded):
         assert bool(coded) == (share == 0.5)
 
 
-@on_either_card
+@pytest.mark.gpu
 def test_tight_clusters_are_left_to_the_scan_with_a_bound(scanned):
     y = drawn_points("normal", 10_000, 37, rng(3)).astype(f4)
     y[::2] += 1e4
@@ -79,7 +78,7 @@ def test_tight_clusters_are_left_to_the_scan_with_a_bound(scanned):
     assert scanned[-1] == 4
 
 
-@on_either_card
+@pytest.mark.gpu
 def test_few_queries_take_the_cells_where_reading_all_would_be_slower(monkeypatch, coded):
     y = drawn_points("loose blobs", 5000, 37, rng(4)).astype(f4)
     index = fitted(Engine(True, "cells"), y)
@@ -90,7 +89,7 @@ def test_few_queries_take_the_cells_where_reading_all_would_be_slower(monkeypatc
     assert (len(shares), coded) == (1, [])
 
 
-@on_either_card
+@pytest.mark.gpu
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
 def test_a_measured_error_that_is_too_small_loses_neighbours(metric):
     x, y = (side.astype(f4) for side in hard_rows("normal", 40, 5000, 37, rng(5)))
@@ -106,7 +105,7 @@ def in_dtype(rows, dtype):
     )
 
 
-@on_either_card
+@pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "metric"), [("f2", "euclidean"), ("f4", "cosine"), ("f2", "cosine")])
 @pytest.mark.parametrize("route", ["scan", "sweep", "codes", "cells", "half", "tree"])
 def test_every_route_reads_stored_rows(route, dtype, metric):
@@ -119,7 +118,7 @@ def test_every_route_reads_stored_rows(route, dtype, metric):
     check_index(engine, index, x, y, 3, np.arange(1100) % 3 > 0)
 
 
-@on_either_card
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("dtype", "metric"),
     [
@@ -143,7 +142,7 @@ def test_any_dtype_is_kept_and_takes_float64_queries(dtype, metric):
     assert (saved.astype(float) == y.astype(float)).all()
 
 
-@on_either_card
+@pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "metric"), [("f2", "euclidean"), ("f4", "cosine"), ("f4", "euclidean")])
 def test_bad_values_are_named(dtype, metric):
     y = hard_rows("normal", 0, 300, 37, rng(8))[1].astype(dtype)

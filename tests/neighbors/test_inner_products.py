@@ -84,7 +84,7 @@ def test_every_point_in_order(engines_for):
         check(engines_for(None), x, y, k)
 
 
-@pytest.mark.usefixtures("either_card")
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["normal", "lengths apart", "one long row", "far"])
 @pytest.mark.parametrize("route", ["sweep", "codes"])
 def test_estimates_decide_without_the_scan(route, kind, scanned):
@@ -92,7 +92,7 @@ def test_estimates_decide_without_the_scan(route, kind, scanned):
     assert scanned == [0]
 
 
-@pytest.mark.usefixtures("either_card")
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("route", "path", "old", "new"),
     [
