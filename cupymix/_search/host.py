@@ -252,10 +252,11 @@ class Search:
         # One spare place allows for the query itself.
         rank, best, waiting = k + self._skips_self, list[Pairs](), []
         least_uppers = np.full((rows.stop - rows.start, rank), np.inf)
+        within = self._rules.of(rows).greatest_squares(self._index.metric, len(least_uppers))
         for columns in blocks:
             block = self._block(rows, columns, _BUNDLE if columns.stop - columns.start >= 2 * _BUNDLE * rank else 1)
             least_uppers = np.partition(np.hstack([least_uppers, block.upper_ends()]), rank - 1)[:, :rank]
-            limits = block.limit_of(least_uppers[:, -1])
+            limits = np.minimum(block.limit_of(least_uppers[:, -1]), within)
             waiting.append(block.candidates(limits))
             # References wait for the last limits, unless ties would fill the memory.
             if columns is blocks[-1] or sum(len(found.points) for found in waiting) > _BLOCK_ENTRIES:

@@ -3,19 +3,19 @@
 The same code runs on NumPy's and on CuPy's arrays.
 """
 
+import math
 from collections.abc import Callable
 
-import numpy as np
-
 from cupymix._arrays.library import module_of
-from cupymix._arrays.operand import take
+from cupymix._arrays.operand import Operand, take
 from cupymix._search import Index, Nearest, Scope, find
 from cupymix.cluster._components import Components
 from cupymix.cluster._points import Array
 
 _FIRST_LENGTH = 16  # of the list that every point gets
 _LISTED_AT_ONCE = 2**23  # entries of longer lists
-_WIDE_RATIO = 4  # of the radius over the first lists' reach, from which most components are within it of each other
+_CROWDED_RATIO = 4  # of the radius over the reach of a point's first list
+_CROWDED_ROOTS = 16  # times the root of the number of points: so many crowded ones cost as much as the further searches
 
 
 class DensityClusters:
@@ -35,8 +35,10 @@ class DensityClusters:
         components.unite(self._all, lists)
         # A point whose list is whole has no other edges, in either direction.
         if len(cut_short := xp.flatnonzero(self.is_core & ~self._are_whole(lists))):
-            is_wide = radius > _WIDE_RATIO * float(distances[:, -1][cut_short].mean(dtype=np.float64))
-            self._join_components(components, cut_short, is_wide)
+            # Passing over a crowd's points takes time with the square of their number.
+            crowded = int((distances[:, -1][cut_short].astype(float) < radius / _CROWDED_RATIO).sum())
+            is_crowded = crowded > min(_CROWDED_ROOTS * math.sqrt(len(cut_short)), len(cut_short) / 2)
+            (self._join_by_bits if is_crowded else self._join_by_exclusion)(components, cut_short)
         numbers = xp.cumsum(self.is_core & (components.roots == self._all)) - 1
         self.labels = self._with_borders(xp.where(self.is_core, numbers[components.roots], self._count), lists)
 
@@ -73,31 +75,43 @@ class DensityClusters:
         self._settle(self._all, first_lists, settle)
         return is_core
 
-    def _join_components(self, components: Components, rows: Array, is_wide: bool) -> None:
-        """Joins the components of those core points, in rounds, until none has a point of another within the radius.
+    def _join_to_nearest(
+        self, components: Components, rows: Array, others: Array, labels: tuple[Operand, Operand] | None = None
+    ) -> Array:
+        """Joins each of those points to the nearest of the others within the radius. Returns which have one."""
+        index = Index(take("X", self._points[others]), self._metric, is_reused=False)
+        queries = take("X", self._points[rows])
+        found = find(Nearest(1), index, queries, queries, Scope(self._radius, labels=labels))[1]
+        components.unite(rows, self._xp.where(found < 0, -1, others[found]))
+        return found[:, 0] >= 0
 
-        A search passes over all of a query's own component, which a wide radius makes slow. So while that keeps
-        joining them, only one point of each component asks.
-        """
-        xp = self._xp
+    def _join_by_exclusion(self, components: Components, rows: Array) -> None:
+        """Joins the components of those core points, each of which looks for a point that is not in its own."""
         while True:
-            labels = components.roots[rows]
-            names, firsts, sizes = xp.unique(labels, return_index=True, return_counts=True)
-            if len(names) <= 1:
+            names, sizes = self._xp.unique(labels := components.roots[rows], return_counts=True)
+            if len(names) == 1:
                 return
             # The others' searches find all the edges of the largest.
-            in_largest = labels == names[sizes.argmax()]
-            asking, points = firsts if is_wide else xp.flatnonzero(~in_largest), self._points[rows]
+            asking = ~(stays := labels == names[sizes.argmax()])
             sides = take("exclude", labels[asking][:, None]), take("exclude", labels[:, None])
-            index, queries = Index(take("X", points), self._metric, is_reused=False), take("X", points[asking])
-            found = find(Nearest(1), index, queries, queries, Scope(self._radius, labels=sides))[1]
-            components.unite(rows[asking], xp.where(found < 0, -1, rows[found]))
-            has_edge = found[:, 0] >= 0
-            if is_wide:
-                is_wide = 2 * int(has_edge.sum()) > len(asking)
-            else:  # Components only grow, so a point that has found nothing is done.
-                in_largest[asking] = has_edge
-                rows = rows[in_largest]
+            # Components only grow, so a point that finds nothing is done.
+            stays[asking] = self._join_to_nearest(components, rows[asking], rows, sides)
+            rows = rows[stays]
+
+    def _join_by_bits(self, components: Components, rows: Array) -> None:
+        """The same in more searches, none of which passes over the points of a query's own component.
+
+        Any two components differ in some bit of their numbers. For each bit, those that have it search the others.
+        """
+        has_joined = True
+        while has_joined:
+            names, numbers = self._xp.unique(components.roots[rows], return_inverse=True)
+            has_joined = False
+            for bit in range((len(names) - 1).bit_length()):
+                asking = (numbers >> bit & 1) == 1
+                has_joined |= bool(self._join_to_nearest(components, rows[asking], rows[~asking]).any())
+                if ((roots := components.roots[rows]) == roots[0]).all():
+                    return
 
     def _with_borders(self, labels: Array, first_lists: Array) -> Array:
         """Gives each other point the least label of its core neighbours, or -1. Only core labels are under `count`."""

@@ -149,7 +149,8 @@ struct Search {
     const StoredRow y = pairs.point(point);
     double sum = 0;
     if constexpr (IS_STORED) {
-      y.for_each_vector(pairs.vectors, [&](int vector, Vector<Real> values) { sum = add_in_order(sum, x[vector], values); });
+      y.for_each_vector(ROW_VECTORS ? ROW_VECTORS : pairs.vectors,
+                        [&](int vector, Vector<Real> values) { sum = add_in_order(sum, x[vector], values); });
     } else {
       const auto* plain = reinterpret_cast<const Vector<Real>*>(y.values);
 #pragma unroll(ROW_VECTORS ? ROW_VECTORS : 4)

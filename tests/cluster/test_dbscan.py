@@ -8,6 +8,7 @@ from sklearn import cluster
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cupymix
+from cupymix._search import host
 from cupymix.cluster import _density
 
 f4, rng = np.float32, np.random.default_rng
@@ -36,13 +37,26 @@ def test_integer_grids(eps, min_samples, engines_for):
     check(engines_for("tree", "scan"), points, eps=eps, min_samples=min_samples)
 
 
-def test_dense_knots_that_only_a_few_pairs_join(engines_for):
+@pytest.mark.parametrize("crowded_ratio", [4, np.inf], ids=["by bits", "by exclusion"])
+def test_dense_knots_that_only_a_few_pairs_join(crowded_ratio, engines_for, monkeypatch):
     """Each knot is larger than the first lists, so those join none of them."""
+    monkeypatch.setattr(_density, "_CROWDED_RATIO", crowded_ratio)
     random = rng(0)
     places = np.cumsum(random.choice([0.9, 0.97, 1.2], 24))[:, None] * np.eye(6)[0]
     points = random.permutation(places.repeat(20, axis=0) + 0.004 * random.standard_normal((480, 6))).astype(f4)
     assert 3 < check(engines_for(None, "tree", "sweep", "cells"), points, eps=0.97).max() < 20
     assert check(engines_for(None), points, eps=1e9).max() == 0
+
+
+@pytest.mark.parametrize("noise", [0, 0.01], ids=["equal rows", "tight clusters"])
+def test_crowds_are_not_compared_pair_by_pair(noise, monkeypatch):
+    counts, references = [], host.references
+    monkeypatch.setattr(host, "references", lambda *pairs: counts.append(len(pairs[2])) or references(*pairs))
+    monkeypatch.setattr(_density.DensityClusters, "_join_by_exclusion", None)
+    points = 9 * np.eye(3).repeat(3000, axis=0) + noise * rng(0).standard_normal((9000, 3))
+    with cupymix.use_device("cpu"):
+        assert cupymix.DBSCAN().fit_predict(points).tolist() == [0] * 3000 + [1] * 3000 + [2] * 3000
+    assert sum(counts) < 50 * len(points)
 
 
 @pytest.mark.parametrize("kind", ["counts", "mostly zero", "small", "signed"])

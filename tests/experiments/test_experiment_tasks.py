@@ -26,7 +26,12 @@ OUR_METHODS = {
     "cdist",
     "knn",
     "NearestNeighbors",
+    "NearestNeighbors.fit",
+    "NearestNeighbors.add",
     "KMeans",
+    "paper.KMeans",
+    "DBSCAN",
+    "silhouette",
     "distributed.knn",
     "distributed.KMeans",
 }
@@ -100,6 +105,38 @@ def test_the_tree_is_timed_beside_the_other_routes_and_its_peers(device, tmp_pat
     rows = results(experiment(tmp_path, "neighbors", device, cases, methods))["rows"]
     assert [row["wrong"] for row in rows] == [0, 0, 0, None]
     assert all(row["milliseconds"] > 0 for row in rows)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_inner_products_are_judged_as_such_and_adding_is_timed(device, tmp_path):
+    pytest.importorskip("torch")
+    cases = "{name: gaussian, rows: 40, y_rows: 500, features: 8, k: 4, shift: 30}"
+    methods = "{name: NearestNeighbors, metric: inner_product}, {name: torch.product}, "
+    methods += "{name: NearestNeighbors.add, times: 3}"
+    ours, in_fp16, adding = results(experiment(tmp_path, "neighbors", device, cases, methods))["rows"]
+    assert ours["wrong"] == 0 < in_fp16["wrong"]
+    assert (adding["wrong"], adding["milliseconds"] > 0) == (None, True)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_papers_kmeans_is_compared_with_the_exact_one(device, tmp_path):
+    cases = "{name: blobs, rows: 200, features: 2, centers: 4, k: 4, shift: 200, standardize: true}"
+    methods = "{name: KMeans}, {name: paper.KMeans, precision: bf16, rho: 1000}, "
+    methods += "{name: paper.KMeans, precision: bf16, correction: null, max_iter: 5}"
+    exact, corrected, baseline = results(experiment(tmp_path, "paper_kmeans", device, cases, methods))["rows"]
+    assert [corrected[name] for name in ("ari", "wrong", "steps", "recomputed")] == [1, 0, exact["steps"], 1]
+    assert (baseline["recomputed"], exact["recomputed"]) == (0, None)
+    assert max(baseline["ari"], baseline["ami"]) < 0.9
+
+
+def test_density_and_silhouettes_are_timed_beside_their_peers(tmp_path):
+    pytest.importorskip("torch")
+    methods = "{name: DBSCAN, eps: 1}, {name: sklearn.DBSCAN, eps: 1}, {name: silhouette}, {name: torch.silhouette}"
+    rows = results(experiment(tmp_path, "kmeans", "cpu", "{name: blobs, rows: 200, features: 2, k: 3}", methods))[
+        "rows"
+    ]
+    assert [row["milliseconds"] > 0 for row in rows] == [True] * 4
 
 
 def test_patches_blends_and_surfaces_are_what_they_say(tmp_path):
