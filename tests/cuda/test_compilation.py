@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 import re
 
 import ml_dtypes
@@ -185,11 +186,16 @@ def label(value):
 
 
 def marked_builds():
-    """One build of each file for Hopper is a quick test."""
+    """One build of each file for Hopper is a quick test.
+
+    Later cards than the A100 share its code. To keep CI short they get one build of each file, unless
+    CUPYMIX_EVERY_BUILD=1.
+    """
+    sampled = set({(source.path, architecture): (source, architecture) for source, architecture in builds()}.values())
+    is_every = os.environ.get("CUPYMIX_EVERY_BUILD") == "1"
+    chosen = [build for build in builds() if is_every or build[1] in ("sm_80", "sm_90a") or build in sampled]
     quick = {source.path: (source, architecture) for source, architecture in builds() if architecture == "sm_90a"}
-    return [
-        pytest.param(*build, marks=[pytest.mark.exhaustive] * (quick[build[0].path] != build)) for build in builds()
-    ]
+    return [pytest.param(*build, marks=[pytest.mark.exhaustive] * (quick[build[0].path] != build)) for build in chosen]
 
 
 @pytest.mark.parametrize(("source", "architecture"), marked_builds(), ids=label)
