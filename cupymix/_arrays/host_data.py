@@ -15,6 +15,8 @@ EXACT_INTEGERS = 2**53
 
 def plain_scalar(value: Any) -> Any:
     """The Python value in a 0-d array of any library. Anything else is returned as it is."""
+    if type(value) in (int, float):  # Under torch.compile it may be a symbol, whose attributes cannot be asked for.
+        return value
     return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
 
 

@@ -50,7 +50,7 @@ def take(name: str, value: Any) -> Operand:
         value = sys.modules["jax"].device_put(value, first_jax_device(value))
     if kind is Kind.NUMPY or not _is_on_a_gpu(value):
         return Operand(name, value, kind, as_host_array(name, value), None)
-    cupy = _cupy_for(name)
+    cupy = cupy_for(name)
     array = cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
     return Operand(name, value, kind, array, array.device.id)
 
@@ -66,7 +66,7 @@ def _is_on_a_gpu(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
-def _cupy_for(name: str) -> Any:
+def cupy_for(name: str) -> Any:
     try:
         import cupy
     except ImportError as error:
@@ -74,14 +74,16 @@ def _cupy_for(name: str) -> Any:
     return cupy
 
 
-def _has_tangent(tensor: Any, torch: Any) -> bool:
-    """Whether it is a dual tensor of forward-mode differentiation, which `no_grad` does not switch off."""
-    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+def refuse_tangent(name: str, tensor: Any, torch: Any) -> None:
+    """Raises for a dual tensor of forward-mode differentiation, which `no_grad` does not switch off."""
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(f"{name} requires a gradient in forward mode, which cupymix does not compute; detach it")
 
 
 def _take_tensor(name: str, tensor: Any, torch: Any) -> Operand:
-    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor, torch):
-        raise ValueError(f"{name} requires a gradient, which cupymix does not compute; pass {name}.detach()")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name} requires a gradient, which this call does not compute; pass {name}.detach()")
+    refuse_tangent(name, tensor, torch)
     if tensor.layout != torch.strided:
         raise TypeError(f"{name} is sparse; pass {name}.to_dense()")
     if tensor.is_quantized or (tensor.is_floating_point() and tensor.element_size() < 2):
@@ -89,7 +91,7 @@ def _take_tensor(name: str, tensor: Any, torch: Any) -> Operand:
     plain = (tensor.detach() if tensor.requires_grad else tensor).resolve_conj().resolve_neg()
     if tensor.is_cuda:
         # A bare capsule orders no streams. None need be, as the work goes on PyTorch's own.
-        array = _cupy_for(name).from_dlpack(torch.utils.dlpack.to_dlpack(plain))
+        array = cupy_for(name).from_dlpack(torch.utils.dlpack.to_dlpack(plain))
         return Operand(name, tensor, Kind.TORCH, array, tensor.device.index)
     if tensor.device.type != "cpu":
         raise TypeError(f"{name} is on the device '{tensor.device}'; move it to the CPU or to a CUDA device")

@@ -42,12 +42,37 @@ class Arena:
             self._rules.__exit__(None, None, None)
 
     def _allocate(self, size: int) -> Any:
-        if self._captured is not None and size:
+        if self._captured is not None and size and self.source is not allocate_from_pytorch:
             return self._graph.allocate(size, self.source)
         try:
             return self.source(size)
         except (MemoryError, RuntimeError):
             return with_room(self.source, size)
+
+
+class _PyTorchBlock:
+    """Unlike a tensor, it belongs to the stream that is named, and not to PyTorch's current one."""
+
+    address = 0
+
+    def __init__(self, size: int, device: int, stream: int) -> None:
+        cuda = sys.modules["torch"].cuda
+        self._delete = cuda.caching_allocator_delete
+        try:
+            self.address = cuda.caching_allocator_alloc(size, device, stream)
+        except cuda.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+
+    def __del__(self) -> None:
+        if self.address:
+            self._delete(self.address)
+
+
+def allocate_from_pytorch(size: int) -> Any:
+    """A CuPy allocator over PyTorch's, which by itself keeps what its graphs capture."""
+    cuda = sys.modules["cupy"].cuda
+    block = _PyTorchBlock(max(size, 1), device := cuda.runtime.getDevice(), cuda.get_current_stream().ptr)
+    return cuda.MemoryPointer(cuda.UnownedMemory(block.address, size, block, device), 0)
 
 
 def callers_allocator() -> Callable[[int], Any]:

@@ -16,6 +16,7 @@ from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.sources import Source
+from cupymix._cuda.streams import WAITS
 from cupymix._metrics import METRICS
 from cupymix._pairs.recipes import ran_from_recipe
 from cupymix._pairs.resident import CheckedWork, DeviceRows, InvalidValue, read_rows
@@ -128,8 +129,10 @@ class _Plan(NamedTuple):
         return None
 
 
-def _fill(points: Operand, offsets: Array | None, starts: Array | int, indices: Any, device: int, stream: Any) -> None:
-    """Queues the sampling on the current device, and waits for the check. Raises `InvalidValue`."""
+def _fill(
+    points: Operand, offsets: Array | None, starts: Any, indices: Any, device: int, stream: Any, checks: bool
+) -> None:
+    """Queues the sampling on the current device, and waits for any check. Raises `InvalidValue`."""
     cupy, (count, features), k = sys.modules["cupy"], points.array.shape, indices.shape[-1]
     clouds = indices.size // k
     largest = count // clouds if offsets is None else int(np.diff(offsets).max())
@@ -138,15 +141,17 @@ def _fill(points: Operand, offsets: Array | None, starts: Array | int, indices: 
     start, own_starts = (starts, None) if isinstance(starts, int) else (0, cupy.asarray(starts))
     plan = _Plan(narrowest_float(points.array.dtype), clouds, largest, offsets is None, start, has_tree)
     arrays = device_array(points), None if offsets is None else cupy.asarray(offsets), own_starts, indices
-    if plan.has_parts(features) or not ran_from_recipe(plan, plan.queue, arrays, device, stream, checks=True):
-        plan.queue(work := CheckedWork(device, stream), arrays)
+    if plan.has_parts(features) or not ran_from_recipe(plan, plan.queue, arrays, device, stream, checks=checks):
+        plan.queue(work := CheckedWork(device, stream, checks=checks), arrays)
         work.finish()
 
 
-def farthest(points: Operand, offsets: Array | None, starts: Array | int, shape: results.Shape) -> Any:
+def farthest(points: Operand, offsets: Array | None, starts: Any, shape: results.Shape, *, checks: bool = True) -> Any:
     """Returns indices of that shape, with a row for each cloud.
 
-    `offsets` and `starts` are checked, and on the host. With no offsets, the clouds are a stack's.
+    `offsets` and `starts` are checked. Offsets are on the host, and with none the clouds are a stack's. Starts are an
+    integer, or int64 values on the host or beside the points. Without `checks` the points must be finite, and a call on
+    a GPU never waits.
     """
     (count, features), compute_dtype = points.array.shape, narrowest_float(points.array.dtype)
     if (device := device_of([points])) is None:
@@ -160,11 +165,11 @@ def farthest(points: Operand, offsets: Array | None, starts: Array | int, shape:
             fill_samples(np.ascontiguousarray(points.array, np.float64), bounds, np.full(len(lists), starts), lists)
         lists -= bounds[:-1, None] * (offsets is None)
         return results.hand_back(indices, points)
-    with OnDevice(device, [points]) as stream:
+    with OnDevice(device, [points], WAITS if checks else None) as stream:
         owner, indices = results.empty_on_device(shape, _INDEX, points)
         try:
             if count:
-                _fill(points, offsets, starts, indices, device, stream)
+                _fill(points, offsets, starts, indices, device, stream, checks)
             else:
                 indices.fill(-1)
         except InvalidValue:

@@ -1,23 +1,15 @@
-"""`cdist` and `pdist`, and the validation of their options."""
+"""`cdist` and `pdist`."""
 
-import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from cupymix._arrays.frames import check_paired_frames
-from cupymix._arrays.host_data import checked_number
-from cupymix._arrays.operand import Operand
-from cupymix._arrays.points import check_widths, fits_float32, take_points
-from cupymix._arrays.results import Shape
-from cupymix._arrays.stacks import broadcast_stacks
-from cupymix._metrics import checked_metric, refuse_metric_as_y
-from cupymix._pairs.tolerance import checked_accuracy
-from cupymix.distances._call import Call, Request
-from cupymix.distances._plan import Problem
+from cupymix._arrays.tracking import is_tracked
+from cupymix._metrics import refuse_metric_as_y
+from cupymix.distances._call import Call
+from cupymix.distances._requests import request_for
 
 
 @dataclass(frozen=True)
@@ -67,14 +59,25 @@ def cdist(
         return_info: Return a `CdistResult`, which waits for the GPU.
 
     Returns:
-        Distances of shape (..., n, m), in the inputs' kind of array.
+        Distances of shape (..., n, m), in the inputs' kind of array. They carry the gradient of a tensor that needs
+        one, which is zero at distance zero.
     """
     refuse_metric_as_y(Y)
-    inputs = [take_points("X", X, stacks=True)]
-    if Y is not None:
-        inputs.append(take_points("Y", Y, stacks=True))
-        check_paired_frames(X, Y)
-    request = _request(inputs, metric, rtol, dtype, "SYMMETRIC" if Y is None else "FULL")
+    if not is_tracked(X, Y):
+        return _cdist(X, Y, metric, rtol, dtype, out, check_finite, return_info)
+    from cupymix._operators.operator import uncompiled
+    from cupymix.distances import _operators
+
+    distances = _operators.cdist(X, Y, metric, rtol, dtype, out, check_finite)
+    if not return_info:
+        return distances
+    # An operator returns tensors alone, so the report comes from a second call.
+    x, y = (points.detach() if is_tracked(points) else points for points in (X, Y))
+    return replace(uncompiled(_cdist, x, y, metric, rtol, dtype, None, False, True), distances=distances)
+
+
+def _cdist(X: Any, Y: Any, metric: str, rtol: Any, dtype: Any, out: Any, check_finite: bool, return_info: bool) -> Any:
+    request, inputs = request_for(X, Y, metric, rtol, dtype)
     distances, outcome = Call(request, inputs, out, check_finite, return_info).run()
     if not return_info:
         return distances
@@ -96,44 +99,8 @@ def pdist(
 
     Returns the n (n - 1) / 2 pairs i < j in SciPy's condensed order. The other arguments are `cdist`'s.
     """
-    inputs = [take_points("X", X, stacks=False)]
-    return Call(_request(inputs, metric, rtol, dtype, "CONDENSED"), inputs, out, check_finite, False).run()[0]
+    if is_tracked(X):
+        from cupymix.distances import _operators
 
-
-def _request(inputs: list[Operand], metric: str, rtol: float | None, dtype: DTypeLike | None, layout: str) -> Request:
-    metric = checked_metric(metric)
-    x, y = inputs[0].array, inputs[-1].array
-    exact_in_float32 = fits_float32(x.dtype) and fits_float32(y.dtype)
-    result = ("float32" if exact_in_float32 else "float64") if dtype is None else _result_type(dtype)
-    tolerance = None if rtol is None else _tolerance(rtol)
-    return _request_for_shapes(x.shape, y.shape, metric, tolerance, result, layout, exact_in_float32)
-
-
-def _result_type(dtype: DTypeLike) -> str:
-    try:
-        name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else np.dtype(dtype).name
-    except TypeError:
-        name = repr(dtype)
-    if name not in ("float32", "float64"):
-        raise TypeError(f"dtype must be float32 or float64, not {name}")
-    return name
-
-
-def _tolerance(rtol: Any) -> float:
-    if not 0 < (tolerance := checked_number(rtol, "rtol")) < math.inf:
-        raise ValueError(f"rtol must be positive and finite, not {rtol}; leave it out for the default")
-    return tolerance
-
-
-@functools.lru_cache(maxsize=256)
-def _request_for_shapes(
-    x: Shape, y: Shape, metric: str, rtol: float | None, result: str, layout: str, exact_in_float32: bool
-) -> Request:
-    check_widths(x[-1], y[-1])
-    stack = broadcast_stacks(x, y)
-    rows, columns = x[-2], y[-2]
-    accuracy = checked_accuracy(metric, rtol, result, x[-1])
-    shape = (rows * (rows - 1) // 2,) if layout == "CONDENSED" else (*stack, rows, columns)
-    return Request(
-        Problem(accuracy, math.prod(stack), rows, columns, layout, exact_in_float32), shape, np.dtype(result)
-    )
+        return _operators.pdist(X, metric, rtol, dtype, out, check_finite)
+    return Call(*request_for(X, None, metric, rtol, dtype, condensed=True), out, check_finite, False).run()[0]

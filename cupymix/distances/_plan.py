@@ -20,7 +20,7 @@ from cupymix._pairs.tolerance import DEFAULT_RTOL, Accuracy, block_length
 # Measured on an H100: up to here the direct formula is bound by writing the result.
 FEW_FEATURES = 16
 
-LAYOUTS = ("FULL", "SYMMETRIC", "CONDENSED")  # see kernels/distances/output.cuh
+LAYOUTS = ("FULL", "SYMMETRIC", "CONDENSED")  # see kernels/distances/layouts.cuh
 
 # Routes through a main loop, cheapest first, with their fp16 parts.
 PARTS = {"one_product": 1, "three_products": 3, "float64": 0}

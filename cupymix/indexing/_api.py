@@ -7,6 +7,7 @@ sets result[p] from input[q], and a scatter combines src[p] into result[q].
 from typing import Any
 
 from cupymix._arrays.host_data import plain_scalar
+from cupymix._arrays.tracking import is_tracked
 from cupymix.indexing._calls import Mode, run_gather, run_scatter
 from cupymix.indexing._rules import is_scalar
 
@@ -23,9 +24,19 @@ def _operation(reduce: Any, choices: dict[Any, str]) -> str:
 def _source(src: Any, value: Any) -> Any:
     if (src is None) == (value is None):
         raise TypeError("scatter needs either src, an array or a number, or value, a number")
+    if getattr(value, "requires_grad", False):
+        raise TypeError("value must be a number, and takes no gradient; expand it to the index's shape, as src")
     if value is not None and not is_scalar(number := plain_scalar(value)):
         raise TypeError(f"value must be a number, not a {type(value).__name__}; pass an array as src")
     return src if value is None else number
+
+
+def _scatter(input: Any, dim: int, index: Any, src: Any, mode: Mode, *, in_place: bool) -> Any:
+    if is_tracked(input, index, src):
+        from cupymix.indexing import _operators
+
+        return _operators.scatter(input, dim, index, src, mode, in_place=in_place)
+    return run_scatter(input, dim, index, src, mode, in_place=in_place)
 
 
 def gather(input: Any, dim: int, index: Any, out: Any = None, *, check_indices: bool = True) -> Any:
@@ -37,6 +48,10 @@ def gather(input: Any, dim: int, index: Any, out: Any = None, *, check_indices: 
         check_indices: If False, a value out of range gathers zero instead of raising IndexError, and the
             call does not wait for the GPU.
     """
+    if is_tracked(input, index):
+        from cupymix.indexing import _operators
+
+        return _operators.gather(input, dim, index, out, check_indices)
     return run_gather(input, dim, index, out, check_indices)
 
 
@@ -63,7 +78,7 @@ def scatter(
         deterministic: Gives the same bits on every run. Of several values for one place, the last along `dim` wins.
     """
     mode = Mode(_operation(reduce, _SCATTER_MODES), True, check_indices, deterministic)
-    return run_scatter(input, dim, index, _source(src, value), mode, in_place=False)
+    return _scatter(input, dim, index, _source(src, value), mode, in_place=False)
 
 
 def scatter_(
@@ -79,21 +94,21 @@ def scatter_(
 ) -> Any:
     """`scatter` into `input` itself, which it returns. If it raises, nothing has been written."""
     mode = Mode(_operation(reduce, _SCATTER_MODES), True, check_indices, deterministic)
-    return run_scatter(input, dim, index, _source(src, value), mode, in_place=True)
+    return _scatter(input, dim, index, _source(src, value), mode, in_place=True)
 
 
 def scatter_add(
     input: Any, dim: int, index: Any, src: Any, *, check_indices: bool = True, deterministic: bool = False
 ) -> Any:
     """`scatter` with reduce="add"."""
-    return run_scatter(input, dim, index, src, Mode("sum", True, check_indices, deterministic), in_place=False)
+    return _scatter(input, dim, index, src, Mode("sum", True, check_indices, deterministic), in_place=False)
 
 
 def scatter_add_(
     input: Any, dim: int, index: Any, src: Any, *, check_indices: bool = True, deterministic: bool = False
 ) -> Any:
     """`scatter_` with reduce="add"."""
-    return run_scatter(input, dim, index, src, Mode("sum", True, check_indices, deterministic), in_place=True)
+    return _scatter(input, dim, index, src, Mode("sum", True, check_indices, deterministic), in_place=True)
 
 
 def scatter_reduce(
@@ -116,7 +131,7 @@ def scatter_reduce(
     The other arguments are as in `scatter`.
     """
     mode = Mode(_operation(reduce, _REDUCTIONS), bool(include_self), check_indices, deterministic)
-    return run_scatter(input, dim, index, src, mode, in_place=False)
+    return _scatter(input, dim, index, src, mode, in_place=False)
 
 
 def scatter_reduce_(
@@ -132,4 +147,4 @@ def scatter_reduce_(
 ) -> Any:
     """`scatter_reduce` into `input` itself, which it returns. If it raises, nothing has been written."""
     mode = Mode(_operation(reduce, _REDUCTIONS), bool(include_self), check_indices, deterministic)
-    return run_scatter(input, dim, index, src, mode, in_place=True)
+    return _scatter(input, dim, index, src, mode, in_place=True)

@@ -30,7 +30,7 @@ def _check_values(index: Any, data_shape: tuple[int, ...], dim: int, device: int
 
 def run_gather(input: Any, dim: Any, index: Any, out: Any, check_indices: bool) -> Any:
     data, indices = operands = [_rules.take_data("input", input), take("index", index)]
-    dim, dtype, shape = _rules.checked_dim(dim, data), _rules.dtype_of(data), indices.array.shape
+    dim, dtype, shape = _rules.checked_dim(dim, data.array.ndim), _rules.dtype_of(data), indices.array.shape
     if indices.array.size:
         _rules.check_index(indices, data, dim, None)
     if out is not None:
@@ -51,7 +51,7 @@ def run_gather(input: Any, dim: Any, index: Any, out: Any, check_indices: bool) 
 
 def run_scatter(input: Any, dim: Any, index: Any, src: Any, mode: Mode, *, in_place: bool) -> Any:
     data, indices = operands = [_rules.take_data("input", input), take("index", index)]
-    dim, dtype, source, scalar = _rules.checked_dim(dim, data), _rules.dtype_of(data), None, None
+    dim, dtype, source, scalar = _rules.checked_dim(dim, data.array.ndim), _rules.dtype_of(data), None, None
     if _rules.is_scalar(src):
         scalar = _rules.converted_scalar(src, dtype)
     else:

@@ -49,8 +49,8 @@ def wrapped(name: str, value: Any, size: int, what: str) -> int:
     return place % size
 
 
-def checked_dim(dim: Any, data: Operand) -> int:
-    return wrapped("dim", dim, data.array.ndim or 1, f"input, which has {data.array.ndim} axes")
+def checked_dim(dim: Any, axes: int) -> int:
+    return wrapped("dim", dim, axes or 1, f"input, which has {axes} axes")
 
 
 def check_index(index: Operand, data: Operand, dim: int, source: Operand | None) -> None:

@@ -1,48 +1,10 @@
 """`nearest`, `knn` and `radius_neighbors`."""
 
-import math
 from typing import Any
 
-from cupymix._arrays.operand import Operand
-from cupymix._arrays.points import take_matrices
-from cupymix._arrays.results import leading_operand
-from cupymix._metrics import METRICS, checked_metric, require_distance
-from cupymix._search import Index, Nearest, Scope, Within, find
-from cupymix._search.inputs import check_include_self, check_k, check_nearest_has_points, check_searchable
-from cupymix.neighbors._scope import take_clouds, take_labels, take_mask, take_radius
-from cupymix.neighbors._stacks import axes_of, find_in_stacks
-
-
-def _find(
-    goal: Nearest | Within,
-    inputs: list[Operand],
-    metric: str,
-    *,
-    radius: Any = math.inf,
-    offsets: tuple[Any, Any],
-    mask: Any,
-    exclude: Any = None,
-    checks: bool = True,
-) -> tuple[Any, ...]:
-    x, y, metric, clouds = inputs[0].array, inputs[-1].array, checked_metric(metric, METRICS), None
-    if isinstance(goal, Within) or radius is not math.inf:
-        require_distance(metric, "a radius")
-    if offsets[0] is None and offsets[1] is None:
-        check_searchable(inputs[-1].name, y.shape[-2])
-    else:
-        clouds = take_clouds(*offsets, inputs, checks=checks)
-    if radius is not math.inf:
-        radius = take_radius(radius, axes_of(x.shape, y.shape).queries, checks=checks)
-    if mask is not None or exclude is not None:
-        mask, exclude = (
-            take_mask(mask, y.shape[:-1]),
-            take_labels(exclude, axes_of(x.shape, y.shape).queries, y.shape[:-1]),
-        )
-    scope = Scope(radius, clouds, checks, mask=mask, labels=exclude)
-    if x.ndim > 2 or y.ndim > 2:
-        return find_in_stacks(goal, inputs, metric, scope)
-    index = Index(inputs[-1], metric, is_reused=False)
-    return find(goal, index, inputs[0] if len(inputs) == 2 else None, leading_operand(inputs), scope)
+from cupymix._arrays.tracking import is_tracked
+from cupymix._search.inputs import check_nearest_has_points
+from cupymix.neighbors._searches import Limits, find_k, find_one, find_within
 
 
 def knn(
@@ -83,23 +45,15 @@ def knn(
 
     Returns:
         Distances and int64 indices, each of shape (..., n, k), nearest first. A list that runs out ends in infinite
-        distances, or products of minus infinity, and the index -1. float32 distances are rounded up.
+        distances, or products of minus infinity, and the index -1. float32 distances are rounded up. They carry the
+        gradient of a tensor that needs one.
     """
-    check_include_self(include_self, Y, checked_metric(metric, METRICS))
-    inputs = take_matrices(X, Y, stacks=True)
-    may_run_out = not (radius is x_offsets is y_offsets is mask is exclude is None)
-    points = None if may_run_out else inputs[-1].array.shape[-2] or None
-    goal = Nearest(check_k(k, "k", points, skips_self=Y is None and not include_self), bool(include_self))
-    return _find(
-        goal,
-        inputs,
-        metric,
-        radius=math.inf if radius is None else radius,
-        offsets=(x_offsets, y_offsets),
-        mask=mask,
-        exclude=exclude,
-        checks=bool(check_finite),
-    )
+    options = k, metric, bool(include_self), bool(check_finite), Limits(radius, x_offsets, y_offsets, mask, exclude)
+    if is_tracked(X, Y):
+        from cupymix.neighbors import _operators
+
+        return _operators.find_k(X, Y, *options)
+    return find_k(X, Y, *options)
 
 
 def nearest(
@@ -119,16 +73,13 @@ def nearest(
         Distances and int64 indices, each of shape (..., n).
     """
     check_nearest_has_points(Y)
-    inputs = take_matrices(X, Y, stacks=True)
-    return _find(
-        Nearest(1, flat=True),
-        inputs,
-        metric,
-        offsets=(x_offsets, y_offsets),
-        mask=mask,
-        exclude=exclude,
-        checks=bool(check_finite),
-    )
+    limits = Limits(None, x_offsets, y_offsets, mask, exclude)
+    if is_tracked(X, Y):
+        from cupymix.neighbors import _operators
+
+        distances, indices = _operators.find_k(X, Y, 1, metric, False, bool(check_finite), limits)
+        return distances.squeeze(-1), indices.squeeze(-1)
+    return find_one(X, Y, metric, bool(check_finite), limits)
 
 
 def radius_neighbors(
@@ -147,6 +98,9 @@ def radius_neighbors(
         Distances, indices and offsets, as in a CSR matrix: query i has the entries from offsets[i] up to
         offsets[i + 1], nearest first. A stack's queries are numbered in row-major order.
     """
-    return _find(
-        Within(), take_matrices(X, Y, stacks=True), metric, radius=radius, offsets=(x_offsets, y_offsets), mask=mask
-    )
+    limits = Limits(radius, x_offsets, y_offsets, mask, None)
+    if is_tracked(X, Y):
+        from cupymix.neighbors import _operators
+
+        return _operators.find_within(X, Y, metric, limits)
+    return find_within(X, Y, metric, limits)

@@ -96,13 +96,17 @@ def take_mask(value: Any, points: tuple[int, ...]) -> Operand | None:
     return _column(mask, points, "one bool for each point that is searched")
 
 
+def label_pair(value: Any) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError("exclude must be a pair (x_labels, y_labels); with Y=None, pass the same labels twice")
+    return value[0], value[1]
+
+
 def take_labels(value: Any, queries: tuple[int, ...], points: tuple[int, ...]) -> tuple[Operand, Operand] | None:
     """Checks `exclude`, for queries and points in rows of those shapes."""
     if value is None:
         return None
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError("exclude must be a pair (x_labels, y_labels); with Y=None, pass the same labels twice")
-    x, y = take("exclude[0]", value[0]), take("exclude[1]", value[1])
+    x, y = map(take, ("exclude[0]", "exclude[1]"), label_pair(value))
     for labels in x, y:
         if labels.array.dtype.kind not in "iub" and labels.array.size:
             raise TypeError(

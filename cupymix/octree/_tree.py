@@ -11,6 +11,7 @@ from cupymix._arrays.placement import device_of, on_device_or_host
 from cupymix._arrays.points import narrowest_float
 from cupymix._arrays.results import leading_operand
 from cupymix.octree._cloud import MOST_ITEMS, Nodes, placed_cloud, take_cloud, whole_number
+from cupymix.octree._handles import Handle
 from cupymix.octree._kept import Kept, engine_on, made_at_once, module_on, shared_as, stand_in
 from cupymix.octree._table import NeighborTable
 from cupymix.octree._windows import COLUMNS, Window
@@ -35,6 +36,14 @@ class Octree:
         self.depth, self.full_depth, self.batch_size = len(nodes.keys) - 1, full_depth, len(nodes.keys[0])
         self.nnum, self.nnum_nempty = (np.array(list(map(len, each))) for each in (nodes.keys, nodes.rows))
         self._own_nodes()
+        self._handle = Handle.of(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_handle"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._handle = Handle.of(self)
 
     @classmethod
     def from_points(

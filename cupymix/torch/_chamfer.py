@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from cupymix._operators.arguments import can_be_read
 from cupymix.torch._clouds import check_clouds, knn_gather, knn_points, real_rows
 
 
@@ -70,7 +71,7 @@ def chamfer_distance(
     check_clouds(x=x, y=y)
     if has_normals and (x_normals.shape[:2], y_normals.shape[:2]) != (x.shape[:2], y.shape[:2]):
         raise ValueError("x_normals and y_normals must have a row for each point of x and y")
-    if weights is not None and (weights.shape != x.shape[:1] or (not weights.is_cuda and (weights < 0).any())):
+    if weights is not None and (weights.shape != x.shape[:1] or (can_be_read(weights) and (weights < 0).any())):
         raise ValueError(f"weights must hold a number of zero or more for each of the {len(x)} clouds")
 
     sides, losses, turns = [("x_lengths", x, x_lengths, x_normals), ("y_lengths", y, y_lengths, y_normals)], [], []

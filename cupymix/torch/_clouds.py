@@ -1,13 +1,14 @@
-"""Operations on batches of padded point clouds, with PyTorch3D's signatures; and torch-cluster's `knn_graph`."""
+"""Operations on batches of padded point clouds, with PyTorch3D's signatures."""
 
 import math
 from typing import Any, NamedTuple
 
 import torch
 
-from cupymix import neighbors
+from cupymix import indexing, neighbors
+from cupymix._operators.arguments import can_be_read
 from cupymix._search.inputs import check_k
-from cupymix.torch._rows import take_rows
+from cupymix.torch._sampling import farthest_indices
 
 
 class Neighbours(NamedTuple):
@@ -39,9 +40,15 @@ def real_rows(name: str, lengths: Any, points: Any) -> Any:
     if lengths is None:
         return None
     lengths = _per_cloud(name, lengths, points)
-    if not lengths.is_cuda and ((lengths < 0) | (lengths > points.shape[1])).any():
+    if can_be_read(lengths) and ((lengths < 0) | (lengths > points.shape[1])).any():
         raise ValueError(f"{name} must be from 0 to the padded length, which is {points.shape[1]}")
     return torch.arange(points.shape[1], device=points.device) < lengths[:, None]
+
+
+def take_rows(clouds: Any, index: Any) -> Any:
+    """Returns clouds[n, index[n, ...]] for each n, with zeros where an index is out of range or negative."""
+    each = index.flatten(1)[..., None].expand(-1, -1, clouds.shape[2])
+    return indexing.gather(clouds, 1, each, check_indices=False).reshape(*index.shape, clouds.shape[2])
 
 
 def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: float) -> tuple[Any, Any]:
@@ -59,7 +66,7 @@ def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: floa
 
 
 def _with_squares(p1: Any, p2: Any, index: Any, return_nn: bool) -> Neighbours:
-    near, dtype = take_rows(p2, index), torch.promote_types(torch.result_type(p1, p2), torch.float32)
+    near, dtype = take_rows(p2, index), torch.promote_types(torch.promote_types(p1.dtype, p2.dtype), torch.float32)
     # Padding is left out before the squares, so that a NaN there spoils no gradient.
     differences = torch.where(index[..., None] >= 0, p1[:, :, None].to(dtype) - near.to(dtype), 0)
     return Neighbours(differences.square().sum(-1), index, near if return_nn else None)
@@ -104,12 +111,10 @@ def knn_gather(x: Any, idx: Any, lengths: Any = None) -> Any:
     check_clouds(x=x)
     if idx.ndim != 3 or len(idx) != len(x):
         raise ValueError(f"idx has shape {tuple(idx.shape)}; pass that of `knn_points`, for {len(x)} clouds")
-    if not idx.is_cuda and (idx >= x.shape[1]).any() and x.shape[1]:
+    if can_be_read(idx) and (idx >= x.shape[1]).any() and x.shape[1]:
         raise IndexError(f"idx holds {int(idx.max())}, and each cloud has {x.shape[1]} rows")
     counts = x.shape[1] if lengths is None else _per_cloud("lengths", lengths, x)[:, None, None]
-    return take_rows(
-        x, torch.where((torch.arange(idx.shape[2], device=x.device) < counts) & (idx < x.shape[1]), idx, -1)
-    )
+    return take_rows(x, torch.where(torch.arange(idx.shape[2], device=x.device) < counts, idx, -1))
 
 
 def ball_query(
@@ -134,63 +139,26 @@ def ball_query(
 def sample_farthest_points(
     points: Any, lengths: Any = None, K: Any = 50, random_start_point: bool = False
 ) -> tuple[Any, Any]:
-    """Picks K points of each cloud, each the farthest from those before it. It waits for the GPU.
+    """Picks K points of each cloud, each the farthest from those before it.
 
     Args:
         points: Clouds of shape (N, P, D).
         lengths: How many rows of each cloud are not padding. None means all.
-        K: An integer, or one for each cloud.
+        K: An integer, or one for each cloud. Only a tensor of them on a GPU makes the call wait for it.
         random_start_point: Start from a point that PyTorch's generator draws, and not from the first.
 
     Returns:
-        The points picked, of shape (N, max K, D) and padded with 0; and their indices, padded with -1.
+        The points picked, of shape (N, max K, D) and padded with 0; and their indices, padded with -1. A cloud
+        with a value that is not finite gets points that are NaN.
     """
     check_clouds(points=points)
-    wanted, real = torch.as_tensor(K), real_rows("lengths", lengths, points)
-    counts, k = _per_cloud("K", K, points) if wanted.ndim else None, check_k(wanted.max().item(), "K")
-    sizes = torch.full(points.shape[:1], points.shape[1]) if real is None else real.sum(1).cpu()
-    start = (torch.rand(len(sizes), dtype=torch.float64) * sizes).long() if random_start_point else 0
-    if real is None and k <= points.shape[1]:
-        index = neighbors.farthest_points(points.detach(), k=k, start=start)
-    else:
-        offsets = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
-        rows = points.detach().flatten(0, 1) if real is None else points.detach()[real]
-        index = neighbors.farthest_points(rows, k=k, start=start, offsets=offsets)
-        index = torch.where(index < 0, -1, index - offsets[:-1, None].to(index.device))
+    is_each, real = isinstance(K, list | tuple) or getattr(K, "ndim", 0), real_rows("lengths", lengths, points)
+    counts = _per_cloud("K", K, points) if is_each else None
+    k = check_k(max(K.tolist() if hasattr(K, "tolist") else K, default=1) if is_each else K, "K")
+    index = farthest_indices(points.detach(), real, k, random_start_point)
     if counts is not None:
         index = torch.where(torch.arange(k, device=index.device) < counts[:, None], index, -1)
-    return take_rows(points, index), index
-
-
-def knn_graph(
-    x: Any, k: int, batch: Any = None, loop: bool = False, flow: str = "source_to_target", cosine: bool = False
-) -> Any:
-    """Returns the edges from each row's k nearest to it, as a 2 x E tensor of rows of x. It waits to learn E.
-
-    Args:
-        x: Points of shape (n, D), or (n,).
-        batch: Each row's cloud, in rising order. None means one cloud.
-        loop: Each row is the first of its own k.
-        flow: "source_to_target", or "target_to_source" for edges the other way.
-        cosine: Search by cosine distance.
-    """
-    if flow not in ("source_to_target", "target_to_source"):
-        raise ValueError(f"flow must be one of source_to_target, target_to_source, not {flow!r}")
-    if batch is not None and (batch.shape != x.shape[:1] or (batch[1:] < batch[:-1]).any()):
-        raise ValueError(
-            f"batch must hold the cloud of each of the {len(x)} rows, in rising order; sort the rows by it"
-        )
-    if not len(x):
-        return torch.empty(2, 0, dtype=torch.int64, device=x.device)
-    sizes = None if batch is None else batch.unique_consecutive(return_counts=True)[1]
-    index = neighbors.knn(
-        x.detach()[:, None] if x.ndim == 1 else x.detach(),
-        k=k,
-        metric="cosine" if cosine else "euclidean",
-        include_self=loop,
-        radius=math.inf,
-        x_offsets=None if sizes is None else torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]),
-    )[1]
-    targets, places = (index >= 0).nonzero(as_tuple=True)
-    edges = index[targets, places], targets
-    return torch.stack(edges if flow == "source_to_target" else edges[::-1])
+    is_spoilt = ~points.isfinite().all(2)
+    is_spoilt = (is_spoilt if real is None else is_spoilt & real).any(1, keepdim=True) & (index >= 0)
+    picked = take_rows(points, index)
+    return torch.where(is_spoilt[..., None], math.nan, picked) if picked.is_floating_point() else picked, index

@@ -5,10 +5,30 @@ from typing import Any
 
 import torch
 
-from cupymix.octree._windows import Window, check_features, initial_bound, reach_of, weight_shape
+from cupymix._arrays.tracking import is_traced
+from cupymix._operators.operator import uncompiled
+from cupymix.octree import Octree
+from cupymix.octree._windows import Reach, Window, check_features, initial_bound, reach_of, weight_shape
 from cupymix.torch._function import Convolve
+from cupymix.torch._layer_operators import InOperators
 from cupymix.torch._products import Options
-from cupymix.torch._trees import check_tree, non_empty_rows, table_of
+from cupymix.torch._trees import check_device, check_tree, non_empty_rows, table_of
+
+
+class _AtOnce:
+    """A layer's steps on either kind of octree. It skips PyTorch's dispatch, which outlasts a small layer's kernels."""
+
+    def __init__(self, octree: Any) -> None:
+        self.counts = self._octree = octree
+
+    def non_empty_rows(self, depth: int, beside: Any) -> Any:
+        return non_empty_rows(self._octree, depth, beside.device)
+
+    def convolve(
+        self, data: Any, weights: Any, bias: Any, window: Window, reach: Reach, transposed: bool, allow_tf32: bool
+    ) -> Any:
+        check_device(data, table := table_of(self._octree, reach.table_depth, window))
+        return Convolve.apply(data, weights, bias, Options(table, reach.out_rows if transposed else None, allow_tf32))
 
 
 class OctreeConv(torch.nn.Module):  # type: ignore[misc]
@@ -45,22 +65,30 @@ class OctreeConv(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, data: Any, octree: Any, depth: int) -> Any:
         check_tree(octree)
+        if not is_traced(torch):
+            return self._through(_AtOnce(octree), data, depth)
+        if isinstance(octree, Octree):
+            return self._through(InOperators(octree._handle), data, depth)
+        return uncompiled(self._through, _AtOnce(octree), data, depth)
+
+    def _through(self, tree: Any, data: Any, depth: int) -> Any:
+        """`tree` is an `_AtOnce` or an `InOperators`."""
         window = Window(self.kernel, self.stride, self.nempty)
-        reach = reach_of(window, self._TRANSPOSED, octree, depth)
+        reach = reach_of(window, self._TRANSPOSED, tree.counts, depth)
         check_features("data", data.shape, reach.in_rows, self.in_channels, window)
-        table = table_of(octree, reach.table_depth, window)
-        if data.device != self.weights.device or (table._like.device is not None and not data.is_cuda):
-            raise ValueError(f"data is on {data.device}, but the layer or the octree is not; move them to one device")
+        if data.device != self.weights.device:
+            raise ValueError(
+                f"data is on {data.device}, but the layer is on {self.weights.device}; move them to one device"
+            )
         if torch.is_autocast_enabled(data.device.type) and data.dtype != torch.float64:
             data = data.to(torch.get_autocast_dtype(data.device.type))
-        kept = None if reach.padded_depth is None else non_empty_rows(octree, reach.padded_depth, data.device)
+        kept = None if reach.padded_depth is None else tree.non_empty_rows(reach.padded_depth, data)
         if self._TRANSPOSED and kept is not None:
             data = data.index_select(0, kept)
-        rows = reach.out_rows if self._TRANSPOSED else None
-        out = Convolve.apply(data, self.weights, self.bias, Options(table, rows, self.allow_tf32))
+        out = tree.convolve(data, self.weights, self.bias, window, reach, self._TRANSPOSED, self.allow_tf32)
         if self._TRANSPOSED or kept is None:
             return out
-        return out.new_zeros(int(octree.nnum[reach.padded_depth]), self.out_channels).index_copy_(0, kept, out)
+        return out.new_zeros(int(tree.counts.nnum[reach.padded_depth]), self.out_channels).index_copy_(0, kept, out)
 
     def extra_repr(self) -> str:
         names = "in_channels", "out_channels", "kernel_size", "stride", "nempty", "use_bias", "allow_tf32"

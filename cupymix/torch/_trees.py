@@ -21,6 +21,11 @@ def check_tree(octree: Any) -> None:
         raise TypeError(f"octree must be cupymix's or ocnn's Octree, not a {type(octree).__name__}")
 
 
+def check_device(data: Any, table: NeighborTable) -> None:
+    if table._like.device is not None and not data.is_cuda:
+        raise ValueError(f"data is on {data.device}, but the octree is on a GPU; move them to one device")
+
+
 def _version(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 

@@ -2,6 +2,13 @@
 #pragma once
 #include "common/types.cuh"
 
+// threadIdx.x, read anew. Left alone, the compiler works out a later phase's addresses early and spills them.
+DEVICE u32 thread_index_now() {
+  u32 thread = threadIdx.x;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 DEVICE void copy_async_16(u32 to, const void* from) {
@@ -68,6 +75,21 @@ DEVICE double square_root(double value) {
   half_inverse = __fma_rn(half_inverse, error, half_inverse);
   return __fma_rn(__fma_rn(-root, root, value), half_inverse, root);
 }
+
+// For a normal argument and result. The PTX manual bounds the errors by one unit in the last place, and by 2^-22.9.
+DEVICE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+DEVICE float reciprocal_root(float value) {
+  float result;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+DEVICE double reciprocal(double value) { return 1 / value; }
 
 // Within two units in the last place, and exactly 1 at 0. Results below the normal range are 0.
 DEVICE float power_of_two(float exponent) {

@@ -1,6 +1,6 @@
 // A team is the four warps that own one tile. A fragment is one thread's part of that tile.
 #pragma once
-#include "common/types.cuh"
+#include "common/ptx.cuh"
 
 constexpr int TILE = 128;
 constexpr int TEAM_WARPS = 4;
@@ -16,8 +16,7 @@ struct Team {
   int barrier;  // Teams that share a block use different named barriers.
   u32 member = threadIdx.x;
 
-  // Left alone, the compiler works out a later phase's addresses early and spills them.
-  DEVICE void begin_phase() { asm volatile("mov.u32 %0, %%tid.x;" : "=r"(member)); }
+  DEVICE void begin_phase() { member = thread_index_now(); }
 
   DEVICE int thread() const { return member % TEAM_THREADS; }
   DEVICE int warp() const { return member % TEAM_THREADS / WARP; }

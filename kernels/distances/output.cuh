@@ -1,11 +1,11 @@
 // Where distances go. Constants: RESULT (float or double), METRIC, LAYOUT, UNIT_STRIDE (columns are adjacent).
 #pragma once
 #include "common/direct.cuh"
+#include "distances/layouts.cuh"
 
 using Result = RESULT;
 
 // With X against itself only the pairs i < j are computed. They are mirrored, or packed in SciPy's order.
-enum Layout { FULL, SYMMETRIC, CONDENSED };
 constexpr bool TRIANGULAR = LAYOUT != FULL;
 
 enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE };
@@ -56,7 +56,7 @@ struct Output {
   DEVICE i64 column_step() const { return UNIT_STRIDE ? 1 : column_stride; }
 
   DEVICE Result* address(u32 matrix, i64 row, i64 column) const {
-    if (LAYOUT == CONDENSED) return data + (row * (2 * row_stride - row - 3) / 2 + column - 1) * column_step();
+    if (LAYOUT == CONDENSED) return data + condensed_place(row, column, row_stride) * column_step();
     return data + matrix * matrix_stride + row * row_stride + column * column_step();
   }
 

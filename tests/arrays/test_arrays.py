@@ -122,8 +122,8 @@ def test_tensors_that_cannot_be_read_plainly(torch_device):
     x = torch.from_numpy(X).to(device)
     negated = torch.complex(x, x).conj().imag
     assert_within(cupymix.cdist(negated, x).cpu().numpy(), -X, X)
-    with pytest.raises(ValueError, match=r"Y requires a gradient.*detach"):
-        cupymix.cdist(x, x.clone().requires_grad_())
+    with pytest.raises(ValueError, match=r"y requires a gradient.*detach"):
+        cupymix.KNeighborsRegressor().fit(x, x[:, 0].clone().requires_grad_())
     with pytest.raises(TypeError, match=r"X holds torch\.float8"):
         cupymix.cdist(x.to(torch.float8_e4m3fn))
     with pytest.raises(TypeError, match="to_dense"):

@@ -433,7 +433,7 @@ def test_no_input_and_no_file_of_another_kind_is_replaced(run, tmp_path):
 
 @pytest.mark.parametrize("slip", [lambda *_, **__: len(3), lambda *_, **__: np.ones(2) + np.ones(3)])
 def test_a_slip_in_a_method_fails_the_run(run, monkeypatch, slip):
-    monkeypatch.setattr("cupymix.distances._api._request", slip)
+    monkeypatch.setattr("cupymix.distances._api.request_for", slip)
     write("e.yaml", "{version: 1, task: distances, data: [{name: iris}], methods: [{name: cdist}]}")
     assert "cdist on iris failed with" in run("run e.yaml", 1).err
 

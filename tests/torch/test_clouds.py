@@ -16,12 +16,6 @@ from cupymix.torch import (  # noqa: E402
 X_LENGTHS, Y_LENGTHS = [7, 0, 3, 5], [9, 4, 2, 0]
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    torch.manual_seed(0)
-    return request.param
-
-
 def padded(lengths, device, padding=torch.nan):
     """float64 clouds that need gradients, and their lengths."""
     points, lengths = torch.randn(len(lengths), max(lengths), 3, dtype=torch.float64), torch.tensor(lengths)
@@ -127,6 +121,13 @@ def test_knn_graph(device):
     assert knn_graph(x, 2, batch).tolist() == [[1, 2, 0, 2, 1, 0, 4, 3], [0, 0, 1, 1, 2, 2, 3, 4]]
     assert knn_graph(x[:2], 5, loop=True, flow="target_to_source").tolist() == [[0, 0, 1, 1], [0, 1, 1, 0]]
     assert knn_graph(x[:0], 5).shape == (2, 0)
+
+
+def test_a_nan_that_is_not_padding_shows_in_samples_and_joins_no_graph(device):
+    x = torch.arange(8.0, device=device).square().reshape(2, 4, 1)
+    x[1, 2] = torch.nan
+    assert sample_farthest_points(x, K=2)[0].isnan().flatten().tolist() == [False, False, True, True]
+    assert knn_graph(x[1], 1).tolist() == [[1, 0, 2, 1], [0, 1, 2, 3]]
 
 
 @pytest.mark.parametrize(

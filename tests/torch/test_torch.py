@@ -295,7 +295,7 @@ def test_a_subclass_of_ocnns_tree_is_asked_for_its_tables(ocnn):
 
 
 def test_tensors_on_another_kind_of_device_are_refused():
-    with pytest.raises(ValueError, match="data is on meta, but the layer or the octree is not"):
+    with pytest.raises(ValueError, match="data is on meta, but the layer is on cpu"):
         layers.OctreeConv(3, 3)(torch.ones(8, 3, device="meta"), Octree.from_points(np.zeros((1, 3)), 3), 3)
     with pytest.raises(TypeError, match="points is on the device 'meta'"):
         Octree.from_points(torch.ones(8, 3, device="meta"), 3)

@@ -1,6 +1,6 @@
-"""Runs the search's kernels on the CPU, compiled by g++, under the recording stand-in for CuPy.
+"""Runs the kernels of the search and of gradients on the CPU, compiled by g++, under the recording stand-in for CuPy.
 
-It tests their logic and bounds. It has no fp16 tensor cores, no main loops and no races, so it cannot replace a card.
+It tests their logic and bounds. It has no main loops and no races, so it cannot replace a card.
 """
 
 import contextlib
@@ -32,6 +32,11 @@ _INSTRUCTIONS = {
     "sqrt.approx.ftz.f32": "root = sqrtf(value)",
     "ex2.approx": "return exp2f(exponent)",
     "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32": "multiply_bytes(sums, x, y)",
+    "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32": "multiply_halves(upper, lower, x, y)",
+    "rcp.approx.ftz.f32": "result = 1 / value",
+    "rsqrt.approx.ftz.f32": "result = 1 / sqrtf(value)",
+    "cp.async.cg.shared.global [%0], [%1], 16;": "memcpy(&shared_origin + int(to), from, 16)",
+    "cp.async.wait_all": "",
     "ld.global.nc": "words = *from",
     "prefetch": "",
     "mov.u32 %0, %%tid.x": "",

@@ -1,4 +1,4 @@
-// CUDA's keywords and intrinsics, as far as the search's kernels use them.
+// CUDA's keywords and intrinsics, as far as the kernels that run here use them.
 #pragma once
 #include <math.h>
 
@@ -118,7 +118,9 @@ inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) 
 inline void __syncthreads() { cpu_card::barrier(); }
 inline void __syncwarp() { cpu_card::exchange(0); }
 inline void __threadfence() {}
-inline size_t __cvta_generic_to_shared(const void*) { cpu_card::fail("shared memory has no addresses of its own here"); }
+
+static char shared_origin;  // Shared memory is static too, so it lies within 32 bits of this.
+inline size_t __cvta_generic_to_shared(const void* pointer) { return size_t(pointer) - size_t(&shared_origin); }
 
 template <class T>
 T __shfl_sync(unsigned, T value, int lane, int width = 32) {
@@ -165,5 +167,26 @@ inline void multiply_bytes(int (&sums)[4], const unsigned (&x)[4], const unsigne
     for (int i = 0; i < 4; ++i)
       for (int k = 0; k < 16; ++k)
         sums[i] += int8_t(rows[k / 4] >> (32 * (i / 2) + 8 * (k % 4))) * int8_t(columns[4 * (2 * in_group + i % 2) + k / 4] >> 8 * (k % 4));
+  }
+}
+
+// mma.m16n8k16 for fp16, which truncates as Hopper's does; see tests/support/emulator.py.
+inline void multiply_halves(float* upper, float* lower, const unsigned (&x)[4], const unsigned* y) {
+  const int group = threadIdx.x % 32 / 4, in_group = threadIdx.x % 4;
+  _Float16 rows[2][16], columns[2][16];
+  for (int half = 0; half < 2; ++half) memcpy(rows[half], cpu_card::exchange(uint64_t(x[half + 2]) << 32 | x[half]) + 4 * group, 32);
+  memcpy(columns, cpu_card::exchange(uint64_t(y[1]) << 32 | y[0]) + 8 * in_group, 64);
+  const auto exponent = [](_Float16 value) { return max(from_bits<uint16_t>(value) >> 10 & 31, 1) - 15; };
+  for (int i = 0; i < 4; ++i) {
+    float& sum = (i / 2 ? lower : upper)[i % 2];
+    int greatest = sum ? ilogbf(sum) : -200;
+    double products[16];
+    for (int k = 0; k < 16; ++k)
+      if ((products[k] = float(rows[i / 2][k]) * float(columns[i % 2][k])))
+        greatest = max(greatest, exponent(rows[i / 2][k]) + exponent(columns[i % 2][k]));
+    const double grid = ldexp(1, greatest - 25), steps = 1 / grid;
+    double total = trunc(sum * steps);
+    for (const double product : products) total += trunc(product * steps);
+    sum = from_bits<double>(from_bits<uint64_t>(total * grid) >> 29 << 29);
   }
 }

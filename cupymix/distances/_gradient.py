@@ -1,0 +1,66 @@
+"""The gradient of a matrix of distances by the rows of X, for tensors. That by Y is the same, transposed."""
+
+from typing import Any
+
+import torch
+
+from cupymix._arrays.operand import take
+from cupymix._arrays.placement import OnDevice, device_of
+from cupymix._metrics import METRICS
+from cupymix._operators.arguments import distance_dtype
+from cupymix._operators.slopes import through_normalising, unit_rows
+from cupymix.distances import _gradient_blocks
+from cupymix.distances._gradient_cuda import fill_gradient
+
+
+def gradient_dtype(grad: Any, x: Any, y: Any) -> Any:
+    return torch.promote_types(grad.dtype, distance_dtype(x, y))
+
+
+def _by_kernels(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared: bool) -> Any:
+    out = x.new_empty(x.shape, dtype=gradient_dtype(grad, x, y))
+    tensors = grad, distances, x.flatten(0, 1), y.flatten(0, 1), out.flatten(0, 1)
+    operands = [take("a tensor", tensor) for tensor in tensors]
+    device = device_of(operands)
+    assert device is not None
+    with OnDevice(device, operands, uncapturable=None) as stream:
+        fill_gradient([operand.array for operand in operands], layout, device, stream, squared=squared)
+    return out
+
+
+def _has_kernels(tensor: Any) -> bool:
+    return bool(tensor.is_cuda)
+
+
+def _of_lengths(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared: bool) -> Any:
+    """For Euclidean distances, or their squares."""
+    return (_by_kernels if _has_kernels(grad) else _gradient_blocks.by_products)(grad, distances, x, y, layout, squared)
+
+
+def _of_cosines(grad: Any, distances: Any, x: Any, y: Any, layout: str) -> Any:
+    """A cosine distance is half the square of that between unit vectors."""
+    (unit, length), (others, _) = unit_rows(x.double()), unit_rows(y.double())
+    # Centred first, rows that point much the same way keep their differences when they are rounded.
+    centre, dtype = _gradient_blocks.centre_of(others), distances.dtype if _has_kernels(grad) else torch.float64
+    of_squares = _of_lengths(grad, distances, (unit - centre).to(dtype), (others - centre).to(dtype), layout, True)
+    return through_normalising(of_squares.double() / 2, unit, length)
+
+
+def gradient_of_x(grad: Any, distances: Any, x: Any, y: Any, metric: str, layout: str) -> Any:
+    """For each row of x, the sum over its pairs of grad times the distance's derivative.
+
+    `layout` is as in kernels/distances/layouts.cuh. The result has x's rows for each matrix of distances.
+    """
+    stack, dtype, kind = grad.shape[:-2], gradient_dtype(grad, x, y), METRICS[metric]
+    shape = (*stack, *x.shape[-2:])
+    if not grad.numel():
+        return x.new_zeros(shape, dtype=dtype)
+    grad, distances = (each.reshape(-1, *torch.atleast_2d(each).shape[-2:]) for each in (grad, distances))
+    x, y = (rows.expand(*stack, -1, -1).reshape(-1, *rows.shape[-2:]) for rows in (x, y))
+    if kind.on_sphere:
+        gradient = _gradient_blocks.by_pairs(grad, x, y, metric, layout)
+    elif kind.on_unit_rows:
+        gradient = _of_cosines(grad, distances, x, y, layout)
+    else:
+        gradient = _of_lengths(grad, distances, x, y, layout, not kind.takes_root)
+    return gradient.to(dtype).reshape(shape)
