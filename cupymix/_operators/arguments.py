@@ -15,7 +15,7 @@ _FIT_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16, 
 
 def as_tensor(name: str, value: Any) -> Any:
     """A tensor or None is returned as it is."""
-    if value is None or torch.is_tensor(value):
+    if value is None or isinstance(value, torch.Tensor):
         return value
     if torch.compiler.is_compiling():
         return torch.from_numpy(np.asarray(value))

@@ -66,7 +66,10 @@ class Operator:
         self._function: Any = type(f"cupymix_{self._name}", (torch.autograd.Function,), members)
 
     def set_vmap(self, as_one_call: Function) -> None:
-        """as_one_call(size, axes, arguments) gives arguments whose results have vmap's axis first; or None, for a loop."""
+        """as_one_call(size, axes, arguments) gives the arguments of a call that does all the work, or None.
+
+        That call's results have the mapped axis first. Without one, a loop runs.
+        """
 
         def rule(info: Any, axes: Axes, *arguments: Any) -> tuple[Any, int]:
             if (joined := as_one_call(info.batch_size, axes, arguments)) is None:

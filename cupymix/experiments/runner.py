@@ -39,6 +39,7 @@ class Row:
     ami: float | None = None
     loss: float | None = None
     megabytes: float | None = None
+    torch_megabytes: float | None = None
     checked_rows: int | None = None
 
     @property

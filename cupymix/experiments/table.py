@@ -26,6 +26,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "ami": ("AMI", "{:.4f}".format),
     "loss": ("held-out loss", "{:.6g}".format),
     "megabytes": ("GPU MB", "{:.0f}".format),
+    "torch_megabytes": ("PyTorch MB", "{:.0f}".format),
 }
 
 

@@ -19,6 +19,7 @@ from cupymix.experiments import (
     octree_cases,
     octree_methods,
     paper_methods,
+    training_task,
 )
 from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound, Method
@@ -113,6 +114,15 @@ TASKS = {
         sources=linalg_task.SOURCES,
         file_source=None,
         make_case=linalg_task.make_case,
+    ),
+    "training": Task(
+        training_task.METHODS,
+        training_task.GradientReference,
+        ("worst_error", "torch_megabytes"),
+        takes_y=False,
+        sources=training_task.SOURCES,
+        file_source=None,
+        make_case=training_task.make_case,
     ),
     "octree": Task(
         octree_methods.METHODS,

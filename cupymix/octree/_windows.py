@@ -51,7 +51,7 @@ class Reach(NamedTuple):
 
 def reach_of(window: Window, transposed: bool, octree: Any, depth: Any) -> Reach:
     """`octree` may be ocnn's."""
-    rises = window.stride == 2 and transposed
+    rises = int(window.stride == 2 and transposed)
     depth = whole_number(depth, "depth, for this layer and octree,", 1 - rises, octree.depth - rises)
     if window.stride == 1:
         rows = window.table_rows(octree, depth)

@@ -31,6 +31,7 @@ from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _components, _means, _silhouette
 from cupymix.cluster._cuda import Seeding, cluster_sources
 from cupymix.distances import _cuda as distance_structs
+from cupymix.distances import _gradient_cuda as gradients
 from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_rows
 from cupymix.falkon import _fused, _matrix
 from cupymix.falkon import _plan as falkon_plans
@@ -62,6 +63,16 @@ def sources(card, types, layouts, loop=None, unit_stride=True):
         for switches in (Switches(route, loop), Switches("direct_pairs")):
             found |= sources_for_any_rows(problem, card, switches, unit_stride=unit_stride)
     return found
+
+
+def gradient_sources(layouts):
+    forms = [("float32", 3, True), ("float32", 128, True), ("float32", 128, False), ("float64", 128, False)]
+    plans = (
+        gradients.GradientPlan(real, real, layout, False, features, tensor_cores)
+        for real, features, tensor_cores in forms
+        for layout in (layouts if tensor_cores else layouts[:1])
+    )
+    return {source for plan in plans for source in plan.sources()}
 
 
 def paper_methods():
@@ -157,6 +168,7 @@ def builds():
     chosen = {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32, FLOAT64], LAYOUTS)}
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32], LAYOUTS, "sm80")}
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [NARROWED], ["FULL"], unit_stride=False)}
+    chosen |= {(source, "sm_90a") for source in gradient_sources(LAYOUTS)}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, (3, 16, 128, 170, 999))}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, [128], "sm80")}
     chosen |= {(source, "sm_90a") for source in fitted_sources(HOPPER, FITTED_FORMS)}
@@ -169,6 +181,7 @@ def builds():
         angles = Problem(Accuracy("haversine", 1e-2, "float32", 3), 1, 1, 1, layout, True)
         chosen |= {(source, card.architecture) for source in sources_for_any_rows(angles, card, Switches())}
     for card in OTHERS:
+        chosen |= {(source, card.architecture) for source in gradient_sources(LAYOUTS[:1])}
         chosen |= {(source, card.architecture) for source in octree_sources(card, OCTREE_CASES[:3], 1)}
         chosen |= {(source, card.architecture) for source in falkon_sources(card, FALKON_CASES)}
         chosen |= {(source, card.architecture) for source in search_sources(card, (3, 128))}
@@ -347,6 +360,8 @@ SHARED_DECLARATIONS = {
         [],
     ),
     "distances/expanded.cu": ({"CertifiedDistances::Arguments": distance_structs.ExpandedArguments}, []),
+    "distances/gradient_narrow.cu": (named(gradients, "PairValues Gradient"), list(LAYOUTS)),
+    "distances/gradient_rows.cu": (named(gradients, "SplitRows Splitting SpanAdding"), []),
     "distances/direct_pairs.cu": (
         {"Output": distance_structs.Output, "DirectJob": distance_structs.DirectJob},
         [],

@@ -166,8 +166,26 @@ for shape in (8200, 8), (65537, 10):
     octree.neighbor_conv(cupy.ones((3, 8), "f2"), cupy.ones((shape[1], 8, 8), "f2"), rng.integers(-1, 3, shape))
 """
 
+GRADIENTS = """
+from cupymix.distances._gradient_cuda import fill_gradient
+
+def gradient(grad, distances, x, y, layout):
+    arrays = [grad, distances, x, y, cupy.empty_like(x)]
+    fill_gradient(arrays, layout, 0, cupy.cuda.get_current_stream(), squared=False)
+
+for n, m, features, dtype in [(1, 1, 1, "f4"), (63, 65, 3, "f4"), (65, 1100, 20, "f4"),
+                              (3, 128, 131, "f4"), (9, 70, 5, "f8")]:
+    x, y = (blobs(2 * rows, features, 9).astype(dtype) for rows in (n, m))
+    distances = cupymix.cdist(x.reshape(2, n, -1), y.reshape(2, m, -1))
+    gradient(distances + 1, distances, x, y, "FULL")
+    gradient(*[distances.swapaxes(1, 2)] * 2, y, x, "FULL")
+    gradient(*[cupymix.cdist(x)[None]] * 2, x, x, "SYMMETRIC")
+    gradient(*[cupymix.pdist(x)[None, None]] * 2, x, x, "CONDENSED")
+"""
+
 PROGRAMS = {
     "distances": DISTANCES,
+    "gradients": GRADIENTS,
     "neighbours": NEIGHBOURS,
     "tree": TREE,
     "cells": CELLS,

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from cupymix import linalg, neighbors, octree
+from cupymix import cdist, linalg, neighbors, octree
 from cupymix._cuda import autotune
 from cupymix.cli import main
 from cupymix.experiments import batch_task
@@ -299,6 +299,17 @@ def test_batches_counts_wrong_answers_in_stacks_and_ragged_clouds(device, tmp_pa
         neighbors, "knn", lambda *x, real=neighbors.knn, **options: [a + 1 for a in real(*x, **options)]
     )
     assert all(row["wrong"] > 0.9 for row in results(path)["rows"][::2])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_training_checks_gradients(device, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    data = "{name: step, loss: [cdist, cdist_in_itself, chamfer, dgcnn], clouds: 2, rows: 12, features: 3}"
+    rows = results(path := experiment(tmp_path, "training", device, data, "{name: cupymix}, {name: torch}"))["rows"]
+    assert all(row["worst_error"] < 1e-5 for row in rows[:6])
+    assert all(row["milliseconds"] and bool(row["torch_megabytes"]) == (device == "cuda") for row in rows)
+    monkeypatch.setattr("cupymix.experiments.training_task.cdist", lambda *sides: 2 * cdist(*sides))
+    assert results(path)["rows"][0]["worst_error"] > 0.9
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -139,7 +139,8 @@ def test_the_first_call_may_be_a_compiled_one():
 import sys, cupymix
 assert "torch" not in sys.modules
 import torch
-call = lambda x: cupymix.cdist(x).sum() + cupymix.knn(x, k=1)[0].sum() + cupymix.indexing.gather(x, 0, x.long() * 0).sum()
+def call(x):
+    return cupymix.cdist(x).sum() + cupymix.knn(x, k=1)[0].sum() + cupymix.indexing.gather(x, 0, x.long() * 0).sum()
 x = torch.tensor([[0.0], [2.0]], requires_grad=True)
 torch.compile(call, fullgraph=True, backend="aot_eager")(x).backward()
 assert x.grad.tolist() == [[-2], [4]], x.grad

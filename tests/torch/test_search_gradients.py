@@ -82,7 +82,7 @@ def test_nearest_near_duplicates_and_copies(device):
 
 
 def test_blocks_add_up_and_repeat_bit_for_bit(device, monkeypatch):
-    monkeypatch.setattr("cupymix.neighbors._operators.block_values", lambda _: 1000)
+    monkeypatch.setattr("cupymix.neighbors._gradient.block_values", lambda _: 1000)
     x, y = points(device, 2000, dtype=torch.float32), points(device, 4, dtype=torch.float32)
     check_knn(x, y)
     assert torch.equal(*(torch.autograd.grad(knn(x, y, k=3)[0].sum(), y)[0] for _ in range(2)))
