@@ -17,6 +17,11 @@ class Card:
     def is_hopper(self) -> bool:
         return self.capability == 90
 
+    @property
+    def has_fast_float64(self) -> bool:
+        """Whether float64 products run about as fast as float32's, as on an A100, H100 or B200; and not at 1/64."""
+        return self.capability in (80, 90, 100)
+
     @functools.cached_property
     def architecture(self) -> str:
         """The newest that NVRTC knows and the card runs. A cubin runs on the later minor versions of its own major."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cupymix._cuda.staging import SLOTS, THREADS, Stager, finish, pinned_array, shaped_like
+from cupymix._cuda.staging import SLOTS, THREADS, HostCopier, Stager, finish, pinned_array, shaped_like
 
 Matrix = NDArray[Any]
 
@@ -18,6 +18,9 @@ UPLOAD_SLOTS = 2  # on the GPU: one on its way, and one in use
 # A thread copies parts of this size faster than smaller ones, for which memcpy writes through the cache.
 _PART_BYTES = 2**25
 _MOST_FILLERS = 14  # threads. Two cores of sixteen are left to launch the work.
+
+# A download of under the first size would not repay its threads. A larger one comes in blocks of up to the second.
+_LEAST_STAGED_BYTES, _DOWNLOAD_BYTES = 2**24, 2**26
 
 
 class Uploads(Stager):
@@ -101,3 +104,43 @@ class Downloads(Stager):
 
     def finish(self) -> None:
         self._deliver(0)
+
+
+def download(source: Any, to: NDArray[Any]) -> None:
+    """Copies a contiguous CuPy array to a host array of its shape and dtype, which is a matrix or contiguous.
+
+    Most of the time goes in first touching the host's pages. So threads do that, while the bus brings the next block.
+    """
+    import cupy
+
+    if to.nbytes < _LEAST_STAGED_BYTES:
+        if to.flags.c_contiguous:
+            source.get(out=to)
+        else:
+            to[...] = source.get()
+        return
+    rows, runtime, stream = (
+        to.reshape(-1, 1) if to.flags.c_contiguous else to,
+        cupy.cuda.runtime,
+        cupy.cuda.get_current_stream(),
+    )
+    step = max(1, min(_DOWNLOAD_BYTES, to.nbytes // 4) // rows[0].nbytes)
+    blocks = [rows[top : top + step] for top in range(0, len(rows), step)]
+    buffers = [pinned_array(blocks[0].size, to.dtype) for _ in range(2)]
+
+    def send(number: int) -> tuple[Matrix, Any]:
+        pinned = buffers[number % 2][: blocks[number].size].reshape(blocks[number].shape)
+        address = source.data.ptr + number * blocks[0].nbytes
+        runtime.memcpyAsync(pinned.ctypes.data, address, pinned.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+        return pinned, stream.record()
+
+    with HostCopier() as copier:
+        try:
+            sent = [send(0)]
+            for number, block in enumerate(blocks):
+                sent += [send(number + 1)] if number + 1 < len(blocks) else []
+                pinned, arrival = sent.pop(0)
+                arrival.synchronize()
+                copier.copy(block, pinned)
+        finally:
+            stream.synchronize()  # After an error, a copy may still be on its way to a buffer.

@@ -70,9 +70,14 @@ def scaled_length(features: int, parts: int) -> Fraction:
     return max(_LIMIT - 2 - for_low, Fraction(1000)) / (1 + (Fraction(features, 4) + 32) * _U32)
 
 
-def _slack(tau: Fraction, theta: Fraction, unit_roundoff: Fraction) -> Fraction:
+def run_length(features: int, runs: int) -> int:
+    """The features in each of equal runs of whole steps. Zeros fill up the last."""
+    return features if runs == 1 else STEP * ceil_div(features, STEP * runs)
+
+
+def _slack(tau: Fraction, theta: Fraction, unit_roundoff: Fraction, runs: int = 1) -> Fraction:
     """The part of the tolerance that is left for errors that scale with the rows' lengths."""
-    return tau / (1 + tau) - ((1 + theta) * (1 + unit_roundoff) ** 2 - 1)
+    return tau / (1 + tau) - ((1 + theta) * (1 + unit_roundoff) ** (runs + 1) - 1)
 
 
 def _best_theta(arithmetic_error: float, squared_residual: float, room: float) -> Fraction:
@@ -82,10 +87,13 @@ def _best_theta(arithmetic_error: float, squared_residual: float, room: float) -
 
 
 @functools.lru_cache(maxsize=1024)
-def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
-    """The bound for one or three fp16 products, or None if it can vouch for nothing."""
-    features, tau = accuracy.features, accuracy.on_squares("float32")
-    room = _slack(tau, Fraction(0), _U32) if tau > 0 else tau
+def half_bound(accuracy: Accuracy, parts: int, block: int, runs: int = 1) -> Bound | None:
+    """The bound for one or three fp16 products, or None if it can vouch for nothing.
+
+    With several runs of features, the weights are each run's, and squares and shares are added up over the runs.
+    """
+    features, tau = run_length(accuracy.features, runs), accuracy.on_squares("float32")
+    room = _slack(tau, Fraction(0), _U32, runs) if tau > 0 else tau
     if room <= _LEAST_SLACK or features > _MAX_HALF_FEATURES:
         return None
     padded = padded_features(features, parts)
@@ -114,7 +122,7 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
     usual_error = float(usual_scaled / length**2 + norm + _U32)
     usual_squared_residual = float(usual_residual / length) ** 2
     theta = _best_theta(usual_error, usual_squared_residual, float(room))
-    slack = _slack(tau, theta, _U32)
+    slack = _slack(tau, theta, _U32, runs)
     if slack <= _LEAST_SLACK:
         return None
     for_arithmetic, for_residual = (1 + theta) / slack, 2 * (1 + 1 / theta) / slack
@@ -128,7 +136,7 @@ def half_bound(accuracy: Accuracy, parts: int, block: int) -> Bound | None:
         norm=round_up(for_arithmetic * norm),
         rounding=round_up(for_arithmetic * more),
         floor=_FLOOR["float32"],
-        greatest_norm=_GREATEST_NORM["float32"],
+        greatest_norm=_GREATEST_NORM["float32"] / runs,
         inverse_length=round_up(1 / length),
     )
     return Bound(weights, float(theta), float(for_arithmetic * usual_error + for_residual * usual_squared_residual))

@@ -10,6 +10,7 @@ from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of,
 from cupymix._arrays.points import check_values
 from cupymix._arrays.stacks import as_one_stack, is_evenly_stacked
 from cupymix._cuda import capacity
+from cupymix._cuda.pipes import download
 from cupymix._metrics import METRICS
 from cupymix.distances import _cpu, _cuda
 from cupymix.distances._plan import Problem
@@ -86,10 +87,7 @@ class Call:
     def _through_device(self, result: Any, device: int, stream: Any) -> _cuda.Outcome:
         _, view = results.empty_on_device(self._shape, self._dtype, self._like)
         outcome = self._on_device(view, device, stream)
-        if result.flags.c_contiguous:
-            view.get(out=result)
-        else:
-            result[...] = view.get()
+        download(view, result)
         return outcome
 
     def _on_device(self, out: Any, device: int, stream: Any) -> _cuda.Outcome:

@@ -12,10 +12,12 @@ from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
+from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import HostFlag, read_back
 from cupymix._metrics import METRICS
 from cupymix._pairs import structs
-from cupymix._pairs.loops import TEAM_THREADS, TileOrder, plan_order, plan_schedule
+from cupymix._pairs.bounds import run_length
+from cupymix._pairs.loops import TEAM_THREADS, Loop, TileOrder, plan_order, plan_schedule
 from cupymix._pairs.prepare import Preparer, panel_steps
 from cupymix._pairs.rows import RowReader, View
 from cupymix._pairs.self_test import rounds_as_modelled
@@ -32,6 +34,14 @@ class Output(Structure):
 
 class ExpandedArguments(Structure):
     _fields_ = fields(structs.RowPairs, "pairs") + fields(Pointer, "x_terms y_terms") + fields(Output, "output")
+
+
+class RunArguments(Structure):
+    _fields_ = fields(ExpandedArguments, "distances") + fields(c_int64, "is_first")
+
+
+class Runs(Structure):
+    _fields_ = fields(ExpandedArguments, "distances") + fields(c_int64, "count stride")
 
 
 class DirectJob(Structure):
@@ -70,17 +80,19 @@ class Pipeline:
         )
         shape = problem.matrices, problem.rows, problem.columns
         self._aligned = out.has_rows_on(32) and problem.layout != "CONDENSED"
+        self._run_length = features = run_length(accuracy.features, plan.runs)
         order, triangular = TileOrder(), problem.layout != "FULL"
         if loop:
             # Integers seldom have low parts, though only the GPU will know.
             integers = all(view.dtype.kind in "biu" for view in inputs)
-            steps = panel_steps(accuracy.features, min(PARTS[plan.route], 1 if integers else 3))
+            steps = panel_steps(features, min(PARTS[plan.route], 1 if integers else 3))
             order = plan_order(loop, steps, ragged=not self._aligned, triangular=triangular)
         self._schedule = plan_schedule(*shape, triangular=triangular, order=order)
-        self.preparer = None
+        self.preparers = []  # one for each run of features
         if plan.weights:
-            points = problem.matrices, accuracy.features, plan.compute_dtype
-            self.preparer = Preparer(self._schedule, *points, PARTS[plan.route], plan.weights, layout, device)
+            form = problem.matrices, features, plan.compute_dtype, PARTS[plan.route], plan.weights
+            self.preparers = [Preparer(self._schedule, *form, layout, device) for _ in range(plan.runs)]
+        self.after_inspection = 1 if plan.runs == 1 else plan.runs + 1  # launches
         self.launches = LaunchSequence(self._describe, bases=3 + len(inputs))
 
     def _describe(self, bases: Sequence[int]) -> list[Launch]:
@@ -94,13 +106,9 @@ class Pipeline:
         output = Output(out, matrix_stride, row_stride, column_stride, self._aligned)
         source = plan.source(problem, unit_stride=self._out.has_unit_stride)
 
-        if self.preparer and (loop := plan.loop):
-            launches += self.preparer.launches(pairs, scratch, reporter)
-            kernel = load_kernel(source, "expanded", self._device, loop.shared_bytes)
-            product = self.preparer.product(scratch, scratch)
-            arguments = product, ExpandedArguments(pairs, *self.preparer.terms(scratch), output)
-            grid = (loop.blocks(schedule.tiles, card_of(self._device)),)
-            return [*launches, Launch(kernel, grid, loop.threads, arguments)]
+        if plan.loop:
+            launches += self._preparation(pairs, scratch, reporter)
+            return launches + self._products(plan.loop, source, pairs, output, scratch)
 
         entries = problem.matrices * problem.rows * problem.columns
         blocks = (
@@ -108,6 +116,37 @@ class Pipeline:
         )
         job = DirectJob(pairs, output, scratch, problem.matrices, schedule)
         return [*launches, Launch(load_kernel(source, plan.route, self._device), (blocks,), TEAM_THREADS, (job,))]
+
+    def _preparation(self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter) -> list[Launch]:
+        of_runs, run_bytes = [], self._run_length * (4 if self.plan.compute_dtype == "float32" else 8)
+        for run, preparer in enumerate(self.preparers):
+            part = structs.RowPairs.from_buffer_copy(pairs)
+            for side in part.x, part.y:
+                side.data += run * run_bytes
+            part.vectors = min(pairs.vectors - run * run_bytes // 16, ceil_div(run_bytes, 16))
+            of_runs.append(preparer.launches(part, scratch, reporter))
+        # Finding a centre clears the status, so all the runs' come first.
+        return [launch for of_step in zip(*of_runs, strict=True) for launch in of_step]
+
+    def _products(
+        self, loop: Loop, source: Source, pairs: structs.RowPairs, output: Output, scratch: int
+    ) -> list[Launch]:
+        products = [preparer.product(scratch, scratch) for preparer in self.preparers]
+        arguments = [ExpandedArguments(pairs, *preparer.terms(scratch), output) for preparer in self.preparers]
+        tiles, runs = self._schedule.tiles, self.plan.runs
+        kernel = load_kernel(source, "expanded" if runs == 1 else "add_squares", self._device, loop.shared_bytes)
+        grid = (loop.blocks(tiles, card_of(self._device)),)
+        if runs == 1:
+            return [Launch(kernel, grid, loop.threads, (products[0], arguments[0]))]
+        adding = [
+            Launch(kernel, grid, loop.threads, (products[run], RunArguments(arguments[run], run == 0)))
+            for run in range(runs)
+        ]
+        sums = Runs(arguments[0], runs, arguments[1].x_terms - arguments[0].x_terms)
+        return [
+            *adding,
+            Launch(load_kernel(source, "certify_sums", self._device), (tiles,), TEAM_THREADS, (products[0], sums)),
+        ]
 
 
 @functools.lru_cache(maxsize=256)
@@ -133,11 +172,13 @@ def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check
         forms.append((array.dtype, array.shape, array.strides, address % 32 == 0))
     pipeline = _pipeline(problem, tuple(forms), device, current_switches())
     scratch = Memory(pipeline.layout.size, "prepared points; pass the rows in blocks")
-    if not pipeline.preparer:  # which clears the status itself
+    if not pipeline.preparers:  # which clear the status themselves
         sys.modules["cupy"].cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)
     if check:
         flag = HostFlag.cleared(device)
-        pipeline.launches.queue((scratch.address, flag.address, *addresses), (-1, flag.writers_are_queued))
+        pipeline.launches.queue(
+            (scratch.address, flag.address, *addresses), (-pipeline.after_inspection, flag.writers_are_queued)
+        )
         if flag.wait(device):
             return Outcome(True)
     else:

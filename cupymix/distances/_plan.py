@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._metrics import METRICS
-from cupymix._pairs.bounds import Bound, Weights, float64_bound, half_bound
+from cupymix._pairs.bounds import Bound, Weights, float64_bound, half_bound, run_length
 from cupymix._pairs.loops import Loop, plan_loop
 from cupymix._pairs.prepare import panel_steps, prepare_source
 from cupymix._pairs.rows import C_TYPES, convert_source
@@ -32,6 +33,10 @@ _WORTHWHILE_SHARE = {"one_product": 0.2, "three_products": 0.4, "float64": 0.4}
 # Below this, three products hide behind the stores too, and reject far less.
 _LEAST_FEATURES_FOR_ONE_PRODUCT = 64
 
+# Rows that are too wide for three products are cut into runs of at most one of these lengths: the first that vouches as
+# above for this share, or else the best. A run costs a pass over the result, and each adds a rounding.
+_RUN_LENGTHS, _GOOD_SHARE, _MOST_RUNS = (2048, 1024, 4096), 0.25, 256
+
 
 class Problem(NamedTuple):
     accuracy: Accuracy
@@ -48,6 +53,7 @@ class Plan:
     compute_dtype: str  # the type of the direct formula
     loop: Loop | None = None
     weights: Weights | None = None
+    runs: int = 1  # of features, each with its own products
 
     def source(self, problem: Problem, *, unit_stride: bool = True) -> Source:
         accuracy = problem.accuracy
@@ -59,7 +65,7 @@ class Plan:
             "UNIT_STRIDE": unit_stride,
         }
         if self.loop:
-            return self.loop.source("distances/expanded.cu", **constants)
+            return self.loop.source("distances/expanded.cu" if self.runs == 1 else "distances/runs.cu", **constants)
         if self.route != "direct_tiles":
             return Source.of(f"distances/{self.route}.cu", "strict", **constants)
         one_block = accuracy.features <= block_length(accuracy.features)
@@ -74,8 +80,29 @@ class Plan:
         return sources
 
 
-def _bound(route: str, accuracy: Accuracy, card: Card) -> Bound | None:
-    return half_bound(accuracy, PARTS[route], product_block(card)) if PARTS[route] else float64_bound(accuracy)
+def _share(bound: Bound | None) -> float:
+    return bound.typical_share if bound else math.inf
+
+
+def _runs_for_three_products(accuracy: Accuracy, block: int) -> int:
+    shares = {1: _share(half_bound(accuracy, 3, block))}
+    if shares[1] <= _WORTHWHILE_SHARE["three_products"]:
+        return 1
+    for length in _RUN_LENGTHS:
+        if (runs := ceil_div(accuracy.features, length)) <= _MOST_RUNS:
+            runs = ceil_div(accuracy.features, run_length(accuracy.features, runs))  # so that none is empty
+            shares[runs] = _share(half_bound(accuracy, 3, block, runs))
+            if shares[runs] <= _GOOD_SHARE:
+                break
+    return min(shares, key=shares.__getitem__)
+
+
+def _bound(route: str, accuracy: Accuracy, card: Card) -> tuple[Bound | None, int]:
+    """Returns the route's bound, and its number of runs."""
+    if not PARTS[route]:
+        return float64_bound(accuracy), 1
+    runs = _runs_for_three_products(accuracy, product_block(card)) if PARTS[route] == 3 else 1
+    return half_bound(accuracy, PARTS[route], product_block(card), runs), runs
 
 
 def _direct_route(problem: Problem) -> str:
@@ -90,7 +117,9 @@ def _choose_route(problem: Problem, card: Card) -> str:
     for route, limit in _WORTHWHILE_SHARE.items():
         if route == "one_product" and accuracy.features < _LEAST_FEATURES_FOR_ONE_PRODUCT:
             continue
-        if (bound := _bound(route, accuracy, card)) and bound.typical_share <= limit:
+        if route == "float64" and not card.has_fast_float64 and _direct_type(problem) == "float32":
+            continue
+        if _share(_bound(route, accuracy, card)[0]) <= limit:
             return route
     return direct
 
@@ -111,12 +140,13 @@ def plan_distances(problem: Problem, card: Card, switches: Switches) -> Plan:
     route = switches.route if switches.route in _ROUTES else _choose_route(problem, card)
     if route not in PARTS:
         return Plan(route, _direct_type(problem))
-    bound = _bound(route, problem.accuracy, card)
+    bound, runs = _bound(route, problem.accuracy, card)
     if bound is None:
         return plan_direct(problem)
     weights = dataclasses.replace(bound.weights, floor=math.inf) if switches.repair_all else bound.weights
-    loop = plan_loop(card, PARTS[route], panel_steps(problem.accuracy.features, PARTS[route]), switches.loop)
-    return Plan(route, _direct_type(problem) if PARTS[route] else "float64", loop, weights)
+    steps = panel_steps(run_length(problem.accuracy.features, runs), PARTS[route])
+    loop = plan_loop(card, PARTS[route], steps, switches.loop)
+    return Plan(route, _direct_type(problem) if PARTS[route] else "float64", loop, weights, runs)
 
 
 def sources_for_any_rows(problem: Problem, card: Card, switches: Switches, *, unit_stride: bool = True) -> set[Source]:

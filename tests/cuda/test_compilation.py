@@ -32,7 +32,7 @@ from cupymix.cluster import _components, _means, _silhouette
 from cupymix.cluster._cuda import Seeding, cluster_sources
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances import _gradient_cuda as gradients
-from cupymix.distances._plan import LAYOUTS, PARTS, Problem, sources_for_any_rows
+from cupymix.distances._plan import LAYOUTS, PARTS, Problem, plan_distances, sources_for_any_rows
 from cupymix.falkon import _fused, _matrix
 from cupymix.falkon import _plan as falkon_plans
 from cupymix.falkon._formulas import PROFILES
@@ -63,6 +63,12 @@ def sources(card, types, layouts, loop=None, unit_stride=True):
         for switches in (Switches(route, loop), Switches("direct_pairs")):
             found |= sources_for_any_rows(problem, card, switches, unit_stride=unit_stride)
     return found
+
+
+def run_sources(card, forms):
+    """Each form has a metric and a layout."""
+    problems = (Problem(Accuracy(metric, 1e-5, "float32", 8192), 1, 999, 999, layout, True) for metric, layout in forms)
+    return {plan_distances(problem, card, Switches()).source(problem) for problem in problems}
 
 
 def gradient_sources(layouts):
@@ -169,6 +175,7 @@ def builds():
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32], LAYOUTS, "sm80")}
     chosen |= {(source, "sm_90a") for source in sources(HOPPER, [NARROWED], ["FULL"], unit_stride=False)}
     chosen |= {(source, "sm_90a") for source in gradient_sources(LAYOUTS)}
+    chosen |= {(source, "sm_90a") for source in run_sources(HOPPER, [("cosine", "FULL"), ("euclidean", "SYMMETRIC")])}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, (3, 16, 128, 170, 999))}
     chosen |= {(source, "sm_90a") for source in search_sources(HOPPER, [128], "sm80")}
     chosen |= {(source, "sm_90a") for source in fitted_sources(HOPPER, FITTED_FORMS)}
@@ -182,6 +189,7 @@ def builds():
         chosen |= {(source, card.architecture) for source in sources_for_any_rows(angles, card, Switches())}
     for card in OTHERS:
         chosen |= {(source, card.architecture) for source in gradient_sources(LAYOUTS[:1])}
+        chosen |= {(source, card.architecture) for source in run_sources(card, [("euclidean", "FULL")])}
         chosen |= {(source, card.architecture) for source in octree_sources(card, OCTREE_CASES[:3], 1)}
         chosen |= {(source, card.architecture) for source in falkon_sources(card, FALKON_CASES)}
         chosen |= {(source, card.architecture) for source in search_sources(card, (3, 128))}
@@ -360,6 +368,7 @@ SHARED_DECLARATIONS = {
         [],
     ),
     "distances/expanded.cu": ({"CertifiedDistances::Arguments": distance_structs.ExpandedArguments}, []),
+    "distances/runs.cu": ({"AddSquares::Arguments": distance_structs.RunArguments, "Runs": distance_structs.Runs}, []),
     "distances/gradient_narrow.cu": (named(gradients, "PairValues Gradient"), list(LAYOUTS)),
     "distances/gradient_rows.cu": (named(gradients, "SplitRows Splitting SpanAdding"), []),
     "distances/direct_pairs.cu": (

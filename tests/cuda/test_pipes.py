@@ -56,3 +56,16 @@ def test_each_download_and_its_mirror_hold_what_the_work_wrote(stream, order):
                 stream.queue(lambda tile=tile, some=some: np.copyto(tile, MATRIX[some]))
         downloads.finish()
         assert out.tolist() == mirror.T.tolist() == MATRIX.tolist()
+
+
+@pytest.mark.parametrize("block_bytes", [8, 150, 10**6])
+@pytest.mark.parametrize(
+    "to", [np.zeros((23, 6)), np.zeros((6, 23)).T, np.zeros((23, 12))[::-1, ::2]], ids=["C", "F", "strided"]
+)
+def test_a_download_in_blocks_arrives_whole(stream, to, block_bytes, monkeypatch):
+    monkeypatch.setattr(pipes, "_LEAST_STAGED_BYTES", 0)
+    monkeypatch.setattr(pipes, "_DOWNLOAD_BYTES", block_bytes)
+    source, to[...] = sys.modules["cupy"].empty(MATRIX.shape, float), 0
+    stream.queue(lambda: np.copyto(source, MATRIX))
+    pipes.download(source, to)
+    assert np.array_equal(to, MATRIX)

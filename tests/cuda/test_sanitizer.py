@@ -31,6 +31,9 @@ for route in [("three_products",), ("three_products", "sm80"), ("float64",), ("d
 # Several tiles to a persistent block, and rows that take several warps to prepare.
 cupymix.cdist(blobs(2176, 20, 999), blobs(2176, 20, 999))
 cupymix.cdist(blobs(130, 600, 50), blobs(129, 600, 50))
+# Features in runs.
+x = blobs(130, 3100, 999)
+cupymix.cdist(x[:128], x, "cosine"), cupymix.pdist(x, "sqeuclidean")
 for n, m, features, count in [(1, 1, 1, 1), (63, 65, 17, 99), (129, 64, 130, 2)]:
     x, y = blobs(n, features, count), blobs(m, features, count)
     cupymix.pairwise_squared_distances(x, y, return_info=True), cupymix.direct_squared_distances(x, y)

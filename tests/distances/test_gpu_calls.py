@@ -169,3 +169,13 @@ def test_more_matrices_than_a_grid_axis_holds(cupy):
     assert got.route == "three_products"
     for index in (0, 65536, 69999):
         assert_within(got.distances[index].get(), x[index])
+
+
+def test_large_host_results_are_the_cards_own(cupy):
+    x = np.random.default_rng(0).standard_normal((3001, 20), np.float32)
+    with cupymix.use_device("cuda"):
+        for call in cupymix.cdist, cupymix.pdist, lambda x: cupymix.cdist(x[:3000].reshape(2, 1500, 20), x):
+            assert np.array_equal(call(x), call(cupy.asarray(x)).get())
+        assert np.array_equal(
+            cupymix.cdist(x, x[:2000], out=np.empty((2000, 3001), "f4").T), cupymix.cdist(x, x[:2000])
+        )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs import self_test
-from cupymix._pairs.bounds import float64_bound, half_bound, scaled_length
+from cupymix._pairs.bounds import float64_bound, half_bound, run_length, scaled_length
 from cupymix._pairs.rounding import round_down, round_up, sqrt_up
 from cupymix._pairs.tolerance import Accuracy, checked_accuracy
 from tests.support import adversaries, emulator
@@ -54,23 +54,25 @@ def test_the_tolerance_on_squares_leaves_room_for_the_later_steps(accuracy, arit
     assert (1 - later) ** power / (1 + tau) >= max(1 - rtol, 0) ** power
 
 
-def slack_of(accuracy, arithmetic, theta, u):
-    tau = accuracy.on_squares(arithmetic)
-    return tau / (1 + tau) - theta - (1 + theta) * (2 * u + u * u)
+def slack_of(accuracy, arithmetic, theta, u, runs=1):
+    tau, of_sum = accuracy.on_squares(arithmetic), (runs - 1) * u
+    return tau / (1 + tau) - theta - (1 + theta) * ((2 * u + u * u) * (1 + of_sum) + of_sum)
 
 
-@given(accuracies, st.sampled_from([1, 3]), st.sampled_from([8, 16]))
-def test_half_weights_are_never_below_what_the_argument_needs(accuracy, parts, block):
-    bound = half_bound(accuracy, parts, block)
+@given(accuracies, st.sampled_from([1, 3]), st.sampled_from([8, 16]), st.sampled_from([1, 1, 2, 64]))
+def test_half_weights_are_never_below_what_the_argument_needs(accuracy, parts, block, runs):
+    bound, features = half_bound(accuracy, parts, block, runs), run_length(accuracy.features, runs)
     if bound is None:
-        assert slack_of(accuracy, "float32", 0, U) < U
+        assert slack_of(accuracy, "float32", 0, U, runs) < U
         return
     theta = Fraction(bound.theta)
-    slack = slack_of(accuracy, "float32", theta, U)
+    slack = slack_of(accuracy, "float32", theta, U, runs)
+    assert runs * features >= accuracy.features
+    assert runs * 8 * bound.weights.greatest_norm < np.finfo(np.float32).max
     assert slack > 0
     # Each weight, as the error that it stands for.
     error = {name: Fraction(weight) * slack / (1 + theta) for name, weight in dataclasses.asdict(bound.weights).items()}
-    gamma = 10 * U * (math.ceil(accuracy.features / 16) * 16 // block)
+    gamma = 10 * U * (math.ceil(features / 16) * 16 // block)
     assert error["residual"] * (1 + theta) >= 2 * (1 + 1 / theta)
     assert error["rounding"] >= 1
     if parts == 1:
@@ -79,7 +81,7 @@ def test_half_weights_are_never_below_what_the_argument_needs(accuracy, parts, b
         # 2 a b <= w a^2 + b^2 / w holds for any two weights whose product is at least 1.
         assert error["x_low"] * error["y_whole_error"] >= 1
         assert (error["constant"] - 1) * error["low"] >= ((2 * gamma + 10 * U) * 4096) ** 2
-    assert Fraction(bound.weights.inverse_length) * scaled_length(accuracy.features, parts) >= 1
+    assert Fraction(bound.weights.inverse_length) * scaled_length(features, parts) >= 1
 
 
 @given(accuracies)
@@ -109,19 +111,20 @@ def test_the_default_is_met_at_any_width_and_a_refusal_names_one_that_is(metric,
         checked_accuracy(metric, least * 0.97, result, features)
 
 
-def emulated_errors(model, kind, features, parts, weights=None):
+def emulated_errors(model, kind, features, parts, weights=None, runs=1, rows=24):
     """Errors as shares of their bound, and those of the accepted entries as shares of the tolerance."""
     accuracy = Accuracy("sqeuclidean", 1e-5 if parts == 3 else 2e-3, "float32", features)
-    bound, rng = half_bound(accuracy, parts, model.block), np.random.default_rng(features)
-    x = kind(24, features, rng)
+    bound, rng = half_bound(accuracy, parts, model.block, runs), np.random.default_rng(features)
+    x = kind(rows, features, rng)
     y = adversaries.with_neighbours(x, 2 * bound.typical_share * np.geomspace(1e-3, 4, len(x)), rng)
-    x, y = x.astype(np.float32), np.vstack([y, x, -x, kind(24, features, rng)]).astype(np.float32)
-    prepared = (emulator.prepare(rows, 0, weights or bound.weights, parts, is_y=rows is y) for rows in (x, y))
-    estimates, thresholds = emulator.estimate(model, *prepared)
+    x, y = x.astype(np.float32), np.vstack([y, x, -x, kind(rows, features, rng)]).astype(np.float32)
+    estimates, thresholds = emulator.estimate_in_runs(
+        model, x, y, weights or bound.weights, parts, run_length(features, runs)
+    )
     exact = distances(x, y, "sqeuclidean")
     errors, accepted = abs(estimates - exact), estimates > thresholds
-    slack = float(slack_of(accuracy, "float32", Fraction(bound.theta), U))
-    bounds = thresholds * slack + (bound.theta + 2.001 * float(U)) * abs(estimates)
+    slack = float(slack_of(accuracy, "float32", Fraction(bound.theta), U, runs))
+    bounds = thresholds * slack + (bound.theta + (runs + 1.001) * float(U)) * abs(estimates)
     with np.errstate(all="ignore"):
         return errors / bounds, (errors / (accuracy.rtol * exact))[accepted]
 
@@ -136,6 +139,16 @@ def test_emulated_estimates_are_within_their_bounds(model, kind, features, parts
     assert of_bound.max() <= 1
     assert of_tolerance.max() <= 1
     record_property(f"emulated estimates, {parts} product(s)", float(of_bound.max()))
+
+
+@MODELS
+@pytest.mark.parametrize(
+    ("kind", "features", "runs"), [*((kind, 3000, 2) for kind in adversaries.KINDS), (adversaries.gaussian, 65536, 64)]
+)
+def test_emulated_sums_of_runs_are_within_their_bounds(model, kind, features, runs, record_property):
+    of_bound, of_tolerance = emulated_errors(model, kind, features, 3, runs=runs, rows=3)
+    assert max(of_bound.max(), of_tolerance.max()) <= 1
+    record_property("emulated estimates, in runs", float(of_bound.max()))
 
 
 @pytest.mark.parametrize(("parts", "kind"), [(1, adversaries.one_large_feature), (3, adversaries.gaussian)])

@@ -1,9 +1,12 @@
 """Plans are pure, so they are tested without a GPU."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cupymix._cuda.card import Card
+from cupymix._pairs.bounds import run_length
 from cupymix._pairs.structs import Divisor
 from cupymix._pairs.switches import Switches, current_switches
 from cupymix._pairs.tolerance import Accuracy
@@ -26,7 +29,10 @@ def plan(features, rtol=1e-5, result="float32", metric="euclidean", rows=5000, c
         ({"features": 768, "rtol": 1e-3}, "one_product", "float32"),
         ({"features": 128, "metric": "cosine"}, "three_products", "float64"),
         ({"features": 128, "rtol": 3e-7}, "float64", "float64"),
-        ({"features": 50_000}, "float64", "float64"),
+        ({"features": 50_000}, "three_products", "float64"),
+        ({"features": 2**20}, "float64", "float64"),
+        ({"features": 1024, "rtol": 2.5e-6, "card": Card("A100", 80, 108, 164 * 1024)}, "float64", "float64"),
+        ({"features": 1024, "rtol": 2.5e-6, "card": ADA}, "direct_tiles", "float32"),
         ({"features": 128, "rtol": 1e-11, "result": "float64"}, "float64", "float64"),
         ({"features": 128, "rtol": 1e-14, "result": "float64"}, "direct_tiles", "float64"),
         ({"features": 128, "rows": 4}, "direct_pairs", "float32"),
@@ -36,6 +42,17 @@ def plan(features, rtol=1e-5, result="float32", metric="euclidean", rows=5000, c
 def test_routes(settings, route, real):
     chosen = plan(**settings)
     assert (chosen.route, chosen.compute_dtype) == (route, real)
+
+
+@pytest.mark.parametrize("capability", [80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+def test_default_float32_calls_stay_on_fp16_tensor_cores_at_any_usual_width(capability, metric):
+    for features in [*np.geomspace(17, 65535, 25).astype(int).tolist(), 3072, 65536]:
+        chosen = plan(features, metric=metric, card=Card("a card", capability, 100, 100 * 1024))
+        assert chosen.route == "three_products"
+        assert chosen.runs - 1 < features / run_length(features, chosen.runs) <= chosen.runs
+        # Claims of tiles are counted once for a call, and so cannot serve several runs.
+        assert chosen.runs == 1 or not dict(chosen.loop.constants).get("CLAIMED")
 
 
 def test_each_card_gets_a_loop_that_it_can_run():

@@ -5,11 +5,13 @@ from unittest import mock
 
 from cupymix._cuda import kernel
 from cupymix._cuda.sources import Source
+from cupymix.distances import _cuda as distances
 from tests.support.searches import forget_plans
 
 
 def _forget_kernels():
     kernel.load_kernel.cache_clear()
+    distances._pipeline.cache_clear()
     forget_plans()
 
 

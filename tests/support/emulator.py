@@ -81,3 +81,13 @@ def estimate(model, x, y):
     products = model.multiply(x.operand, y.operand).astype(np.float64)
     partial = (products * np.outer(x.unit, -2 * y.unit) + x.norm[:, None]).astype(np.float32)
     return partial + y.norm, x.share[:, None] + y.share
+
+
+def estimate_in_runs(model, x, y, weights, parts, length):
+    """The same for rows about the origin, whose features are taken so many at a time."""
+    squares, thresholds = np.float32(0), 0
+    for first in range(0, x.shape[1], length):
+        sides = (prepare(rows[:, first : first + length], 0, weights, parts, is_y=rows is y) for rows in (x, y))
+        square, threshold = estimate(model, *sides)
+        squares, thresholds = squares + (square.clip(0) if length < x.shape[1] else square), thresholds + threshold
+    return squares, thresholds

@@ -1,6 +1,6 @@
-"""Runs the kernels of the search and of gradients on the CPU, compiled by g++, under the recording stand-in for CuPy.
+"""Runs kernels on the CPU, compiled by g++, under the recording stand-in for CuPy.
 
-It tests their logic and bounds. It has no main loops and no races, so it cannot replace a card.
+It tests their logic and bounds. It has no races, and of the main loops only sm80's, so it cannot replace a card.
 """
 
 import contextlib
@@ -35,8 +35,17 @@ _INSTRUCTIONS = {
     "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32": "multiply_halves(upper, lower, x, y)",
     "rcp.approx.ftz.f32": "result = 1 / value",
     "rsqrt.approx.ftz.f32": "result = 1 / sqrtf(value)",
-    "cp.async.cg.shared.global [%0], [%1], 16;": "memcpy(&shared_origin + int(to), from, 16)",
-    "cp.async.wait_all": "",
+    "cp.async.cg.shared.global [%0], [%1], 16;": "copy_to_shared(to, from, true)",
+    "cp.async.cg.shared.global [%0], [%1], 16, %2;": "copy_to_shared(to, from, present)",
+    "{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted cp.async": "if (wanted) copy_to_shared(to, from, true)",
+    "cp.async.wait": "",
+    "cp.async.commit_group": "",
+    "ldmatrix.sync.aligned.m8n8.x4.shared.b16": "load_four_blocks(blocks, address)",
+    "bar.sync": "__syncthreads()",
+    "{.reg .pred mine, found;": "result = any_in_block(condition)",
+    "st.global.L1::no_allocate.f": "*to = value",
+    "st.global.L1::no_allocate.v4.f32": "*static_cast<Vector<float>*>(to) = {a, b, c, d}",
+    "rsqrt.approx.ftz.f64": "seed = 1 / sqrt(value)",
     "ld.global.nc": "words = *from",
     "prefetch": "",
     "mov.u32 %0, %%tid.x": "",
@@ -46,7 +55,10 @@ _INSTRUCTIONS = {
 
 def _as_cpp(source):
     """The kernel file with its headers inside it, and a function that launches each kernel by name."""
-    files, seen = source.files() | {"common/sweep.cuh": (_HERE / "sweep.h").read_bytes()}, set()
+    files, seen = (
+        source.files() | {"common/sweep.cuh": (_HERE / "sweep.h").read_bytes(), "common/loop_sm90.cuh": b""},
+        set(),
+    )
 
     def inlined(name):
         is_new = name not in seen and not seen.add(name)
@@ -58,9 +70,9 @@ def _as_cpp(source):
 
     text = re.sub(r'(?s)\basm(?: volatile)?\("(.*?)\);', statement, inlined(source.path).replace("#pragma once", ""))
     text = re.sub(r"extern __shared__ __align__\(\d+\) char (\w+)\[\]", r"alignas(128) static char \1[1 << 18]", text)
-    names = re.findall(r'(?s)extern "C" __global__.*?void (\w+)\(', text)
+    names = re.findall(r'(?sm)^extern "C" __global__.*?void (\w+)\(', text)
     launchers = (
-        f'extern "C" void {name}(unsigned b, unsigned t, void** a) {{ cpu_card::launch(device::{name}, b, t, a); }}'
+        f'extern "C" void {name}(int x, int y, int t, void** a) {{ cpu_card::launch(device::{name}, {{x, y}}, t, a); }}'
         for name in names
     )
     return "\n".join(["namespace device {", text.replace('extern "C" __global__', ""), "}", *launchers])
@@ -85,7 +97,7 @@ def _launch(source, name, grid, block, arguments, _shared_bytes):
     recording_cuda.record.events.append(("launch", name))
     copies = [np.frombuffer(argument.tobytes(), np.uint8).copy() for argument in arguments]
     addresses = (ctypes.c_void_p * len(copies))(*(copy.ctypes.data for copy in copies))
-    getattr(source(), name)(int(grid[0]), int(block[0]), addresses)
+    getattr(source(), name)(int(grid[0]), int(np.prod(grid[1:])), int(block[0]), addresses)
 
 
 @functools.cache

@@ -52,6 +52,11 @@ inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __brev(unsigned x) {
+  unsigned reversed = 0;
+  for (int bit = 0; bit < 32; ++bit) reversed |= (x >> bit & 1) << (31 - bit);
+  return reversed;
+}
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return (uint64_t(high) << 32 | low) << by >> 32; }
 
@@ -121,6 +126,20 @@ inline void __threadfence() {}
 
 static char shared_origin;  // Shared memory is static too, so it lies within 32 bits of this.
 inline size_t __cvta_generic_to_shared(const void* pointer) { return size_t(pointer) - size_t(&shared_origin); }
+inline char* in_shared(unsigned address) { return reinterpret_cast<char*>(size_t(&shared_origin) + int(address)); }
+inline void copy_to_shared(unsigned to, const void* from, bool present) { present ? memcpy(in_shared(to), from, 16) : memset(in_shared(to), 0, 16); }
+
+// ldmatrix.x4: lane 8 i + r gives the address of row r of block i.
+inline void load_four_blocks(unsigned (&blocks)[4], unsigned address) {
+  const uint64_t* rows = cpu_card::exchange(address);
+  for (int i = 0; i < 4; ++i) memcpy(&blocks[i], in_shared(rows[8 * i + threadIdx.x % 32 / 4]) + 4 * (threadIdx.x % 4), 4);
+}
+
+inline bool any_in_block(bool holds) {
+  static bool found;
+  __syncthreads(), found = false, __syncthreads(), found |= holds, __syncthreads();
+  return found;
+}
 
 template <class T>
 T __shfl_sync(unsigned, T value, int lane, int width = 32) {

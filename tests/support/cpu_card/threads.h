@@ -82,9 +82,10 @@ static void barrier() {
   if (barrier_round == round) at_barrier = 0, ++barrier_round;
 }
 
-static void run_grid(unsigned blocks, unsigned block_threads, std::function<void()> body) {
-  kernel = body, gridDim = {blocks, 1, 1}, blockDim = {block_threads, 1, 1};
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+static void run_grid(Dimensions grid, unsigned block_threads, std::function<void()> body) {
+  kernel = body, gridDim = grid, blockDim = {block_threads, 1, 1};
+  for (unsigned block = 0; block < grid.x * grid.y; ++block) {
+    blockIdx = {block % grid.x, block / grid.x};
     running = block_threads, at_barrier = idle_turns = 0;
     for (unsigned t = 0; t < block_threads; ++t) threads[t].is_done = false;
     while (running) {
@@ -101,8 +102,8 @@ void call(void (*function)(Arguments...), void** arguments, std::index_sequence<
 }
 
 template <class... Arguments>
-void launch(void (*function)(Arguments...), unsigned blocks, unsigned block_threads, void** arguments) {
-  run_grid(blocks, block_threads, [=] { call(function, arguments, std::index_sequence_for<Arguments...>{}); });
+void launch(void (*function)(Arguments...), Dimensions grid, unsigned block_threads, void** arguments) {
+  run_grid(grid, block_threads, [=] { call(function, arguments, std::index_sequence_for<Arguments...>{}); });
 }
 
 }  // namespace cpu_card

@@ -1,0 +1,156 @@
+// Distances from a main loop's products: estimate, test, store, and repair what the test rejects
+// while the tile is still in L2. docs/numerics.md has the argument.
+#pragma once
+#include "common/loop.cuh"
+#include "distances/recompute.cuh"
+
+using Estimate = Loop::Estimate;
+constexpr int COLUMNS = Loop::COLUMNS;
+
+// A thread's entries that failed the test: bit j of word i stands for `at[i][j]`.
+struct Rejections {
+  u32 bits[QUAD];
+
+  DEVICE int count() const { return __popc(bits[0]) + __popc(bits[1]) + __popc(bits[2]) + __popc(bits[3]); }
+
+  static DEVICE u32 left_of(int column, Team team) {
+    const int in_group = column % GROUP_COLUMNS - team.column(0);
+    const int entries = column / GROUP_COLUMNS * QUAD + max(0, min(in_group, QUAD));
+    return entries >= 32 ? ~0u : (1u << entries) - 1;
+  }
+
+  DEVICE void keep_live(const Patch& patch, Team team) {
+#pragma unroll
+    for (int i = 0; i < QUAD; ++i) {
+      const Span live = live_columns(patch, team.row(i));
+      bits[i] &= left_of(max(live.end, 0), team) & ~left_of(live.begin, team);
+    }
+  }
+
+  DEVICE void list(PairCode* codes, Team team) const {
+#pragma unroll
+    for (int i = 0; i < QUAD; ++i)
+      for (u32 left = bits[i]; left; left &= left - 1)
+        *codes++ = PairCode::of(team.row(i), team.column(__ffs(left) - 1));
+  }
+};
+
+struct CertifiedDistances {
+  struct Arguments {
+    RowPairs<Real> pairs;
+    const Terms<Estimate>* x_terms;
+    const Terms<Estimate>* y_terms;
+    Output output;
+  };
+
+  struct Memory {
+    Terms<Estimate> x, y;
+    int warp_counts[TEAM_WARPS];
+  };
+
+  using Workspace = Recomputer::Workspace;
+
+  // Measured on an H100: from here, staging a tile beats reading each pair from L2.
+  static constexpr int MAX_FEW_PAIRS = 2 * COLUMNS;
+  static constexpr int MAX_MANY_PAIRS = Recomputer::MAX_QUEUED * COLUMNS / TILE;
+  static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers
+
+  const Product& product;
+  const Arguments& arguments;
+  Team team;
+  Memory& memory;
+  Workspace& workspace;
+
+  DEVICE CertifiedDistances(const Product& product, const Arguments& arguments, Team team, Memory& memory,
+                            Workspace& workspace)
+      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace) {}
+
+  // The last tile's terms are free: every thread has passed the vote that follows its estimates.
+  DEVICE void begin(Tile tile) {
+    team.begin_phase();
+    const char* x = reinterpret_cast<const char*>(arguments.x_terms + product.x_panel(tile));
+    const char* y = reinterpret_cast<const char*>(arguments.y_terms + product.y_panel(tile));
+    for (int offset = team.thread() * 16; offset < sizeof(memory.x); offset += TEAM_THREADS * 16) {
+      copy_async_16(shared_address(&memory.x) + offset, x + offset);
+      copy_async_16(shared_address(&memory.y) + offset, y + offset);
+    }
+  }
+
+  // Turns products into distances, tests them, and stores them all.
+  DEVICE Rejections estimate(Loop::Products& values, const Patch& patch, int first_column) const {
+    const auto four = [](const Estimate* from) { return *reinterpret_cast<const Pack<Estimate, QUAD>*>(from); };
+    const int row = team.row(0);
+    const auto x_norm = four(memory.x.norm + row), x_share = four(memory.x.share + row);
+    const auto x_unit = four(memory.x.unit + row);
+    u32 passed[QUAD] = {};
+    arguments.output.store(values, patch, team, workspace.room, [&](int first) {
+      const int column = first_column + team.column(first);
+      const auto y_norm = four(memory.y.norm + column), y_share = four(memory.y.share + column);
+      const auto y_unit = four(memory.y.unit + column);
+#pragma unroll
+      for (int c = 0; c < QUAD; ++c)
+#pragma unroll
+        for (int i = 0; i < QUAD; ++i) {
+          const Estimate factor = sizeof(Estimate) == 8 ? -2 : x_unit.at[i] * y_unit.at[c];
+          const Estimate square = fused(values.at[i][first + c], factor, x_norm.at[i]) + y_norm.at[c];
+          // The square is finite, so this difference is negative just if it is above the threshold.
+          const Estimate shortfall = add_up(x_share.at[i], y_share.at[c]) - square;
+          passed[i] = __funnelshift_l(sign_word(shortfall), passed[i], 1);
+          values.at[i][first + c] = from_square(square);
+        }
+    });
+    Rejections rejected;
+#pragma unroll
+    for (int i = 0; i < QUAD; ++i) rejected.bits[i] = __brev(~passed[i]) >> (32 - values.WIDTH);
+    return rejected;
+  }
+
+  // Returns the team's total; `before` becomes the total of the threads before this one.
+  DEVICE int count_across_team(int mine, int& before) const {
+    int running = mine;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+      const int earlier = __shfl_up_sync(ALL_LANES, running, distance);
+      if (team.lane() >= distance) running += earlier;
+    }
+    if (team.lane() == WARP - 1) memory.warp_counts[team.warp()] = running;
+    team.sync();
+    int total = 0;
+    before = running - mine;
+#pragma unroll
+    for (int warp = 0; warp < TEAM_WARPS; ++warp) {
+      total += memory.warp_counts[warp];
+      if (warp < team.warp()) before += memory.warp_counts[warp];
+    }
+    return total;
+  }
+
+  DEVICE void consume(Tile tile, int first_column, Loop::Products& values) {
+    const Patch patch = Patch::at(arguments.pairs, tile.matrix, i64(tile.row_panel) * TILE,
+                                  i64(tile.column_panel) * TILE + first_column, COLUMNS);
+    team.begin_phase();
+    wait_for_all_copies();
+    team.sync();  // The terms have arrived, and the workspace is free.
+    Rejections rejected = estimate(values, patch, first_column);
+    if (!is_whole<COLUMNS>(patch)) rejected.keep_live(patch, team);
+    // This barrier also puts the estimates' stores before those of any repair.
+    if (team.any(rejected.bits[0] | rejected.bits[1] | rejected.bits[2] | rejected.bits[3])) repair(patch, rejected);
+  }
+
+  DEVICE void repair(const Patch& patch, const Rejections& rejected) {
+    team.begin_phase();
+    int before;
+    const int total = count_across_team(rejected.count(), before);
+    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
+    if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(total));
+    if (total > MAX_MANY_PAIRS) {
+      recomputer.all_pairs<DENSE_PASS, false>(patch);
+    } else {
+      rejected.list(workspace.queue.codes + before, team);
+      team.sync();
+      if (total > MAX_FEW_PAIRS) recomputer.many_pairs<COLUMNS>(patch, total);
+      else recomputer.few_pairs(patch, total);
+    }
+    recomputer.settle_marks(patch);
+  }
+};
