@@ -50,6 +50,39 @@ repeats: 25
 ---
 version: 1
 task: distances
+data:
+  - {name: gaussian, label: 8192 x 8192, rows: 8192, features: [3072, 4096, 8192]}
+methods:
+  - {name: cdist, metric: [euclidean, cosine]}
+  - {name: torch.cdist}
+  - {name: torch.cosine}
+baseline: torch.cosine
+repeats: 11
+---
+version: 1
+task: distances
+data:
+  - {name: gaussian, label: NumPy in and out, rows: 16384, features: 128}
+methods:
+  - {name: cdist, on_host: true}
+  - {name: torch.cdist, on_host: true, label: PyTorch with copies}
+baseline: PyTorch with copies
+repeats: 5
+---
+version: 1
+task: distances
+data:
+  - {name: blobs, label: far blobs, rows: 16384, features: 128, spread: 100, y: separate}
+  - {file: $CUPYMIX_TEST_DATA/coffee_rgb.npz, label: patches, patches: 600, rows: 16384, y: separate, dtype: float32, optional: true}
+  - {file: $CUPYMIX_TEST_DATA/breast_cancer.npz, label: cancer, grow: jitter, rows: 16384, y: separate, dtype: float32, optional: true}
+methods:
+  - {name: cdist}
+  - {name: torch.cdist}
+baseline: torch.cdist
+repeats: 25
+---
+version: 1
+task: distances
 device: cpu
 data:
   - {name: gaussian, label: 4096 x 4096 x 128, rows: 4096, features: 128}

@@ -12,3 +12,17 @@ methods:
   - {name: formula, label: float32 formula}
 baseline: float32 formula
 repeats: 5
+---
+# Each row's ten nearest. "wrong" is the share of rows that get a neighbour which is not among them.
+version: 1
+task: neighbors
+device: auto
+seed: 0
+data:
+  - {name: breast_cancer, label: breast cancer, dtype: float32, shift: [0, 1000], k: 10}
+  - {name: digits, label: digits, dtype: float32, shift: [0, 1000], k: 10}
+methods:
+  - {name: knn}
+  - {name: formula, label: float32 formula}
+baseline: float32 formula
+repeats: 5

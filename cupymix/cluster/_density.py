@@ -1,4 +1,4 @@
-"""DBSCAN by exact searches, in memory that is linear in the points for any radius. docs/dbscan.md describes it.
+"""DBSCAN by exact searches, in memory that is linear in the points for any radius. docs/methods.md describes it.
 
 The same code runs on NumPy's and on CuPy's arrays.
 """

@@ -18,10 +18,15 @@ _FLOATS = or_null(one_of("float32", "float64"))
 
 
 def _cdist(
-    points: Points, on_gpu: bool, mainloop: str | None = None, repair_all: bool = False, **options: Any
+    points: Points,
+    on_gpu: bool,
+    mainloop: str | None = None,
+    repair_all: bool = False,
+    on_host: bool = False,
+    **options: Any,
 ) -> Bound:
     check_mainloop(mainloop, on_gpu)
-    call = functools.partial(cdist, *placed(points, on_gpu), **options)
+    call = functools.partial(cdist, *placed(points, on_gpu and not on_host), **options)
     return Bound(
         call,
         options.get("metric", "euclidean"),
@@ -46,9 +51,19 @@ def _formula(points: Points, on_gpu: bool, metric: str = "euclidean", dtype: str
     return Bound(call, metric)
 
 
-def _torch_cdist(points: Points, on_gpu: bool, dtype: str | None = None, **options: Any) -> Bound:
-    x, y = tensors(points, on_gpu, dtype)
-    return Bound(functools.partial(pytorch(on_gpu).cdist, x, y, **options))
+def _torch_cdist(
+    points: Points, on_gpu: bool, dtype: str | None = None, on_host: bool = False, **options: Any
+) -> Bound:
+    (x, y), torch = tensors(points, on_gpu and not on_host, dtype), pytorch(on_gpu)
+    if on_gpu and on_host:
+        return Bound(lambda: torch.cdist(x.cuda(), y.cuda(), **options).cpu().numpy())
+    return Bound(functools.partial(torch.cdist, x, y, **options))
+
+
+def _torch_cosine(points: Points, on_gpu: bool) -> Bound:
+    (x, y), torch = tensors(points, on_gpu, None), pytorch(on_gpu)
+    one, normalise = x.new_ones(()), torch.nn.functional.normalize
+    return Bound(lambda: torch.addmm(one, normalise(x), normalise(y).T, alpha=-1), "cosine")
 
 
 def _sklearn(points: Points, on_gpu: bool, dtype: str | None = None) -> Bound:
@@ -76,10 +91,14 @@ METHODS = {
             "check_finite": Node.boolean,
             "mainloop": or_null(one_of(*LOOP_NAMES)),
             "repair_all": Node.boolean,
+            "on_host": Node.boolean,
         },
     ),
     "formula": Method(_formula, {"metric": one_of("euclidean", "sqeuclidean"), "dtype": _FLOATS}),
-    "torch.cdist": Method(_torch_cdist, {"dtype": _FLOATS, "compute_mode": one_of(*_COMPUTE_MODES)}),
+    "torch.cdist": Method(
+        _torch_cdist, {"dtype": _FLOATS, "compute_mode": one_of(*_COMPUTE_MODES), "on_host": Node.boolean}
+    ),
+    "torch.cosine": Method(_torch_cosine, {}),
     "sklearn.euclidean_distances": Method(_sklearn, {"dtype": _FLOATS}),
     "scipy.cdist": Method(_scipy, {"metric": one_of(*ANY_WIDTH)}),
 }

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from cupymix import neighbors
+from cupymix._arrays.library import module_of
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
 from cupymix._pairs.threads import thread_count
-from cupymix.experiments import peers
+from cupymix.experiments import distance_methods, peers
 from cupymix.experiments.data import Points
 from cupymix.experiments.entry import Skipped
 from cupymix.experiments.method import Bound, Method
@@ -111,6 +112,18 @@ def _sklearn(points: Points, on_gpu: bool, k: int, metric: str = "euclidean", al
     return _fitted(estimator, peers.as_floats(points, None), metric, True)
 
 
+def _formula(points: Points, on_gpu: bool, k: int, dtype: str | None = "float32") -> Bound:
+    squares_of = distance_methods.METHODS["formula"].bind(points, on_gpu, metric="sqeuclidean", dtype=dtype).call
+
+    def call() -> tuple[Any, Any]:
+        xp = module_of(squares := squares_of())
+        nearest = xp.argpartition(squares, k - 1, axis=1)[:, :k]
+        indices = xp.take_along_axis(nearest, xp.take_along_axis(squares, nearest, 1).argsort(axis=1), 1)
+        return xp.sqrt(xp.take_along_axis(squares, indices, 1)), indices
+
+    return Bound(call)
+
+
 def _torch(points: Points, on_gpu: bool, k: int, dtype: str | None = None) -> Bound:
     (x, y), torch = peers.tensors(points, on_gpu, dtype), peers.pytorch(on_gpu)
 
@@ -194,6 +207,7 @@ METHODS = {
     "NearestNeighbors.add": Method(_add, {**_METRIC_OR_PRODUCT, "times": whole_number(1)}),
     "torch.product": Method(_torch_product, {"dtype": one_of("float16", "float32")}),
     "sklearn.NearestNeighbors": Method(_sklearn, {**_METRIC, "algorithm": one_of("brute", "kd_tree", "ball_tree")}),
+    "formula": Method(_formula, {"dtype": or_null(one_of("float32", "float64"))}),
     "torch.topk": Method(_torch, {"dtype": or_null(one_of("float32", "float64"))}),
     "flashlib.IVFFlat": Method(_ivf_flat, {"lists": whole_number(1), "probes": whole_number(1)}),
     "flashlib.knn": Method(_flashlib, {"dtype": one_of("float16", "float32")}),

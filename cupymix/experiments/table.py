@@ -1,5 +1,6 @@
 """Result rows as a table for the terminal."""
 
+import itertools
 from collections.abc import Callable
 
 from cupymix._io.text import printable
@@ -40,8 +41,13 @@ def _cells(row: Row, figures: list[str]) -> tuple[str, ...]:
 
 
 def format_table(rows: list[Row]) -> str:
-    of_tasks = dict.fromkeys(figure for row in rows for figure in TASKS[row.experiment.task].figures)
-    figures = ["milliseconds", "ratio", "from_idle", *of_tasks]
+    """A table for each run of rows of one task, since tasks have different figures."""
+    runs = itertools.groupby(rows, lambda row: row.experiment.task)
+    return "\n\n".join(_table(list(some), task) for task, some in runs)
+
+
+def _table(rows: list[Row], task: str) -> str:
+    figures = ["milliseconds", "ratio", "from_idle", *TASKS[task].figures]
     header = ("case", "method", *(_COLUMNS[figure][0] for figure in figures), "card")
     lines = [header, *(tuple(map(printable, _cells(row, figures))) for row in rows)]
     # A reason for skipping runs across the columns of figures, and does not widen them.

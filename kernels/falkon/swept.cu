@@ -1,5 +1,5 @@
 // K v in float32, from three fp16 products on a sweeping loop. An estimate above its row's threshold gives
-// a value within the tolerance; the others are recomputed from the rows. docs/falkon.md has the argument.
+// a value within the tolerance; the others are recomputed from the rows. docs/methods.md has the argument.
 #include "common/direct.cuh"
 #include "common/sweep.cuh"
 #include "falkon/sums.cuh"

@@ -1,5 +1,5 @@
 // From the prepared rows' shares to what swept.cu needs: terms for each column, and a threshold for each
-// row. docs/falkon.md has the argument. A block takes one panel. Errors are in units of the scaled square.
+// row. docs/methods.md has the argument. A block takes one panel. Errors are in units of the scaled square.
 #include "common/panels.cuh"
 #include "falkon/profile.cuh"
 

@@ -1,7 +1,9 @@
 """Every kernel compiles, with no GPU, for each architecture that it serves, and none spills."""
 
 import ctypes
+import functools
 import itertools
+import math
 import os
 import re
 
@@ -169,6 +171,7 @@ def octree_sources(card, cases, most=None):
 OCTREE_CASES = [("BFLOAT16", 128), ("TF32", 128), ("FLOAT32", 128), ("FLOAT16", 64), ("FLOAT16", 32)]
 
 
+@functools.cache
 def builds():
     """Each layout in float32 and float64 for Hopper; for the others, the largest code of each type."""
     chosen = {(source, "sm_90a") for source in sources(HOPPER, [FLOAT32, FLOAT64], LAYOUTS)}
@@ -209,12 +212,14 @@ def label(value):
 def marked_builds():
     """One build of each file for Hopper is a quick test.
 
-    Later cards than the A100 share its code. To keep CI short they get one build of each file, unless
-    CUPYMIX_EVERY_BUILD=1.
+    To keep CI short, a file gets six builds for Hopper and one for each other card, unless CUPYMIX_EVERY_BUILD=1.
     """
-    sampled = set({(source.path, architecture): (source, architecture) for source, architecture in builds()}.values())
-    is_every = os.environ.get("CUPYMIX_EVERY_BUILD") == "1"
-    chosen = [build for build in builds() if is_every or build[1] in ("sm_80", "sm_90a") or build in sampled]
+    variants, chosen = {}, []
+    for build in builds():
+        variants.setdefault((build[0].path, build[1]), []).append(build)
+    for (_, architecture), found in variants.items():
+        most = len(found) if os.environ.get("CUPYMIX_EVERY_BUILD") == "1" else 6 if architecture == "sm_90a" else 1
+        chosen += found[:: -math.ceil(len(found) / most)]
     quick = {source.path: (source, architecture) for source, architecture in builds() if architecture == "sm_90a"}
     return [pytest.param(*build, marks=[pytest.mark.exhaustive] * (quick[build[0].path] != build)) for build in chosen]
 

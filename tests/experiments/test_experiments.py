@@ -44,9 +44,13 @@ def write(tmp_path):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_quickstart_shows_cdist_right_and_the_formula_wrong(device, write, monkeypatch):
     monkeypatch.setenv("CUPYMIX_DEVICE", device)
-    rows = results(write(text=(ROOT / "configs" / "quickstart.yaml").read_text() + "output: out\n"))["rows"]
-    assert len(rows) == 12
-    for ours, plain in zip(rows[::2], rows[1::2], strict=True):
+    text = (ROOT / "configs" / "quickstart.yaml").read_text()
+    rows = results(write(text=text.replace("version: 1", "version: 1\noutput: out")))["rows"]
+    assert len(rows) == 20
+    for ours, plain in zip(rows[12::2], rows[13::2], strict=True):
+        assert (ours["method"], ours["wrong"]) == ("knn", 0)
+        assert plain["wrong"] > 0 or not plain["data"]["shift"]
+    for ours, plain in zip(rows[:12:2], rows[1:12:2], strict=True):
         assert (ours["method"], ours["device"], ours["beyond_rtol"]) == ("cdist", device, 0)
         assert 0 < ours["worst_error"] <= 1e-5
         assert ours["ratio"] == plain["milliseconds"] / ours["milliseconds"]
@@ -174,7 +178,9 @@ def test_every_peer_computes_the_same_distances(device, write):
         for name in (
             "cdist, metric: [sqeuclidean, cosine], repair_all: true",
             "formula, metric: [euclidean, sqeuclidean]",
-            "torch.cdist, dtype: float64",
+            "torch.cdist, dtype: float64, on_host: [false, true]",
+            "torch.cosine",
+            "cdist, on_host: true",
             "sklearn.euclidean_distances",
             "scipy.cdist, metric: cosine",
         )
@@ -182,7 +188,7 @@ def test_every_peer_computes_the_same_distances(device, write):
     text = SMALL.replace("cpu", device).replace("rows: 40, features: 6", "rows: 60, features: 30")
     rows = results(write("  - {name: cdist}\n", methods, text))["rows"]
     assert all(row["skipped"] == "PyTorch is not installed" or row["worst_error"] < 1e-5 for row in rows)
-    assert [row["device"] for row in rows] == [device] * 5 + ["cpu"] * 2
+    assert [row["device"] for row in rows] == [device] * 8 + ["cpu"] * 2
     assert rows[0]["recomputed"] == 1
 
 

@@ -45,7 +45,7 @@ def build(folder, architecture):
     in_toolkit = (Path(shutil.which("nvcc")).resolve().parent.parent / "include" / "cublas_v2.h").exists()
     if not shutil.which("cmake") or not (wheels or in_toolkit):
         pytest.skip("needs CMake, and cuBLAS for nvcc's version of CUDA")
-    page = (ROOT / "docs" / "which-function.md").read_text()
+    page = (ROOT / "docs" / "paper-methods.md").read_text()
     cmake, example = (re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1] for language in ("cmake", "cpp"))
     program = f'add_executable(run_methods "{ROOT}/tests/paper/cpp/run_methods.cpp")\n'
     (folder / "CMakeLists.txt").write_text(f"{cmake}{program}target_link_libraries(run_methods cupymix::distance)\n")

@@ -1,5 +1,5 @@
 // The methods of Carson, Chen and Liu, "Computing k-means in mixed precision", on device pointers.
-// They run the same kernels as cupymix's Python functions of the same names; see docs/which-function.md.
+// They run the same kernels as cupymix's Python functions of the same names; see docs/paper-methods.md.
 //
 // A call queues its work on `stream`, on the current device, and does not wait for it. It leaves the
 // handle's stream and modes as they were. Bad arguments throw std::invalid_argument, and failures of
