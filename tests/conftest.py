@@ -10,7 +10,8 @@ import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 from cupymix._arrays.placement import gpu_obstacle
-from cupymix._pairs import recipes
+from cupymix._cuda.streams import read_back
+from cupymix._pairs import recipes, structs
 from cupymix._pairs.resident import CheckedWork
 from tests.support import ROOT
 from tests.support.cpu_card import running_kernels
@@ -156,7 +157,7 @@ def scanned(monkeypatch):
     counts, finish = [], CheckedWork.finish
 
     def count_and_finish(work):
-        counts.append(work.read_status().rejected)
+        counts.append(read_back(structs.Status(), work.status, work.stream).rejected)
         finish(work)
 
     monkeypatch.setattr(CheckedWork, "finish", count_and_finish)

@@ -91,7 +91,7 @@ def test_no_bound_is_claimed_where_rounding_alone_could_use_up_the_tolerance(bou
 
 
 def test_kernel_products_of_very_many_features_sum_in_float64():
-    problem = falkon_plans.Problem(1, 1, 2**24, 1, "float32", np.inf, False, False)
+    problem = falkon_plans.ProductProblem(1, 1, 2**24, 1, "float32", np.inf, False, False)
     route = falkon_plans.plan_route(problem, HOPPER, Switches())
     assert (route.name, route.real) == ("direct", "float64")
 

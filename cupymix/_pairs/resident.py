@@ -6,7 +6,7 @@ from typing import Any
 
 from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.arguments import ceil_div
-from cupymix._cuda.streams import HostFlag, read_back
+from cupymix._cuda.streams import HostFlag
 from cupymix._cuda.work import Work
 from cupymix._pairs import structs
 from cupymix._pairs.rows import RowReader, View
@@ -43,9 +43,6 @@ class CheckedWork(Work):
         """Checks for the last time."""
         if self._flag and self._flag.wait(self.device):
             raise InvalidValue
-
-    def read_status(self) -> structs.Status:
-        return read_back(structs.Status(), self.status, self.stream)
 
 
 class DeviceRows:

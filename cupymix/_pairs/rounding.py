@@ -9,10 +9,6 @@ def round_up(value: Fraction) -> float:
     return nearest if nearest >= value else math.nextafter(nearest, math.inf)
 
 
-def round_down(value: Fraction) -> float:
-    return -round_up(-value)
-
-
 def sqrt_up(value: int) -> Fraction:
     """At least the square root, and within 2^-32 of it."""
     return Fraction(math.isqrt(value << 64) + 1, 1 << 32)

@@ -13,19 +13,19 @@ from cupymix._cuda import capacity
 from cupymix._cuda.pipes import download
 from cupymix._metrics import METRICS
 from cupymix.distances import _cpu, _cuda
-from cupymix.distances._plan import Problem
+from cupymix.distances._plan import DistanceProblem
 from cupymix.distances._streamed import Tiled, point_bytes
 
 _WAITS = "it waits for the GPU; pass check_finite=False and leave return_info=False"
 
 
 class Request(NamedTuple):
-    problem: Problem
+    problem: DistanceProblem
     shape: results.Shape  # of the result
     dtype: np.dtype[Any]
 
 
-def _repays_copy(problem: Problem) -> bool:
+def _repays_copy(problem: DistanceProblem) -> bool:
     """Whether the CPU would take longer than moving the points and the result, and starting CuPy."""
     entries = problem.matrices * problem.rows * problem.columns
     return min(problem.rows, problem.columns) >= 16 and entries * (problem.accuracy.features + 64) >= 2**30

@@ -12,7 +12,7 @@ from cupymix._metrics import METRICS
 from cupymix._pairs import cpu, sphere
 from cupymix._pairs.bounds import Weights, float64_bound
 from cupymix._pairs.switches import current_switches
-from cupymix.distances._plan import Problem
+from cupymix.distances._plan import DistanceProblem
 
 _BLOCK_SIDE = 768
 _MIRROR_ROWS = 16  # few enough that a transposed copy stays in cache
@@ -22,7 +22,7 @@ _SMALL_MATRIX = 2**13  # differences; under this, preparing costs more than it s
 Array = NDArray[Any]
 
 
-def compute(problem: Problem, inputs: list[Array], out: Array) -> int:
+def compute(problem: DistanceProblem, inputs: list[Array], out: Array) -> int:
     """Fills `out` and returns the number of pairs rejected. `inputs` holds X and Y, or X alone."""
     if not out.size:
         return 0
@@ -47,7 +47,7 @@ def compute(problem: Problem, inputs: list[Array], out: Array) -> int:
         return sum(_Matrix(problem, x[index], y[index], weights).fill(out[index]) for index in np.ndindex(stack))
 
 
-def _small_matrices(problem: Problem, x: Array, y: Array, out: Array) -> None:
+def _small_matrices(problem: DistanceProblem, x: Array, y: Array, out: Array) -> None:
     """Many matrices at a time, by the direct formula, which is symmetric by itself."""
     if problem.layout == "CONDENSED":
         rows, columns = np.triu_indices(problem.rows, 1)
@@ -64,7 +64,7 @@ def _small_matrices(problem: Problem, x: Array, y: Array, out: Array) -> None:
 
 
 class _Matrix:
-    def __init__(self, problem: Problem, x: Array, y: Array, weights: Weights | None) -> None:
+    def __init__(self, problem: DistanceProblem, x: Array, y: Array, weights: Weights | None) -> None:
         self._metric, self._layout, self._x, self._y = problem.accuracy.metric, problem.layout, x, y
         self._triangular = problem.layout != "FULL"
         self._prepared = None

@@ -22,7 +22,7 @@ from cupymix._pairs.prepare import Preparer, panel_steps
 from cupymix._pairs.rows import RowReader, View
 from cupymix._pairs.self_test import rounds_as_modelled
 from cupymix._pairs.switches import Switches, current_switches
-from cupymix.distances._plan import PARTS, Plan, Problem, plan_direct, plan_distances, sources_for_any_rows
+from cupymix.distances._plan import PARTS, DistanceProblem, Plan, plan_direct, plan_distances, sources_for_any_rows
 
 _STATUS_BYTES = ctypes.sizeof(structs.Status)
 _BLOCK_PAIRS = {"direct_pairs": 16, "angles": 4 * TEAM_THREADS}
@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
 class Pipeline:
     """The launches and scratch layout for one plan and one set of shapes and strides."""
 
-    def __init__(self, plan: Plan, problem: Problem, inputs: tuple[View, ...], out: View, device: int) -> None:
+    def __init__(self, plan: Plan, problem: DistanceProblem, inputs: tuple[View, ...], out: View, device: int) -> None:
         self.plan, self._problem, self._out, self._device = plan, problem, out, device
         accuracy, loop = problem.accuracy, plan.loop
         self.layout = layout = Layout()
@@ -150,7 +150,7 @@ class Pipeline:
 
 
 @functools.lru_cache(maxsize=256)
-def _pipeline(problem: Problem, forms: tuple[Any, ...], device: int, switches: Switches) -> Pipeline:
+def _pipeline(problem: DistanceProblem, forms: tuple[Any, ...], device: int, switches: Switches) -> Pipeline:
     out, *inputs = (View.of(*form) for form in forms)
     card = card_of(device)
     compile_all(sources_for_any_rows(problem, card, switches, unit_stride=out.has_unit_stride), card.architecture)
@@ -160,7 +160,9 @@ def _pipeline(problem: Problem, forms: tuple[Any, ...], device: int, switches: S
     return Pipeline(plan, problem, tuple(inputs), out, device)
 
 
-def compute(problem: Problem, arrays: list[Any], device: int, stream: Any, check: bool, report: bool) -> Outcome:
+def compute(
+    problem: DistanceProblem, arrays: list[Any], device: int, stream: Any, check: bool, report: bool
+) -> Outcome:
     """`arrays` holds the result, X, and Y if there is one. None has more than three axes.
 
     The check waits only for the kernels that read the inputs; the distances are queued behind them

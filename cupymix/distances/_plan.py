@@ -38,7 +38,7 @@ _LEAST_FEATURES_FOR_ONE_PRODUCT = 64
 _RUN_LENGTHS, _GOOD_SHARE, _MOST_RUNS = (2048, 1024, 4096), 0.25, 256
 
 
-class Problem(NamedTuple):
+class DistanceProblem(NamedTuple):
     accuracy: Accuracy
     matrices: int
     rows: int
@@ -55,7 +55,7 @@ class Plan:
     weights: Weights | None = None
     runs: int = 1  # of features, each with its own products
 
-    def source(self, problem: Problem, *, unit_stride: bool = True) -> Source:
+    def source(self, problem: DistanceProblem, *, unit_stride: bool = True) -> Source:
         accuracy = problem.accuracy
         constants: dict[str, int | str] = {
             "REAL": C_TYPES[self.compute_dtype],
@@ -71,7 +71,7 @@ class Plan:
         one_block = accuracy.features <= block_length(accuracy.features)
         return Source.of("distances/direct_tiles.cu", "strict", ONE_BLOCK=one_block, **constants)
 
-    def all_sources(self, problem: Problem, *, unit_stride: bool = True) -> set[Source]:
+    def all_sources(self, problem: DistanceProblem, *, unit_stride: bool = True) -> set[Source]:
         sources = {self.source(problem, unit_stride=unit_stride), convert_source(self.compute_dtype)}
         if self.loop:
             sources.add(prepare_source(self.compute_dtype, PARTS[self.route]))
@@ -105,12 +105,12 @@ def _bound(route: str, accuracy: Accuracy, card: Card) -> tuple[Bound | None, in
     return half_bound(accuracy, PARTS[route], product_block(card), runs), runs
 
 
-def _direct_route(problem: Problem) -> str:
+def _direct_route(problem: DistanceProblem) -> str:
     fills_tiles = min(problem.rows, problem.columns) > 4 and problem.rows * problem.columns > 1024
     return "direct_tiles" if fills_tiles else "direct_pairs"
 
 
-def _choose_route(problem: Problem, card: Card) -> str:
+def _choose_route(problem: DistanceProblem, card: Card) -> str:
     accuracy, direct = problem.accuracy, _direct_route(problem)
     if direct == "direct_pairs" or accuracy.features <= FEW_FEATURES:
         return direct
@@ -124,17 +124,17 @@ def _choose_route(problem: Problem, card: Card) -> str:
     return direct
 
 
-def _direct_type(problem: Problem) -> str:
+def _direct_type(problem: DistanceProblem) -> str:
     accuracy = problem.accuracy
     narrow = problem.exact_in_float32 and accuracy.result == "float32" and not METRICS[accuracy.metric].on_unit_rows
     return "float32" if narrow and accuracy.allows_direct("float32") else "float64"
 
 
-def plan_direct(problem: Problem) -> Plan:
+def plan_direct(problem: DistanceProblem) -> Plan:
     return Plan(_direct_route(problem), _direct_type(problem))
 
 
-def plan_distances(problem: Problem, card: Card, switches: Switches) -> Plan:
+def plan_distances(problem: DistanceProblem, card: Card, switches: Switches) -> Plan:
     if METRICS[problem.accuracy.metric].on_sphere:
         return Plan("angles", "float64")
     route = switches.route if switches.route in _ROUTES else _choose_route(problem, card)
@@ -149,7 +149,9 @@ def plan_distances(problem: Problem, card: Card, switches: Switches) -> Plan:
     return Plan(route, _direct_type(problem) if PARTS[route] else "float64", loop, weights, runs)
 
 
-def sources_for_any_rows(problem: Problem, card: Card, switches: Switches, *, unit_stride: bool = True) -> set[Source]:
+def sources_for_any_rows(
+    problem: DistanceProblem, card: Card, switches: Switches, *, unit_stride: bool = True
+) -> set[Source]:
     """What this problem needs at any row counts. Compiling it all at once means that new counts compile nothing."""
     sources: set[Source] = set()
     for rows in (1, 2**20):
@@ -163,5 +165,5 @@ def usual_sources(card: Card, switches: Switches) -> set[Source]:
     sources: set[Source] = set()
     for dtype, features, layout in itertools.product(C_TYPES, (2, 64, 1024), LAYOUTS):
         accuracy = Accuracy("euclidean", DEFAULT_RTOL[dtype], dtype, features)
-        sources |= sources_for_any_rows(Problem(accuracy, 1, 1, 1, layout, dtype == "float32"), card, switches)
+        sources |= sources_for_any_rows(DistanceProblem(accuracy, 1, 1, 1, layout, dtype == "float32"), card, switches)
     return sources

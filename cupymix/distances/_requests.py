@@ -16,7 +16,7 @@ from cupymix._arrays.stacks import broadcast_stacks
 from cupymix._metrics import checked_metric
 from cupymix._pairs.tolerance import checked_accuracy
 from cupymix.distances._call import Request
-from cupymix.distances._plan import Problem
+from cupymix.distances._plan import DistanceProblem
 
 
 def request_for(
@@ -61,5 +61,5 @@ def _request_for_shapes(
     accuracy = checked_accuracy(metric, rtol, result, x[-1])
     shape = (rows * (rows - 1) // 2,) if layout == "CONDENSED" else (*stack, rows, columns)
     return Request(
-        Problem(accuracy, math.prod(stack), rows, columns, layout, exact_in_float32), shape, np.dtype(result)
+        DistanceProblem(accuracy, math.prod(stack), rows, columns, layout, exact_in_float32), shape, np.dtype(result)
     )

@@ -11,17 +11,17 @@ from cupymix._cuda.pipes import Downloads
 from cupymix._cuda.staging import SLOTS
 from cupymix._pairs import blocks
 from cupymix.distances import _cpu, _cuda
-from cupymix.distances._plan import Problem
+from cupymix.distances._plan import DistanceProblem
 
 _SHARES = 4  # of the device's capacity: for X, for Y, for tiles, and for what a pool cannot reuse
 
 
-def point_bytes(problem: Problem) -> int:
+def point_bytes(problem: DistanceProblem) -> int:
     """For a row's copies and its prepared parts."""
     return 24 * problem.accuracy.features
 
 
-def tile_shape(problem: Problem, inputs: list[Operand], itemsize: int, room: float) -> tuple[int, int]:
+def tile_shape(problem: DistanceProblem, inputs: list[Operand], itemsize: int, room: float) -> tuple[int, int]:
     """As square as the matrix allows, since that moves the fewest points for each distance."""
     entries = max(1, int(min(room / SLOTS, blocks.MOST_STAGED_BYTES) / itemsize))
     # Rows are padded to whole steps of the tensor cores, which is much for few features.
@@ -49,7 +49,9 @@ class _HostTiles:
 class Tiled:
     """The inputs' values must have been checked. A GPU and `stream` must be the current ones."""
 
-    def __init__(self, problem: Problem, inputs: list[Operand], device: int | None, stream: Any, report: bool) -> None:
+    def __init__(
+        self, problem: DistanceProblem, inputs: list[Operand], device: int | None, stream: Any, report: bool
+    ) -> None:
         self._problem, self._inputs = problem, inputs
         self._device, self._stream, self._report = device, stream, report
         self._outcomes: list[_cuda.Outcome] = []

@@ -87,9 +87,11 @@ class _Block:
 
 def _planned(
     formula: Formula, x: Samples, centres: int, real: str, targets: int, device: int
-) -> tuple[_plan.Problem, _plan.Route]:
+) -> tuple[_plan.ProductProblem, _plan.Route]:
     nu, card, switches = formula.nu if isinstance(formula, Radial) else None, card_of(device), current_switches()
-    problem = _plan.Problem(x.count, centres, x.features, targets, real, nu, bool(formula.frame), x.device is None)
+    problem = _plan.ProductProblem(
+        x.count, centres, x.features, targets, real, nu, bool(formula.frame), x.device is None
+    )
     route = _plan.plan_route(problem, card, switches)
     compile_all(route.all_sources(), card.architecture)
     if route.tile_loop and not rounds_as_modelled(route.tile_loop, device):
@@ -121,7 +123,7 @@ class DeviceProducts:
         if x.device is None and self._blocks.rows < x.count:
             self._stager = self._open.enter_context(Stager(self._blocks.rows * x.features, np.dtype(route.real)))
 
-    def _choose_origins(self, problem: _plan.Problem, usable: int) -> Any:
+    def _choose_origins(self, problem: _plan.ProductProblem, usable: int) -> Any:
         """Returns the origins of local frames, and plans the blocks for them, if the rows need them and there is room.
 
         Only pairs near a row of y can need them, so it goes by a sample of those.

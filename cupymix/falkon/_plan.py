@@ -34,7 +34,7 @@ _HOST_BLOCK_BYTES, _MATRIX_BLOCK_BYTES = 2**26, 2**28
 _SMALL_BYTES = 2**16  # for statuses, and the pool's rounding
 
 
-class Problem(NamedTuple):
+class ProductProblem(NamedTuple):
     rows: int
     centres: int
     features: int
@@ -46,7 +46,7 @@ class Problem(NamedTuple):
     local_frames: int = 0
 
 
-class Errors(NamedTuple):
+class SquareErrorBounds(NamedTuple):
     """An estimate d is within share_error (t_x + t_y) + relative_error d of the squared distance."""
 
     weights: Weights
@@ -56,7 +56,7 @@ class Errors(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def estimate_errors(features: int, block: int) -> Errors | None:
+def estimate_errors(features: int, block: int) -> SquareErrorBounds | None:
     """From the bound of `cdist`, whose test is that the two terms come to less than tau / (1 + tau) of d."""
     accuracy, unit = Accuracy("sqeuclidean", TOLERANCE, "float32", features), UNIT_ROUNDOFF["float32"]
     if not (bound := half_bound(accuracy, 3, block)):
@@ -64,7 +64,7 @@ def estimate_errors(features: int, block: int) -> Errors | None:
     tau, relative = accuracy.on_squares("float32"), (1 + Fraction(bound.theta)) * (1 + unit) ** 2 - 1
     share_error = round_up(tau / (1 + tau) - relative)
     # One more rounding is the scale's own.
-    return Errors(bound.weights, share_error, round_up(relative + unit), bound.typical_share * share_error)
+    return SquareErrorBounds(bound.weights, share_error, round_up(relative + unit), bound.typical_share * share_error)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Route:
     few_features: int = 0
     loop: Loop | None = None
     tile_loop: Loop | None = None  # which tests the card's rounding
-    errors: Errors | None = None
+    errors: SquareErrorBounds | None = None
     thread_rows: int = 4  # with few features
 
     def source(self) -> Source:
@@ -101,7 +101,7 @@ def _even_share(targets: int, most: int) -> int:
     return ceil_div(targets, ceil_div(targets, most))
 
 
-def plan_route(problem: Problem, card: Card, switches: Switches) -> Route:
+def plan_route(problem: ProductProblem, card: Card, switches: Switches) -> Route:
     features, real = problem.features, "float64" if problem.framed else problem.real
     if problem.nu is None:
         return Route("matrix", real)
@@ -160,7 +160,7 @@ class Memory(NamedTuple):
     shared: int  # by all blocks
 
 
-def block_memory(problem: Problem, route: Route, card: Card, rows: int) -> Memory:
+def block_memory(problem: ProductProblem, route: Route, card: Card, rows: int) -> Memory:
     centres, features, itemsize = problem.centres, problem.features, 4 if route.real == "float32" else 8
     row_bytes = 16 * ceil_div(features * itemsize, 16)
     slots = sum(2 * TILE * ceil_div(count, 2 * TILE) for count in (rows, centres))
@@ -186,7 +186,7 @@ def block_memory(problem: Problem, route: Route, card: Card, rows: int) -> Memor
     return Memory(each, shared + 8 * route.targets * (sums + max(rows, centres)))
 
 
-def least_bytes(problem: Problem, route: Route, card: Card) -> int:
+def least_bytes(problem: ProductProblem, route: Route, card: Card) -> int:
     return sum(block_memory(problem, route, card, min(problem.rows, LEAST_BLOCK_ROWS)))
 
 
@@ -195,7 +195,7 @@ class Blocks(NamedTuple):
     kept: bool  # whether all fit at once, so that each is prepared only once
 
 
-def plan_blocks(problem: Problem, route: Route, card: Card, usable: int) -> Blocks:
+def plan_blocks(problem: ProductProblem, route: Route, card: Card, usable: int) -> Blocks:
     """`usable` is at least `least_bytes`."""
     rows = min(problem.rows, 2**30)
     if problem.on_host:  # Short enough to overlap with their copies, and long enough to repay preparing the centres.

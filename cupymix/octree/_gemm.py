@@ -10,7 +10,7 @@ from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all
 from cupymix.octree import _plan, _structs
-from cupymix.octree._plan import Problem
+from cupymix.octree._plan import ConvolutionProblem
 from cupymix.octree._recipes import FORMAT_SOURCE, ConvolutionRecipe, GradientRecipe, Plan, packing, summing
 from cupymix.octree._structs import FORMATS, THREADS, Features, Members, Strided, address, format_of, launch
 from cupymix.octree._table import NeighborTable
@@ -47,7 +47,7 @@ class Gemm(NamedTuple):
         packing(_structs.Packing(Strided.of(rows), copy.address, self.format, count, vectors), self.device).queue()
         return (copy.address, count, 16 * vectors, 16 * vectors), copy
 
-    def _choose(self, problem: Problem, run: Callable[[Plan], object]) -> Plan:
+    def _choose(self, problem: ConvolutionProblem, run: Callable[[Plan], object]) -> Plan:
         """The splits are chosen first, and then the tiles for them."""
         card, name = card_of(self.device), f"octree.{problem.product}"
         candidates = _plan.tile_candidates(problem, card)
@@ -80,7 +80,7 @@ class Gemm(NamedTuple):
         def decide() -> Recipe:
             name, recipe_of = FORMATS[self.format], functools.cache(write)
             element = "TF32" if name == "float32" and self.allow_tf32 else name.upper()
-            problem = Problem(product, element, rows, *weight_shape)
+            problem = ConvolutionProblem(product, element, rows, *weight_shape)
             return recipe_of(self._choose(problem, lambda plan: run(recipe_of(plan))))
 
         run(recipe := autotune.remembered((self, product, rows, weight_shape, form), decide))

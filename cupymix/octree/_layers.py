@@ -9,7 +9,7 @@ from cupymix._arrays.operand import take
 from cupymix.octree._conv import Call
 from cupymix.octree._padding import checked_tree, octree_depad, octree_pad
 from cupymix.octree._tree import Octree
-from cupymix.octree._windows import Reach, Window, check_features, initial_bound, reach_of, weight_shape
+from cupymix.octree._windows import LayerRows, Window, check_features, initial_bound, layer_rows, weight_shape
 
 
 class OctreeConv:
@@ -45,32 +45,32 @@ class OctreeConv:
         self.weights: Any = np.random.default_rng(random_state).uniform(-bound, bound, shape).astype(np.float32)
         self.bias: Any = np.zeros(out_channels, np.float32) if use_bias else None
 
-    def _reach(self, data: Any, octree: Octree, depth: int) -> Reach:
-        reach = reach_of(self._window, self._TRANSPOSED, checked_tree(octree), depth)
-        check_features("data", take("data", data).array.shape, reach.in_rows, self.in_channels, self._window)
-        return reach
+    def _rows(self, data: Any, octree: Octree, depth: int) -> LayerRows:
+        layout = layer_rows(self._window, self._TRANSPOSED, checked_tree(octree), depth)
+        check_features("data", take("data", data).array.shape, layout.in_rows, self.in_channels, self._window)
+        return layout
 
-    def _call(self, data: Any, octree: Octree, reach: Reach, **arrays: Any) -> Call:
-        if self._TRANSPOSED and reach.padded_depth is not None:
-            data = octree_depad(data, octree, reach.padded_depth)
-        table, rows = octree._table(reach.table_depth, self._window), reach.out_rows if self._TRANSPOSED else None
+    def _call(self, data: Any, octree: Octree, layout: LayerRows, **arrays: Any) -> Call:
+        if self._TRANSPOSED and layout.padded_depth is not None:
+            data = octree_depad(data, octree, layout.padded_depth)
+        table, rows = octree._table(layout.table_depth, self._window), layout.out_rows if self._TRANSPOSED else None
         return Call(data, self.weights, table, adjoint_rows=rows, allow_tf32=self.allow_tf32, **arrays)
 
     def __call__(self, data: Any, octree: Octree, depth: int) -> Any:
-        reach = self._reach(data, octree, depth)
-        out = self._call(data, octree, reach, bias=self.bias).forward()
-        return out if self._TRANSPOSED or reach.padded_depth is None else octree_pad(out, octree, reach.padded_depth)
+        layout = self._rows(data, octree, depth)
+        out = self._call(data, octree, layout, bias=self.bias).forward()
+        return out if self._TRANSPOSED or layout.padded_depth is None else octree_pad(out, octree, layout.padded_depth)
 
     def backward(self, grad: Any, data: Any, octree: Octree, depth: int) -> tuple[Any, Any, Any]:
         """The gradients of the data, the weights and the bias, from that of the call's result."""
-        reach = self._reach(data, octree, depth)
-        if not self._TRANSPOSED and reach.padded_depth is not None:
-            grad = octree_depad(grad, octree, reach.padded_depth)
-        of_data, of_weights, of_bias = self._call(data, octree, reach, grad=grad).backward(
+        layout = self._rows(data, octree, depth)
+        if not self._TRANSPOSED and layout.padded_depth is not None:
+            grad = octree_depad(grad, octree, layout.padded_depth)
+        of_data, of_weights, of_bias = self._call(data, octree, layout, grad=grad).backward(
             (True, True, self.bias is not None)
         )
-        if self._TRANSPOSED and reach.padded_depth is not None:
-            of_data = octree_pad(of_data, octree, reach.padded_depth)
+        if self._TRANSPOSED and layout.padded_depth is not None:
+            of_data = octree_pad(of_data, octree, layout.padded_depth)
         return of_data, of_weights, of_bias
 
 

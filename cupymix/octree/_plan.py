@@ -52,7 +52,7 @@ def rounded_rows(rows: int) -> int:
     return rows >> dropped << dropped
 
 
-class Problem(NamedTuple):
+class ConvolutionProblem(NamedTuple):
     product: str  # "forward" or "data_gradient", which share a kernel; or "weight_gradient"
     element: str  # "FLOAT16", "BFLOAT16", "FLOAT32" or "TF32"
     rows: int  # of the table
@@ -112,11 +112,11 @@ def _width_class(channels: int) -> int:
     return 32 if channels <= 32 else 64 if channels <= 64 else 128
 
 
-def _row_bytes(problem: Problem) -> list[int]:
+def _row_bytes(problem: ConvolutionProblem) -> list[int]:
     return [64] if problem.in_channels * problem.itemsize % 128 in range(1, 65) else [128, 64]
 
 
-def _warp_shapes(problem: Problem) -> list[Tiles]:
+def _warp_shapes(problem: ConvolutionProblem) -> list[Tiles]:
     columns = _width_class(problem.out_channels)
     if problem.sums_rows:
         rows = _width_class(problem.in_channels)
@@ -130,7 +130,7 @@ def _warp_shapes(problem: Problem) -> list[Tiles]:
     return [WarpTiles(*shape, stages, size) for shape in shapes for size in sizes for stages in depths]
 
 
-def _warpgroup_shapes(problem: Problem) -> list[Tiles]:
+def _warpgroup_shapes(problem: ConvolutionProblem) -> list[Tiles]:
     columns = _width_class(problem.out_channels)
     if problem.sums_rows:
         rows = _width_class(problem.in_channels)
@@ -140,7 +140,7 @@ def _warpgroup_shapes(problem: Problem) -> list[Tiles]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _fitting(problem: Problem, card: Card) -> tuple[Tiles, ...]:
+def _fitting(problem: ConvolutionProblem, card: Card) -> tuple[Tiles, ...]:
     # float32 operands are split in two, which leaves registers for half the sums.
     most_sums = 128 if problem.itemsize == 2 else 64
     fitting = [
@@ -154,12 +154,12 @@ def _fitting(problem: Problem, card: Card) -> tuple[Tiles, ...]:
     return (*(_warpgroup_shapes(problem) if card.is_hopper and problem.itemsize == 2 else ()), *fitting)
 
 
-def tile_candidates(problem: Problem, card: Card) -> tuple[Tiles, ...]:
+def tile_candidates(problem: ConvolutionProblem, card: Card) -> tuple[Tiles, ...]:
     """The first is the default."""
     return _fitting(problem._replace(rows=0), card)
 
 
-def default_splits(problem: Problem, tiles: Tiles, card: Card) -> int:
+def default_splits(problem: ConvolutionProblem, tiles: Tiles, card: Card) -> int:
     """Enough to fill the card, while each split keeps a few steps."""
     blocks = problem.blocks(tiles.rows, tiles.columns)
     if problem.sums_rows:  # Offsets differ in their work, so it takes many blocks to even out.
@@ -171,7 +171,7 @@ def default_splits(problem: Problem, tiles: Tiles, card: Card) -> int:
     return 1 << int(math.log2(max(1, min(wanted, steps / _LEAST_SPLIT_STEPS, MOST_SPLITS))))
 
 
-def split_candidates(problem: Problem, card: Card) -> tuple[int, ...]:
+def split_candidates(problem: ConvolutionProblem, card: Card) -> tuple[int, ...]:
     """From about one tile of 128 x 128 for each multiprocessor, to 32."""
     rows = problem.offsets * problem.in_channels if problem.sums_rows else problem.rows
     share = card.multiprocessors / (ceil_div(rows, 128) * ceil_div(problem.out_channels, 128))

@@ -12,7 +12,7 @@ from cupymix._cuda.kernel import Kernel, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.sources import Source
 from cupymix.octree import _structs
-from cupymix.octree._plan import Problem, Tiles
+from cupymix.octree._plan import ConvolutionProblem, Tiles
 from cupymix.octree._structs import THREADS, Features, Members, Ordered, Strided, flat_launch
 
 FORMAT_SOURCE = Source.of("octree/formats.cu")
@@ -27,7 +27,7 @@ def summing(job: _structs.SlabSum, device: int) -> Launch:
 
 
 class Plan(NamedTuple):
-    problem: Problem
+    problem: ConvolutionProblem
     tiles: Tiles
     splits: int
     device: int

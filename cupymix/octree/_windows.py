@@ -40,8 +40,8 @@ class Window(NamedTuple):
         return int((octree.nnum_nempty if self.nempty else octree.nnum)[depth])
 
 
-class Reach(NamedTuple):
-    """Of one layer at one depth."""
+class LayerRows(NamedTuple):
+    """The rows that a layer reads and writes at one depth."""
 
     table_depth: int
     in_rows: int
@@ -49,16 +49,16 @@ class Reach(NamedTuple):
     padded_depth: int | None  # where the table has rows only for non-empty nodes, but the features have all
 
 
-def reach_of(window: Window, transposed: bool, octree: Any, depth: Any) -> Reach:
+def layer_rows(window: Window, transposed: bool, octree: Any, depth: Any) -> LayerRows:
     """`octree` may be ocnn's."""
     rises = int(window.stride == 2 and transposed)
     depth = whole_number(depth, "depth, for this layer and octree,", 1 - rises, octree.depth - rises)
     if window.stride == 1:
         rows = window.table_rows(octree, depth)
-        return Reach(depth, rows, rows, None)
+        return LayerRows(depth, rows, rows, None)
     fine, counts = depth + rises, octree.nnum_nempty if window.nempty else octree.nnum
     out_rows = counts[fine] if transposed else octree.nnum_nempty[fine - 1]
-    return Reach(fine, int(counts[depth]), int(out_rows), None if window.nempty else fine - 1)
+    return LayerRows(fine, int(counts[depth]), int(out_rows), None if window.nempty else fine - 1)
 
 
 def check_features(name: str, shape: tuple[int, ...], rows: int, channels: int, window: Window) -> None:

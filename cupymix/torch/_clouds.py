@@ -56,7 +56,7 @@ def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: floa
     check_clouds(p1=p1, p2=p2)
     queries, points, k = real_rows("lengths1", lengths1, p1), real_rows("lengths2", lengths2, p2), check_k(k, "K")
     if p1.shape[1] and p2.shape[1] and radius >= 0:
-        index = neighbors.knn(p1.detach(), p2.detach(), k=k, radius=radius, mask=points, check_finite=False)[1]
+        index = neighbors.knn(p1, p2, k=k, radius=radius, mask=points, check_finite=False)[1]
     else:
         index = torch.full((*p1.shape[:2], k), -1, device=p1.device)
     is_due = torch.arange(k, device=p1.device) < (p2.shape[1] if points is None else points.sum(1)[:, None, None])

@@ -50,9 +50,11 @@ def knn_graph(
         raise ValueError(f"flow must be one of source_to_target, target_to_source, not {flow!r}")
     if batch is not None and batch.shape != x.shape[:1]:
         raise ValueError(f"batch must hold the cloud of each of the {len(x)} rows")
-    x, metric = x.detach()[:, None] if x.ndim == 1 else x.detach(), "cosine" if cosine else "euclidean"
+    x, metric = x[:, None] if x.ndim == 1 else x, "cosine" if cosine else "euclidean"
     if (k := min(check_k(k, "k"), len(x) - int(not loop))) < 1:
         return torch.empty(2, 0, dtype=torch.int64, device=x.device)
     loop = bool(loop)
-    edges = _edges(x, k, metric, loop).flatten(1) if batch is None else _edges_in_clouds(x, batch, k, metric, loop)
+    edges = (
+        _edges(x, k, metric, loop).flatten(1) if batch is None else _edges_in_clouds(x.detach(), batch, k, metric, loop)
+    )
     return edges if flow == "source_to_target" else edges.flip(0)

@@ -6,7 +6,7 @@ import torch
 
 from cupymix._operators.operator import Operator
 from cupymix.octree._handles import Handle, tree_of
-from cupymix.octree._windows import Reach, Window
+from cupymix.octree._windows import LayerRows, Window
 from cupymix.torch._products import Options, convolve, weight_gradient
 from cupymix.torch._trees import check_device, non_empty_rows
 
@@ -51,9 +51,9 @@ class InOperators:
         return _rows(torch.empty(0, device=beside.device), self._tree, depth, self.counts.nnum_nempty[depth])
 
     def convolve(
-        self, data: Any, weights: Any, bias: Any, window: Window, reach: Reach, transposed: bool, allow_tf32: bool
+        self, data: Any, weights: Any, bias: Any, window: Window, layout: LayerRows, transposed: bool, allow_tf32: bool
     ) -> Any:
-        layer = self._tree, reach.out_rows, transposed, reach.table_depth, *window, bool(allow_tf32)
+        layer = self._tree, layout.out_rows, transposed, layout.table_depth, *window, bool(allow_tf32)
         return _convolve(data, weights, bias, *layer)
 
 

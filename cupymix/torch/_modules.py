@@ -8,7 +8,7 @@ import torch
 from cupymix._arrays.tracking import is_traced
 from cupymix._operators.operator import uncompiled
 from cupymix.octree import Octree
-from cupymix.octree._windows import Reach, Window, check_features, initial_bound, reach_of, weight_shape
+from cupymix.octree._windows import LayerRows, Window, check_features, initial_bound, layer_rows, weight_shape
 from cupymix.torch._function import Convolve
 from cupymix.torch._layer_operators import InOperators
 from cupymix.torch._products import Options
@@ -25,10 +25,10 @@ class _AtOnce:
         return non_empty_rows(self._octree, depth, beside.device)
 
     def convolve(
-        self, data: Any, weights: Any, bias: Any, window: Window, reach: Reach, transposed: bool, allow_tf32: bool
+        self, data: Any, weights: Any, bias: Any, window: Window, layout: LayerRows, transposed: bool, allow_tf32: bool
     ) -> Any:
-        check_device(data, table := table_of(self._octree, reach.table_depth, window))
-        return Convolve.apply(data, weights, bias, Options(table, reach.out_rows if transposed else None, allow_tf32))
+        check_device(data, table := table_of(self._octree, layout.table_depth, window))
+        return Convolve.apply(data, weights, bias, Options(table, layout.out_rows if transposed else None, allow_tf32))
 
 
 class OctreeConv(torch.nn.Module):  # type: ignore[misc]
@@ -74,21 +74,21 @@ class OctreeConv(torch.nn.Module):  # type: ignore[misc]
     def _through(self, tree: Any, data: Any, depth: int) -> Any:
         """`tree` is an `_AtOnce` or an `InOperators`."""
         window = Window(self.kernel, self.stride, self.nempty)
-        reach = reach_of(window, self._TRANSPOSED, tree.counts, depth)
-        check_features("data", data.shape, reach.in_rows, self.in_channels, window)
+        layout = layer_rows(window, self._TRANSPOSED, tree.counts, depth)
+        check_features("data", data.shape, layout.in_rows, self.in_channels, window)
         if data.device != self.weights.device:
             raise ValueError(
                 f"data is on {data.device}, but the layer is on {self.weights.device}; move them to one device"
             )
         if torch.is_autocast_enabled(data.device.type) and data.dtype != torch.float64:
             data = data.to(torch.get_autocast_dtype(data.device.type))
-        kept = None if reach.padded_depth is None else tree.non_empty_rows(reach.padded_depth, data)
+        kept = None if layout.padded_depth is None else tree.non_empty_rows(layout.padded_depth, data)
         if self._TRANSPOSED and kept is not None:
             data = data.index_select(0, kept)
-        out = tree.convolve(data, self.weights, self.bias, window, reach, self._TRANSPOSED, self.allow_tf32)
+        out = tree.convolve(data, self.weights, self.bias, window, layout, self._TRANSPOSED, self.allow_tf32)
         if self._TRANSPOSED or kept is None:
             return out
-        return out.new_zeros(int(tree.counts.nnum[reach.padded_depth]), self.out_channels).index_copy_(0, kept, out)
+        return out.new_zeros(int(tree.counts.nnum[layout.padded_depth]), self.out_channels).index_copy_(0, kept, out)
 
     def extra_repr(self) -> str:
         names = "in_channels", "out_channels", "kernel_size", "stride", "nempty", "use_bias", "allow_tf32"

@@ -235,7 +235,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void gradient_wide(cons
     const i64 end = min((first_tile + tiles) * TILE_COLUMNS, job.pairs.y.count);
 #pragma unroll 1
     for (int half = 0; half < 2; ++half)
-      add_close_pairs(job, share, half, [end, column = first_tile * TILE_COLUMNS]() mutable { return column < end ? column++ : -1; });
+      add_close_pairs(job, Share::of(job), half, [end, column = first_tile * TILE_COLUMNS]() mutable { return column < end ? column++ : -1; });
 #endif
   }
 }

@@ -34,7 +34,7 @@ from cupymix.cluster import _components, _means, _silhouette
 from cupymix.cluster._cuda import Seeding, cluster_sources
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances import _gradient_cuda as gradients
-from cupymix.distances._plan import LAYOUTS, PARTS, Problem, plan_distances, sources_for_any_rows
+from cupymix.distances._plan import LAYOUTS, PARTS, DistanceProblem, plan_distances, sources_for_any_rows
 from cupymix.falkon import _fused, _matrix
 from cupymix.falkon import _plan as falkon_plans
 from cupymix.falkon._formulas import PROFILES
@@ -61,7 +61,7 @@ def sources(card, types, layouts, loop=None, unit_stride=True):
     for (result, exact), layout, route, features in itertools.product(
         types, layouts, [*PARTS, "direct_tiles"], (9, 999)
     ):
-        problem = Problem(Accuracy("euclidean", 1e-2, result, features), 1, 1, 1, layout, exact)
+        problem = DistanceProblem(Accuracy("euclidean", 1e-2, result, features), 1, 1, 1, layout, exact)
         for switches in (Switches(route, loop), Switches("direct_pairs")):
             found |= sources_for_any_rows(problem, card, switches, unit_stride=unit_stride)
     return found
@@ -69,7 +69,9 @@ def sources(card, types, layouts, loop=None, unit_stride=True):
 
 def run_sources(card, forms):
     """Each form has a metric and a layout."""
-    problems = (Problem(Accuracy(metric, 1e-5, "float32", 8192), 1, 999, 999, layout, True) for metric, layout in forms)
+    problems = (
+        DistanceProblem(Accuracy(metric, 1e-5, "float32", 8192), 1, 999, 999, layout, True) for metric, layout in forms
+    )
     return {plan_distances(problem, card, Switches()).source(problem) for problem in problems}
 
 
@@ -141,7 +143,9 @@ def falkon_sources(card, cases, loop=None):
     """Each case has the features, targets, nu, result and route. The sweep has float64 rows for odd features."""
     found = {linalg_structs.triangle_source(real) for real in ("float32", "float64")}
     for features, targets, nu, real, route in cases:
-        problem = falkon_plans.Problem(1, 1, features, targets, real, nu, route == "sweep" and features % 2, False)
+        problem = falkon_plans.ProductProblem(
+            1, 1, features, targets, real, nu, route == "sweep" and features % 2, False
+        )
         found |= falkon_plans.plan_route(problem, card, Switches(route, loop)).all_sources()
         found.add(_matrix.matrix_source(real, nu))
     return found
@@ -160,7 +164,7 @@ def octree_sources(card, cases, most=None):
     """Each case has an element and a number of channels. Stages are the same code, so one number of them will do."""
     found = {octree_builder.TABLES, _recipes.FORMAT_SOURCE, *map(octree_builder.tree_source, ("float32", "float64"))}
     for (element, channels), product in itertools.product(cases, ("forward", "weight_gradient")):
-        problem = octree_plans.Problem(product, element, 1, 27, channels, channels)
+        problem = octree_plans.ConvolutionProblem(product, element, 1, 27, channels, channels)
         shapes = {
             tiles._replace(stages=0): tiles for tiles in reversed(octree_plans.tile_candidates(problem, card)[:most])
         }
@@ -188,7 +192,7 @@ def builds():
     chosen |= {(source, "sm_90a") for source in falkon_sources(HOPPER, FALKON_SWEEPS, "sm80")}
     chosen |= {(source, "sm_90a") for source in octree_sources(HOPPER, OCTREE_CASES)}
     for card, layout in itertools.product((HOPPER, OTHERS[0]), LAYOUTS[:2]):
-        angles = Problem(Accuracy("haversine", 1e-2, "float32", 3), 1, 1, 1, layout, True)
+        angles = DistanceProblem(Accuracy("haversine", 1e-2, "float32", 3), 1, 1, 1, layout, True)
         chosen |= {(source, card.architecture) for source in sources_for_any_rows(angles, card, Switches())}
     for card in OTHERS:
         chosen |= {(source, card.architecture) for source in gradient_sources(LAYOUTS[:1])}

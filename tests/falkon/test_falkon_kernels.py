@@ -131,7 +131,7 @@ def test_clusters_get_local_frames_and_keep_the_tolerance(sweeper, kernel, on_ho
 
 
 def test_rows_that_one_frame_serves_get_no_others():
-    route = _plan.plan_route(_plan.Problem(1, 1, 200, 1, "float32", np.inf, False, False), HOPPER, Switches())
+    route = _plan.plan_route(_plan.ProductProblem(1, 1, 200, 1, "float32", np.inf, False, False), HOPPER, Switches())
     for sigma in 2, 0.1:  # At the second, rows are long, and yet no two are near.
         assert _cuda.choose_origins(points(500, 200), _formulas.Radial(np.inf, sigma), route, 64) is None
 
@@ -247,7 +247,7 @@ def test_mistakes_are_named(mistake, error, message):
 @given(st.integers(1, 10**8), st.integers(1, 10**5), st.integers(1, 9000), st.floats(1, 1e4), st.booleans())
 def test_blocks_fit_their_budget(rows, centres, features, multiple, on_host):
     for nu in 0.5, None:
-        problem = _plan.Problem(rows, centres, features, 2, "float32", nu, False, on_host)
+        problem = _plan.ProductProblem(rows, centres, features, 2, "float32", nu, False, on_host)
         route = _plan.plan_route(problem, HOPPER, Switches())
         usable = int(multiple * _plan.least_bytes(problem, route, HOPPER))
         blocks = _plan.plan_blocks(problem, route, HOPPER, usable)

@@ -207,13 +207,13 @@ def test_every_problem_has_plans_that_fit(card):
     for case in itertools.product(
         ("forward", "weight_gradient"), ("FLOAT16", "FLOAT32"), (1, 10**8), [27], widths, widths
     ):
-        problem = _plan.Problem(*case)
+        problem = _plan.ConvolutionProblem(*case)
         candidates = _plan.tile_candidates(problem, card)
         assert all(problem.shared_bytes(tiles) + 1024 <= card.shared_bytes for tiles in candidates)
         assert {_plan.default_splits(problem, candidates[0], card), *_plan.split_candidates(problem, card)} <= set(
             _plan.ALL_SPLITS
         )
-    assert _plan.split_candidates(_plan.Problem("forward", "FLOAT16", 60 * 128, 27, 9, 9), HOPPER) == (
+    assert _plan.split_candidates(_plan.ConvolutionProblem("forward", "FLOAT16", 60 * 128, 27, 9, 9), HOPPER) == (
         2,
         4,
         8,
@@ -279,7 +279,9 @@ def test_tables_of_nearly_the_same_length_share_a_recipe_and_are_each_right(spli
 
 def test_saved_warp_tiles_stay_valid_on_hopper():
     for product, saved in ("forward", [256, 64, 4, 1, 2, 64]), ("weight_gradient", [64, 64, 2, 2, 4, 0]):
-        assert saved in map(list, _plan.tile_candidates(_plan.Problem(product, "FLOAT16", 1, 27, 64, 64), HOPPER))
+        assert saved in map(
+            list, _plan.tile_candidates(_plan.ConvolutionProblem(product, "FLOAT16", 1, 27, 64, 64), HOPPER)
+        )
 
 
 @pytest.mark.gpu

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs import self_test
 from cupymix._pairs.bounds import float64_bound, half_bound, run_length, scaled_length
-from cupymix._pairs.rounding import round_down, round_up, sqrt_up
+from cupymix._pairs.rounding import round_up, sqrt_up
 from cupymix._pairs.tolerance import Accuracy, checked_accuracy
 from tests.support import adversaries, emulator
 from tests.support.reference import distances
@@ -32,7 +32,7 @@ accuracies = st.builds(
 @given(st.fractions(), st.integers(-300, 300))
 def test_directed_rounding_gives_the_neighbouring_floats(value, exponent):
     value *= Fraction(2) ** exponent
-    below, above = round_down(value), round_up(value)
+    below, above = -round_up(-value), round_up(value)
     assert Fraction(below) <= value <= Fraction(above)
     assert above == (below if Fraction(below) == value else math.nextafter(below, math.inf))
 

@@ -10,12 +10,12 @@ from cupymix._pairs.bounds import run_length
 from cupymix._pairs.structs import Divisor
 from cupymix._pairs.switches import Switches, current_switches
 from cupymix._pairs.tolerance import Accuracy
-from cupymix.distances._plan import Problem, plan_distances
+from cupymix.distances._plan import DistanceProblem, plan_distances
 from tests.support.cards import ADA, HOPPER
 
 
 def plan(features, rtol=1e-5, result="float32", metric="euclidean", rows=5000, card=HOPPER, loop=None):
-    problem = Problem(Accuracy(metric, rtol, result, features), 1, rows, 5000, "FULL", result == "float32")
+    problem = DistanceProblem(Accuracy(metric, rtol, result, features), 1, rows, 5000, "FULL", result == "float32")
     return plan_distances(problem, card, Switches(loop=loop))
 
 
