@@ -9,6 +9,7 @@ from cupymix.indexing._rules import is_half
 
 Array = NDArray[Any]
 
+_VALUES_AT_ONCE = 2**16
 _UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
     "mean": np.add,
@@ -32,7 +33,18 @@ def _coordinates(index: Array, dim: int) -> tuple[Array, ...]:
     return *grids[:dim], index, *grids[dim + 1 :]
 
 
+def _in_rows(target: Array, dim: int, index: Array, entries: Array) -> tuple[Array, Array, Array]:
+    """Returns views in which each value of the index names a row, along a last axis that the index lacks.
+
+    `entries` has the index's shape. Rows have one value, unless the index was expanded along its last axis.
+    """
+    if dim < index.ndim - 1 and index.strides[-1] == 0:
+        return target[..., : index.shape[-1]], index[..., 0], entries
+    return target[..., None], index, entries[..., None]
+
+
 def gather(target: Array, dim: int, index: Array, out: Array) -> None:
+    target, index, out = _in_rows(target, dim, index, out)
     valid = _valid(index, target.shape[dim])
     if target.shape[dim]:
         out[...] = target[_coordinates(index if valid is None else np.where(valid, index, 0), dim)]
@@ -51,17 +63,22 @@ def _groups(places: Array, size: int) -> tuple[Array, Array]:
 
 
 def _reduced(old: Array, values: Array, groups: Array, operation: str, include_self: bool) -> Array:
-    wide = np.float32 if is_half(old.dtype) else old.dtype.newbyteorder("=")
-    found, values, counts = old.astype(wide), values.astype(wide, copy=False), np.bincount(groups) + include_self
+    """Combines each row of `old` with the rows of `values` in its group."""
+    wide = np.float32 if is_half(old.dtype) else old.dtype.type
+    found, values, counts = old.astype(wide, "C"), values.astype(wide, copy=False), np.bincount(groups) + include_self
     if not include_self:
         firsts = np.full(len(old), len(values))
         np.minimum.at(firsts, groups, np.arange(len(values)))
-        found, values, groups = values[firsts], np.delete(values, firsts), np.delete(groups, firsts)
-    _UFUNCS[operation].at(found, groups, values)
+        found, values, groups = values[firsts].copy(), np.delete(values, firsts, 0), np.delete(groups, firsts)
+    # `at` is fast only on vectors, and with NumPy's own dtype objects, which `newbyteorder` does not give.
+    width = found.shape[1]
+    for top in range(0, len(groups), step := max(1, _VALUES_AT_ONCE // width)):
+        places = groups[top : top + step, None] * width + np.arange(width)
+        _UFUNCS[operation].at(found.ravel(), places.ravel(), values[top : top + step].ravel())
     if operation != "mean":
         return found
     if found.dtype.kind in "iu":
-        return np.asarray(found // counts.astype(f"{found.dtype.kind}8"))
+        return np.asarray(found // counts.astype(f"{found.dtype.kind}8")[:, None])
     # Part by part: a complex division would turn one infinite part into two NaNs.
     parts = found.view(found.real.dtype).reshape(len(found), -1)
     parts /= counts.astype(parts.dtype)[:, None]
@@ -70,15 +87,16 @@ def _reduced(old: Array, values: Array, groups: Array, operation: str, include_s
 
 def scatter(target: Array, dim: int, index: Array, src: Any, operation: str, include_self: bool) -> None:
     """`src` is 0-d for a scalar."""
-    valid = _valid(index, target.shape[dim])
+    values = src[tuple(map(slice, index.shape))] if src.ndim else np.broadcast_to(src, index.shape)
+    target, index, values = _in_rows(target, dim, index, values)
+    valid, (*shape, width) = _valid(index, target.shape[dim]), target.shape
     if valid is not None and not valid.any():
         return
     coordinates = _coordinates(index if valid is None else np.where(valid, index, 0), dim)
-    places = np.ravel_multi_index(coordinates, target.shape)
-    values = src[tuple(map(slice, index.shape))] if src.ndim else np.broadcast_to(src, index.shape)
-    places, values = (places.ravel(), values.ravel()) if valid is None else (places[valid], values[valid])
-    distinct, groups = _groups(places, target.size)
-    named = np.unravel_index(distinct, target.shape)
+    places = np.ravel_multi_index(coordinates, shape)
+    places, values = (places.ravel(), values.reshape(-1, width)) if valid is None else (places[valid], values[valid])
+    distinct, groups = _groups(places, target.size // width)
+    named = np.unravel_index(distinct, shape)
     if operation == "assign":
         lasts = np.zeros(len(distinct), np.intp)
         np.maximum.at(lasts, groups, np.arange(len(values)))
