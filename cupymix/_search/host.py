@@ -279,22 +279,6 @@ class Search:
 
         for_each_block(search_block, all_rows, in_order=is_within)
 
-    def closest(self) -> Array:
-        """The index of each query's nearest point. Only queries with a second candidate need references."""
-        nearest = np.empty(len(self._queries.rows), np.int64)
-        all_rows, (columns,) = self._cut(least_points=len(self._index.rows))
-
-        def fill(rows: slice) -> None:
-            block = self._block(rows, columns, _BUNDLE if columns.stop >= 8 * _BUNDLE else 1)
-            found = block.candidates(block.limit_of(block.upper_ends().min(axis=1)))
-            in_doubt = np.bincount(found.queries)[found.queries] > 1
-            nearest[rows][found.queries] = found.points
-            decided = self._referenced(found.where(in_doubt), rows).nearest(1)
-            nearest[decided.queries] = decided.points
-
-        for_each_block(fill, all_rows)
-        return nearest
-
     def _within(self, rows: slice, blocks: list[slice]) -> Pairs:
         parts, total, limits = [], 0, self._rules.of(rows).greatest_squares(self._index.metric, rows.stop - rows.start)
         for columns in blocks:

@@ -12,11 +12,14 @@ from cupymix._search import host
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import Nearest
 from cupymix._search.gpu import GpuSearch, Rules
+from cupymix._search.host_closest import Closest, closest
 from cupymix._search.inputs import device_array
 from cupymix._search.plan import usable_plan
 from cupymix._search.prepared import PreparedPoints, unit_rows
 from cupymix._search.reference import Array, compared_rows, metric_values, reference_squares
 from cupymix._search.routes import Scan
+
+_MOST_GATHERED = 0.75  # of the rows. Past that, copying them costs more than searching for all.
 
 
 class HostLabeller:
@@ -25,11 +28,26 @@ class HostLabeller:
     def __init__(self, rows: Array, metric: str) -> None:
         self._metric, self._origin = metric, find_centre(rows, rows)
         self._queries = host.Queries(rows, host.prepare(rows, self._origin, is_y=False))
+        self._last: tuple[Array, Closest] | None = None  # Replaced whole, since Dask's threads may share a labeller.
 
     def labels(self, centres: Array) -> Array:
         """Returns the index of each row's nearest centre."""
-        index = host.Index(compared_rows(centres, self._metric), self._metric, self._origin)
-        return host.Search(index, self._queries).closest()
+        index = host.Index(np.array(compared_rows(centres, self._metric)), self._metric, self._origin)
+        found = self._from_last(index) or closest(index, self._queries)
+        self._last = index.rows, found
+        return found.labels.copy()
+
+    def _from_last(self, index: host.Index) -> Closest | None:
+        """Searches again only for the rows whose margins are used up; or returns None if that would not pay."""
+        if not (last := self._last) or len(last[0]) != len(index.rows):
+            return None
+        centres, before = last
+        margins = before.margins_after(centres, index.rows)
+        if len(unsure := np.flatnonzero(~(margins > 0))) > _MOST_GATHERED * len(margins):
+            return None
+        labels = before.labels.copy()
+        labels[unsure], margins[unsure] = closest(index, self._queries, unsure)
+        return Closest(labels, margins)
 
     def costs(self, labels: Array, centres: Array) -> Array:
         """Each row's distance from its centre, in the metric that k-means sums."""

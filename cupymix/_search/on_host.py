@@ -13,6 +13,7 @@ from cupymix._arrays.points import check_values
 from cupymix._metrics import METRICS
 from cupymix._search import host, host_clouds, host_repeats
 from cupymix._search.goals import Nearest, Within
+from cupymix._search.host_closest import closest
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.reference import Array, compared_rows, reported_distances
 
@@ -77,7 +78,7 @@ class OnHost(Placed):
 
     def _labels(self) -> tuple[Any, ...]:
         x, index = self._checked_rows(self.inputs[0]), self.index.on_host()
-        return (host.Search(index, index.queries(x)).closest().astype(np.int32),)
+        return (closest(index, index.queries(x)).labels.astype(np.int32),)
 
     def _within(self, goal: Within) -> tuple[Any, ...]:
         pieces, offsets = [[np.empty(0, dtype)] for dtype in self._dtypes(goal)], np.zeros(self.count + 1, INDEX)
