@@ -5,6 +5,8 @@ data:
   - {file: $CUPYMIX_TEST_DATA/autzen_lidar.npz, label: lidar, grow: tile, rows: 1048576, dtype: float32, k: 1, optional: true}
 methods:
   - {name: DBSCAN, eps: [5, 1.0e+9], min_samples: 10}
+  - {name: jztree.fof, eps: 5}
+baseline: jztree.fof
 repeats: 5
 ---
 version: 1
@@ -13,7 +15,9 @@ data:
   - {name: blobs, label: 30 blobs, rows: 1048576, features: 50, centers: 30, k: 1}
 methods:
   - {name: DBSCAN, eps: 8, min_samples: 10}
-repeats: 5
+  - {name: flashlib.DBSCAN, eps: 8, min_samples: 10}
+baseline: flashlib.DBSCAN
+repeats: 3
 ---
 version: 1
 task: kmeans

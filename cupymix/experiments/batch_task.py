@@ -1,4 +1,7 @@
-"""The tasks on many clouds. `batches` finds each point's k nearest, itself included, and `farthest` picks k points."""
+"""The tasks on many clouds.
+
+`batches` finds each point's k nearest, itself included; `farthest` picks k points; and `kmeans_stacks` finds k centres.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -7,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cupymix import neighbors
-from cupymix.experiments import peers
+from cupymix.experiments import cluster_methods, peers
 from cupymix.experiments.data import Points, Source
 from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound, Method
@@ -67,6 +70,21 @@ class SampleReference:
         return {"wrong": float(np.mean(wrong))}
 
 
+class StackReference:
+    """Judges the labels of the first, middle and last clouds by their own centres."""
+
+    def __init__(self, batch: Batch, seed: int) -> None:
+        self._stack, self.rows = batch.points, range(min(batch.offsets[1], 32 * _CHECKED_QUERIES))
+
+    def figures(self, bound: Bound) -> dict[str, float | None]:
+        (centres, labels), last, shares = map(on_host, (bound.checked or bound.call)()[:2]), len(self._stack) - 1, []
+        for cloud in {0, last // 2, last}:
+            x, own = self._stack[cloud, self.rows], labels[cloud, self.rows, None]
+            exact = exact_indices(x, centres[cloud], 1, "euclidean")
+            shares.append(share_wrong(x, centres[cloud], own, exact, "euclidean"))
+        return {"wrong": float(np.mean(shares))}
+
+
 def _placed(batch: Batch, on_gpu: bool) -> Points:
     """The points, and any offsets."""
     return peers.placed(Points(batch.points, batch.offsets if batch.points.ndim == 2 else None), on_gpu)
@@ -105,6 +123,22 @@ def _quickfps(batch: Batch, on_gpu: bool, k: int, function: str = "sample_idx") 
     return Bound(functools.partial(sample, _tensor(batch, on_gpu), k, start_idx=0))
 
 
+def _kmeans(batch: Batch, on_gpu: bool, k: int, max_iter: int = cluster_methods.STEPS) -> Bound:
+    from cupymix.cluster import kmeans  # which loads scikit-learn
+
+    x, offsets = _placed(batch, on_gpu)
+    if offsets is not None:
+        raise Skipped("kmeans needs clouds of one size")
+    return Bound(functools.partial(kmeans, x, k, init=x[:, :k], max_iter=max_iter, tol=0))
+
+
+def _flashlib_kmeans(batch: Batch, on_gpu: bool, k: int, max_iter: int = cluster_methods.STEPS) -> Bound:
+    fit, x = peers.flashlib(on_gpu).batch_kmeans_Euclid, _tensor(batch, on_gpu).half()
+    return cluster_methods.flashlib_steps(functools.partial(fit, x, k), x[:, :k].contiguous(), max_iter)
+
+
+_STEPS = {"max_iter": whole_number(1)}
+KMEANS_METHODS = {"kmeans": Method(_kmeans, _STEPS), "flashlib.kmeans": Method(_flashlib_kmeans, _STEPS)}
 FARTHEST_METHODS = {
     "farthest_points": Method(_farthest, {}),
     "torch_quickfps": Method(_quickfps, {"function": one_of("sample_idx", "sample_idx_baseline")}),

@@ -14,10 +14,10 @@ from cupymix.experiments.method import Bound, Method
 from cupymix.experiments.nodes import Node, one_of, or_null, whole_number
 from cupymix.paper._method import LIST_OPTIONS
 
-_STEPS = 10
+STEPS = 10
 
 
-def one_run(kind: Any, x: Any, k: int, seed: int, init: str = "first", max_iter: int = _STEPS, tol: float = 0) -> Any:
+def one_run(kind: Any, x: Any, k: int, seed: int, init: str = "first", max_iter: int = STEPS, tol: float = 0) -> Any:
     """An estimator that is not yet fitted. `x` gives the first rows."""
     first = x[:k] if init == "first" else init
     return kind(k, init=first, n_init=1, max_iter=max_iter, tol=tol, random_state=seed % 2**32)
@@ -42,20 +42,25 @@ def _sklearn(points: Points, on_gpu: bool, **options: Any) -> Bound:
     return Bound(functools.partial(_fit, KMeans, peers.as_floats(points, None).x, **options), on_host=True)
 
 
-def _flashlib(points: Points, on_gpu: bool, k: int, seed: int, max_iter: int = _STEPS, dtype: str = "float16") -> Bound:
-    fit, (x, _) = peers.flashlib(on_gpu).flash_kmeans, peers.tensors(points, on_gpu, dtype)
+def flashlib_steps(fit: Any, first: Any, max_iter: int) -> Bound:
+    """Runs one of FlashLib's k-means, whose points and k are already given, from the first centres."""
 
     def run(centres: Any, steps: int) -> tuple[Any, Any]:
         # It writes over the centres that it is given.
-        labels, moved, _ = fit(x, k, max_iters=steps, init_centroids=centres.clone(), backend="triton")
+        labels, moved, _ = fit(max_iters=steps, init_centroids=centres.clone())
         return moved, labels
 
     def with_labels() -> tuple[Any, Any]:
         """Its labels are for the centres before its last update, so they are found again, outside the timing."""
-        centres, _ = run(x[:k], max_iter)
+        centres, _ = run(first, max_iter)
         return centres, run(centres, 1)[1]
 
-    return Bound(functools.partial(run, x[:k], max_iter), checked=with_labels)
+    return Bound(functools.partial(run, first, max_iter), checked=with_labels)
+
+
+def _flashlib(points: Points, on_gpu: bool, k: int, seed: int, max_iter: int = STEPS, dtype: str = "float16") -> Bound:
+    fit, (x, _) = peers.flashlib(on_gpu).flash_kmeans, peers.tensors(points, on_gpu, dtype)
+    return flashlib_steps(functools.partial(fit, x, k, backend="triton"), x[:k], max_iter)
 
 
 def _beside_exact(points: Points, on_gpu: bool, k: int, seed: int, *, by_paper: bool, **options: Any) -> Bound:
@@ -87,6 +92,19 @@ def _sklearn_dbscan(points: Points, on_gpu: bool, k: int, seed: int, **options: 
     return Bound(functools.partial(DBSCAN(n_jobs=-1, **options).fit, points.x), on_host=True, is_judged=False)
 
 
+def _flashlib_dbscan(points: Points, on_gpu: bool, k: int, seed: int, eps: float = 0.5, min_samples: int = 5) -> Bound:
+    fit, (x, _) = peers.flashlib(on_gpu).flash_dbscan, peers.tensors(points, on_gpu, "float32")
+    return Bound(functools.partial(fit, x, eps, min_samples), is_judged=False)
+
+
+def _friends_of_friends(points: Points, on_gpu: bool, k: int, seed: int, eps: float = 0.5) -> Bound:
+    """jztree's groups, which are DBSCAN's clusters if every point is a core point."""
+    peers.require_gpu("jztree", on_gpu)
+    groups, jax = peers.installed("jztree.fof", "jztree").fof_labels, peers.installed("jax", "JAX")
+    x = jax.numpy.asarray(points.x)
+    return Bound(lambda: jax.block_until_ready(groups(x, eps)), is_judged=False)
+
+
 def _silhouette(points: Points, on_gpu: bool, k: int, seed: int) -> Bound:
     from cupymix.cluster import silhouette_score
 
@@ -116,6 +134,8 @@ METHODS = {
     "sklearn.KMeans": Method(_sklearn, {"init": one_of("first", "k-means++", "random"), **LLOYD}),
     "DBSCAN": Method(_dbscan, _DENSITY),
     "sklearn.DBSCAN": Method(_sklearn_dbscan, _DENSITY),
+    "flashlib.DBSCAN": Method(_flashlib_dbscan, _DENSITY),
+    "jztree.fof": Method(_friends_of_friends, {"eps": Node.number}),
     "silhouette": Method(_silhouette, {}),
     "torch.silhouette": Method(_torch_silhouette, {}),
     "flashlib.kmeans": Method(_flashlib, {"max_iter": whole_number(1), "dtype": one_of("float16", "float32")}),

@@ -140,3 +140,4 @@ TASKS["paper_kmeans"] = replace(
     figures=("wrong", "inertia", "steps", "ari", "ami", "recomputed"),
 )
 TASKS["farthest"] = replace(TASKS["batches"], methods=batch_task.FARTHEST_METHODS, judge=batch_task.SampleReference)
+TASKS["kmeans_stacks"] = replace(TASKS["batches"], methods=batch_task.KMEANS_METHODS, judge=batch_task.StackReference)

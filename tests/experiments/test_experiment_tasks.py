@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from cupymix import cdist, linalg, neighbors, octree
+from cupymix import cdist, cluster, linalg, neighbors, octree
 from cupymix._cuda import autotune
 from cupymix.cli import main
 from cupymix.experiments import batch_task
@@ -29,6 +29,7 @@ OUR_METHODS = {
     "NearestNeighbors.fit",
     "NearestNeighbors.add",
     "KMeans",
+    "kmeans",
     "paper.KMeans",
     "DBSCAN",
     "silhouette",
@@ -178,6 +179,20 @@ def test_farthest_counts_samples_that_are_not_the_farthest(device, tmp_path):
     assert [row["wrong"] for row in rows] == [0, 0]
     batch = batch_task.Batch(np.float32([[[0], [1], [5], [9]]]), np.array([0, 4]))
     assert batch_task.SampleReference(batch, 0).figures(Bound(lambda: np.array([[0, 3, 1, 2]]))) == {"wrong": 0.25}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_kmeans_stacks_counts_wrong_labels(device, tmp_path, monkeypatch):
+    cases = "{name: clouds, clouds: 4, rows: 90, fewest_rows: [90, 20], features: 3, k: 5}"
+    path = experiment(tmp_path, "kmeans_stacks", device, cases, "{name: kmeans}")
+    assert [row["wrong"] for row in results(path, "clouds of one size")["rows"]] == [0, None]
+
+    def mislabelled(*arguments, real=cluster.kmeans, **options):
+        centres, labels, inertias = real(*arguments, **options)
+        return centres, (labels + 1) % 5, inertias
+
+    monkeypatch.setattr(cluster, "kmeans", mislabelled)
+    assert results(path, "clouds of one size")["rows"][0]["wrong"] == 1
 
 
 def test_a_floor_is_timed_and_not_judged(tmp_path, monkeypatch):
