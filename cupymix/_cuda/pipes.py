@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cupymix._cuda.staging import SLOTS, THREADS, HostCopier, Stager, finish, pinned_array, shaped_like
+from cupymix._cuda.staging import SLOTS, THREADS, HostCopier, Stager, finish, pinned_array, queue_download, shaped_like
 
 Matrix = NDArray[Any]
 
@@ -89,8 +89,7 @@ class Downloads(Stager):
         pinned, on_device = slot.shaped_as(to)
         yield on_device
         self._copies.wait_event(self._stream.record())
-        kind = self._runtime.memcpyDeviceToHost
-        self._runtime.memcpyAsync(pinned.ctypes.data, on_device.data.ptr, pinned.nbytes, kind, self._copies.ptr)
+        queue_download(pinned, on_device.data.ptr, self._copies)
         slot.last_use.record(self._copies)
         self._pending.append((slot.last_use, pinned, [to] if mirror is None else [to, mirror.T]))
         self._deliver(SLOTS - 1)
@@ -119,27 +118,24 @@ def download(source: Any, to: NDArray[Any]) -> None:
         else:
             to[...] = source.get()
         return
-    rows, runtime, stream = (
-        to.reshape(-1, 1) if to.flags.c_contiguous else to,
-        cupy.cuda.runtime,
-        cupy.cuda.get_current_stream(),
-    )
+    stream = cupy.cuda.get_current_stream()
+    rows = to.reshape(-1, 1) if to.flags.c_contiguous else to
     step = max(1, min(_DOWNLOAD_BYTES, to.nbytes // 4) // rows[0].nbytes)
     blocks = [rows[top : top + step] for top in range(0, len(rows), step)]
     buffers = [pinned_array(blocks[0].size, to.dtype) for _ in range(2)]
 
     def send(number: int) -> tuple[Matrix, Any]:
         pinned = buffers[number % 2][: blocks[number].size].reshape(blocks[number].shape)
-        address = source.data.ptr + number * blocks[0].nbytes
-        runtime.memcpyAsync(pinned.ctypes.data, address, pinned.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+        queue_download(pinned, source.data.ptr + number * blocks[0].nbytes, stream)
         return pinned, stream.record()
 
     with HostCopier() as copier:
         try:
-            sent = [send(0)]
+            sent = send(0)
             for number, block in enumerate(blocks):
-                sent += [send(number + 1)] if number + 1 < len(blocks) else []
-                pinned, arrival = sent.pop(0)
+                pinned, arrival = sent
+                if number + 1 < len(blocks):
+                    sent = send(number + 1)
                 arrival.synchronize()
                 copier.copy(block, pinned)
         finally:

@@ -58,6 +58,14 @@ def pinned_array(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.frombuffer(cupy.cuda.alloc_pinned_memory(size * dtype.itemsize), dtype, size)
 
 
+def queue_download(pinned: NDArray[Any], address: int, stream: Any) -> None:
+    """Queues a copy that fills a pinned array from the GPU's memory at that address."""
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    runtime.memcpyAsync(pinned.ctypes.data, address, pinned.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+
+
 class _Slot:
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         import cupy
@@ -119,8 +127,7 @@ class Stager:
             slot = self._slots[next(self._turns)]
             pinned, on_device = slot.shaped_as(to)
             on_device[...] = source
-            kind = self._runtime.memcpyDeviceToHost
-            self._runtime.memcpyAsync(pinned.ctypes.data, on_device.data.ptr, pinned.nbytes, kind, self._stream.ptr)
+            queue_download(pinned, on_device.data.ptr, self._stream)
             slot.last_use.record(self._stream)
             if pending:
                 self._land(*pending)

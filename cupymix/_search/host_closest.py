@@ -27,6 +27,8 @@ def _slack(features: int) -> float:
 
 
 class Closest(NamedTuple):
+    """Each row's nearest centre, and its margin."""
+
     labels: Array
     margins: Array
 

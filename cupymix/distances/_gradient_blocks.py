@@ -71,6 +71,7 @@ def _centred(rows: Any, centre: Any, limit: float) -> tuple[Any, Any]:
 def by_products(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared: bool) -> Any:
     """For Euclidean distances or their squares, on the host: far pairs by a matrix product, and close ones directly."""
     x, y, (share, limit), points = x.double(), y.double(), _FAR[distances.dtype], y.shape[1]
+    metric = "sqeuclidean" if squared else "euclidean"
     centre, sums, step = centre_of(y), x.new_zeros(x.shape), max(1, block_values(x) // x.shape[2])
     (own, own_lengths), (others, other_lengths) = _centred(x, centre, limit), _centred(y, centre, limit)
     for block in _blocks(x, y, block_values(x)):
@@ -82,8 +83,6 @@ def by_products(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared:
         sums[matrices, rows] += own[matrices, rows] * weights.sum(2, keepdim=True) - weights @ others[matrices, columns]
         for close in (~is_far & (incoming != 0)).nonzero().split(step):
             matrix, row, column = (place + some.start for place, some in zip(close.T, block, strict=True))
-            terms = pair_gradients(
-                incoming[tuple(close.T)], x[matrix, row], y[matrix, column], "sq" * squared + "euclidean"
-            )
+            terms = pair_gradients(incoming[tuple(close.T)], x[matrix, row], y[matrix, column], metric)
             sums.view(-1, x.shape[2]).index_add_(0, matrix * x.shape[1] + row, terms)
     return sums

@@ -15,7 +15,7 @@ from cupymix.experiments.data import Points, Source
 from cupymix.experiments.entry import Entry, Skipped
 from cupymix.experiments.method import Bound, Method
 from cupymix.experiments.nodes import one_of, whole_number
-from cupymix.experiments.search_scoring import exact_indices, on_host, share_wrong
+from cupymix.experiments.search_scoring import exact_indices, on_host, share_mislabelled, share_wrong
 
 _CHECKED_QUERIES = 64  # in each of the first, middle and last clouds
 
@@ -77,11 +77,12 @@ class StackReference:
         self._stack, self.rows = batch.points, range(min(batch.offsets[1], 32 * _CHECKED_QUERIES))
 
     def figures(self, bound: Bound) -> dict[str, float | None]:
-        (centres, labels), last, shares = map(on_host, (bound.checked or bound.call)()[:2]), len(self._stack) - 1, []
-        for cloud in {0, last // 2, last}:
-            x, own = self._stack[cloud, self.rows], labels[cloud, self.rows, None]
-            exact = exact_indices(x, centres[cloud], 1, "euclidean")
-            shares.append(share_wrong(x, centres[cloud], own, exact, "euclidean"))
+        centres, labels = map(on_host, (bound.checked or bound.call)()[:2])
+        last = len(self._stack) - 1
+        shares = [
+            share_mislabelled(self._stack[cloud, self.rows], centres[cloud], labels[cloud, self.rows])
+            for cloud in {0, last // 2, last}
+        ]
         return {"wrong": float(np.mean(shares))}
 
 

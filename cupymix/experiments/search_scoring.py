@@ -46,6 +46,11 @@ def share_wrong(x: Array, y: Array, found: Array, exact: Array, metric: str) -> 
     return float(np.mean(~(valid & as_near)))
 
 
+def share_mislabelled(x: Array, centres: Array, labels: Array) -> float:
+    """The share of the rows of x whose label is not that of a nearest centre."""
+    return share_wrong(x, centres, labels[:, None], exact_indices(x, centres, 1, "euclidean"), "euclidean")
+
+
 class NeighborReference:
     def __init__(self, points: Points, seed: int) -> None:
         self._y = points.x if points.y is None else points.y
@@ -68,7 +73,5 @@ class ClusterReference:
 
     def figures(self, bound: Bound) -> dict[str, float | None]:
         centres, labels = map(on_host, (bound.checked or bound.call)())
-        sample = self._x[self.rows]
-        exact = exact_indices(sample, centres, 1, "euclidean")
-        wrong = share_wrong(sample, centres, labels[self.rows, None], exact, "euclidean")
+        wrong = share_mislabelled(self._x[self.rows], centres, labels[self.rows])
         return {"wrong": wrong, "inertia": float(np.square(nearest(self._x, centres)[0], dtype=np.float64).sum())}

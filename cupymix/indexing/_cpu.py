@@ -69,8 +69,9 @@ def _reduced(old: Array, values: Array, groups: Array, operation: str, include_s
     if not include_self:
         firsts = np.full(len(old), len(values))
         np.minimum.at(firsts, groups, np.arange(len(values)))
-        found, values, groups = values[firsts].copy(), np.delete(values, firsts, 0), np.delete(groups, firsts)
-    # `at` is fast only on vectors, and with NumPy's own dtype objects, which `newbyteorder` does not give.
+        found = np.ascontiguousarray(values[firsts])
+        values, groups = np.delete(values, firsts, 0), np.delete(groups, firsts)
+    # `at` is fast only on vectors, and with NumPy's built-in dtypes. `found` is contiguous, so `ravel` gives a view.
     width = found.shape[1]
     for top in range(0, len(groups), step := max(1, _VALUES_AT_ONCE // width)):
         places = groups[top : top + step, None] * width + np.arange(width)

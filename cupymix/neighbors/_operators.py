@@ -64,11 +64,13 @@ _gradient = Operator(
 
 
 def find_k(X: Any, Y: Any, k: Any, metric: str, include_self: bool, checks: bool, limits: Limits) -> tuple[Any, ...]:
+    """Runs `knn` through its operator."""
     options = checked_metric(metric, METRICS), check_k(k, "k"), include_self, checks
     return tuple(_knn(*on_one_device(X=X, Y=Y), *options, *_as_arguments(limits)))
 
 
 def find_within(X: Any, Y: Any, metric: str, limits: Limits) -> tuple[Any, ...]:
+    """Runs `radius_neighbors` through its operator."""
     return tuple(_within(*on_one_device(X=X, Y=Y), checked_metric(metric, METRICS), *_as_arguments(limits)))
 
 

@@ -97,6 +97,7 @@ def take_mask(value: Any, points: tuple[int, ...]) -> Operand | None:
 
 
 def label_pair(value: Any) -> tuple[Any, Any]:
+    """Splits `exclude` into the queries' labels and the points'."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise TypeError("exclude must be a pair (x_labels, y_labels); with Y=None, pass the same labels twice")
     return value[0], value[1]

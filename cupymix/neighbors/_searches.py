@@ -49,6 +49,7 @@ def _find(goal: Nearest | Within, inputs: list[Operand], metric: str, limits: Li
 
 
 def find_k(X: Any, Y: Any, k: Any, metric: str, include_self: bool, checks: bool, limits: Limits) -> tuple[Any, ...]:
+    """Runs `knn` on arrays that PyTorch is not tracking."""
     check_include_self(include_self, Y, checked_metric(metric, METRICS))
     inputs = take_matrices(X, Y, stacks=True)
     may_run_out = any(limit is not None for limit in limits)
@@ -58,8 +59,10 @@ def find_k(X: Any, Y: Any, k: Any, metric: str, include_self: bool, checks: bool
 
 
 def find_one(X: Any, Y: Any, metric: str, checks: bool, limits: Limits) -> tuple[Any, ...]:
+    """Runs `nearest` on arrays that PyTorch is not tracking."""
     return _find(Nearest(1, flat=True), take_matrices(X, Y, stacks=True), metric, limits, checks)
 
 
 def find_within(X: Any, Y: Any, metric: str, limits: Limits) -> tuple[Any, ...]:
+    """Runs `radius_neighbors` on arrays that PyTorch is not tracking."""
     return _find(Within(), take_matrices(X, Y, stacks=True), metric, limits, True)

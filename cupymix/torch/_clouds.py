@@ -152,10 +152,8 @@ def sample_farthest_points(
         with a value that is not finite gets points that are NaN.
     """
     check_clouds(points=points)
-    is_each, real = (
-        isinstance(K, list | tuple) or (not isinstance(K, int) and getattr(K, "shape", ()) != ()),
-        real_rows("lengths", lengths, points),
-    )
+    real = real_rows("lengths", lengths, points)
+    is_each = isinstance(K, list | tuple) or (not isinstance(K, int) and getattr(K, "shape", ()) != ())
     counts = _per_cloud("K", K, points) if is_each else None
     k = check_k(max(K.tolist() if hasattr(K, "tolist") else K, default=1) if is_each else K, "K")
     index = farthest_indices(points.detach(), real, k, random_start_point)

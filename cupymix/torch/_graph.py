@@ -53,8 +53,8 @@ def knn_graph(
     x, metric = x[:, None] if x.ndim == 1 else x, "cosine" if cosine else "euclidean"
     if (k := min(check_k(k, "k"), len(x) - int(not loop))) < 1:
         return torch.empty(2, 0, dtype=torch.int64, device=x.device)
-    loop = bool(loop)
-    edges = (
-        _edges(x, k, metric, loop).flatten(1) if batch is None else _edges_in_clouds(x.detach(), batch, k, metric, loop)
-    )
+    if batch is None:
+        edges = _edges(x, k, metric, bool(loop)).flatten(1)
+    else:
+        edges = _edges_in_clouds(x.detach(), batch, k, metric, bool(loop))
     return edges if flow == "source_to_target" else edges.flip(0)

@@ -41,6 +41,9 @@ DEVICE float not_a_number() { return __int_as_float(0x7FFFFFFF); }  // It is und
 
 DEVICE int lane_index() { return threadIdx.x % WARP; }
 
+// Among all the warps of a grid of one axis.
+DEVICE i64 warp_number() { return (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP; }
+
 // Every lane of an aligned group of `lanes` gets the group's sum, bit for bit the same.
 template <class T>
 DEVICE T sum_over_lanes(T value, int lanes) {

@@ -14,8 +14,6 @@ struct Splitting {
   DEVICE const float* centre(i64 matrix) const { return split.centres + matrix * padded_features(); }
 };
 
-DEVICE i64 warp_number() { return (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP; }
-
 // A warp owns a feature of a matrix.
 extern "C" __global__ void gradient_centre(const __grid_constant__ Splitting job) {
   const i64 matrix = warp_number() / job.padded_features();

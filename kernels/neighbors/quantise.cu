@@ -32,7 +32,7 @@ struct Quantising {
 
 // A warp owns a feature of a frame.
 extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Framing job) {
-  const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP;
+  const i64 index = warp_number();
   const Group group = job.groups.of_frame(index / job.padded_features);
   if (!group.has_frame) return;
   const Real centre = centre_among(job.groups.rows_around(group, job.rows), job.vectors * WIDTH, index % job.padded_features);

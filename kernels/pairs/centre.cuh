@@ -62,7 +62,7 @@ DEVICE Real centre_of(const RowPairs<Real>& pairs, i64 matrix, i64 feature) {
 
 template <class Real>
 DEVICE void find_centre(const Centring<Real>& job) {
-  const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) / WARP, matrix = index / job.padded_features;
+  const i64 index = warp_number(), matrix = index / job.padded_features;
   if (index == 0 && lane_index() == 0) *job.status = {};
   if (matrix >= job.matrices) return;
   const Real centre = centre_of(job.pairs, matrix, index % job.padded_features);
