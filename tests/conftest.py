@@ -108,7 +108,7 @@ def on_each_device(planned):
 SEARCHES = [
     *PLANNED,
     Engine(True, "scan"),
-    *(Engine(True, route) for route in ("tree", "cells", "half", "codes")),
+    *(Engine(True, route) for route in ("tree", "cells", "query_cells", "half", "codes")),
     *SWEEPS,
 ]
 

@@ -48,7 +48,7 @@ class Listing(Structure):
         + fields(CellBounds, "bounds")
         + fields(ScoreErrorBounds, "errors")
         + fields(Pointer, "near visible copy_numbers entries kept ranges")
-        + fields(c_uint32, "first_row rows probes panels most_copies sweeps_surplus")
+        + fields(c_uint32, "first_row rows probes panels most_copies sweeps_surplus lists_every_row")
     )
 
 
@@ -77,6 +77,18 @@ class LloydStep(Structure):
         fields(Selection, "sample")
         + fields(Pointer, "status near scale centres sums counts live")
         + fields(c_uint32, "cells least_count")
+    )
+
+
+class Admission(Structure):
+    _fields_ = (
+        fields(Rows, "points")
+        + fields(Pointer, "copy_numbers centres firsts")
+        + fields(ScoreErrorBounds, "errors")
+        + fields(Pointer, "squares ids extents query_ranges point_ranges")
+        + fields(Reporter, "reporter")
+        + fields(c_int32, "vectors padded_features")
+        + fields(c_uint32, "panels")
     )
 
 

@@ -18,6 +18,7 @@ from cupymix._search.plan import tree_on_trial, usable_plan
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes import Scan, Tree
 from cupymix._search.routes.cells import Cells
+from cupymix._search.routes.closest_in_cells import ClosestInCells
 from cupymix._search.routes.half import RADIUS_CAPACITY, HalfSweep
 from cupymix._search.routes.sweep import pair_time
 from cupymix._search.survey import Findings, Survey
@@ -31,6 +32,7 @@ _FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have
 _LEAST_CELL_POINTS = 2**15
 _LEAST_HALVED_POINTS, _LEAST_HALVED_FEATURES, _BLOCK_POINTS = 2**15, 33, 4096
 _LEAST_SURVEYED_TIME = 1.5e6  # of a sweep
+_LEAST_DOUBTED_WORK = 2**36  # pairs times features, which the scan takes 8 ms for
 _CELLS_TIME = 0.6e6  # that the launches of a search by cells take
 _CODE_TIME, _SCAN_TIME, _QUERIES_IN_A_PASS = 0.35e-3, 2.5e-3, 32  # for a feature of a point
 _MOST_WASTED_SHARE = 0.03  # of a sweep's time, that may be spent on what the survey does not promise will pay
@@ -95,6 +97,13 @@ def _cells_beat_reading(shape: SearchShape, points: PreparedPoints | None) -> bo
     return reading * (1 - points.cells.kept.points / shape.points) > 2 * _CELLS_TIME
 
 
+def _wants_query_cells(dense: Scan, points: PreparedPoints | None, device: int) -> bool:
+    """In one frame, tight clusters would leave most queries to the scan. Before a survey, they may be tight."""
+    shape, is_tight = dense.shape, not (points and points.findings) or points.findings.is_tight
+    is_long = is_tight and shape.queries * shape.points * shape.features >= _LEAST_DOUBTED_WORK
+    return bool(is_long or current_switches().route) and ClosestInCells.could_replace(dense, device)
+
+
 def _can_halve(shape: SearchShape) -> bool:
     return shape.is_self and not (shape.is_masked or shape.excludes or shape.by_product)
 
@@ -109,7 +118,9 @@ def is_open(shape: SearchShape, points: PreparedPoints | None, device: int) -> b
         return True
     if shape.has_table:
         return False
-    uses_panels = usable_plan(shape, device).uses_panels
+    if _wants_query_cells(dense := usable_plan(shape, device), points, device):
+        return True
+    uses_panels = dense.uses_panels
     if forced := current_switches().route:
         return uses_panels and forced in ("cells", "half")
     if not uses_panels:
@@ -131,7 +142,7 @@ class Choice:
             return trial
         if self._shape.has_table or not (self._dense.uses_panels or _cells_beat_reading(self._shape, self._points)):
             return self._dense
-        return self.cells() or self._half_sweep() or self._dense
+        return self.cells() or self._query_cells() or self._half_sweep() or self._dense
 
     def tree_wins(self, plan: Scan) -> bool:
         """Builds the tree for its plan and tries it. The points keep it only if it wins."""
@@ -143,7 +154,7 @@ class Choice:
     def _survey(self) -> Findings:
         """Looks at the points, and numbers their copies if they have any or it costs next to nothing."""
         work, shape, points = self._work, self._shape, self._points
-        if not (self._forced or _wants_survey(shape, points)) and points.findings:
+        if not self._forced and points.findings:
             return points.findings
         survey = Survey(work, self._queries.rows, points.rows, layout := points.as_one_cloud(shape.queries))
         is_long = self._forced or _reading_time(shape) < _MOST_WASTED_SHARE * _sweep_time(shape)
@@ -188,6 +199,9 @@ class Choice:
             return self._cells_plan(shape, kept)
         points.cells, points.findings = earlier, findings._replace(cells_lose=findings.cells_lose or bool(is_usual))
         return None
+
+    def _query_cells(self) -> ClosestInCells | None:
+        return ClosestInCells(self._dense) if _wants_query_cells(self._dense, self._points, self._work.device) else None
 
     def _half_sweep(self) -> HalfSweep | None:
         """Returns its plan if all the lists fit at once, and within a radius few would overflow."""

@@ -14,17 +14,19 @@ from cupymix._search.stored import source_for
 class Frames:
     """For each group, the centre and scale about which it is rounded. A poor one costs time, and not accuracy.
 
-    `gain` doubles the scale so many times.
+    `gain` doubles the scale so many times. The rows are the groups' points, unless they are `of_queries`.
     """
 
-    def __init__(self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, gain: int = 0) -> None:
+    def __init__(
+        self, work: CheckedWork, rows: DeviceRows, layout: GroupLayout, gain: int = 0, *, of_queries: bool = False
+    ) -> None:
         self.padded_features = padded = padded_features(rows.features, 1)
         self.errors = score_errors(rows.features, product_block(work.card))
         self._memory = work.memory(8 * (padded + 1) * layout.frames)
         self.centres: int = self._memory.address
         self.scales = self.centres + 8 * padded * layout.frames
         source, job = source_for("quantise", rows), self.around(rows, layout)
-        job.gain = gain
+        job.gain, job.of_queries = gain, of_queries
         work.launch(source, "centre", layout.frames * padded // 4, 128, job)
         work.launch(source, "choose_scale", layout.frames, 1024, job)
 

@@ -15,6 +15,7 @@ from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, Outputs, Rounded
 from cupymix._search.frames import Panels
 from cupymix._search.groups import GroupTable
+from cupymix._search.masks import Visible
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.progress import Advance
 from cupymix._search.routes import Scan
@@ -43,6 +44,14 @@ class Rules(NamedTuple):
         return self._replace(radius=radius, labels=(None if x_labels is None else x_labels[::step].copy(), y_labels))
 
 
+def group_table(
+    work: CheckedWork, plan: Scan, offsets: Sequence[Any] = (None, None), visible: Visible | None = None
+) -> GroupTable | None:
+    if not plan.shape.has_table:
+        return None
+    return GroupTable(work, plan.shape, offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles), visible)
+
+
 class GpuSearch:
     """Queues a plan's kernels, batch by batch. Unless the plan `inspects_values`, the caller must check those."""
 
@@ -59,8 +68,7 @@ class GpuSearch:
         self._rules, self._advance = rules, advance
         metric = METRICS[rules.metric]
         self._metric = structs.Metric(**{name: getattr(metric, name) for name, *_ in structs.Metric._fields_})
-        grouping = plan.shape, rules.offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles), points.visible
-        self._table = GroupTable(work, *grouping) if plan.shape.has_table else None
+        self._table = group_table(work, plan, rules.offsets, points.visible)
 
     def _struct(self, rows: slice) -> structs.Search:
         pairs = self._queries.rows[rows].against(self._points.rows)
@@ -139,8 +147,8 @@ class GpuSearch:
         (outcome,) = [trial(batch) for batch in self._batches(lambda: self._plan.shape.queries)]
         return outcome
 
-    def fill_nearest(self, outputs: Outputs) -> None:
-        for batch in self._batches(lambda: self._plan.batch_size):
+    def fill_nearest(self, outputs: Outputs, batch_size: int = 0) -> None:
+        for batch in self._batches(lambda: batch_size or self._plan.batch_size):
             self._plan.fill_nearest(batch, outputs)
 
     def measure(self, distances: Any, indices: Any) -> None:

@@ -93,7 +93,7 @@ class PreparedPoints:
         """Returns the panels, which the first call makes: by default for one cloud, in a frame of its own."""
         if not self.panels:
             layout = layout or self.as_one_cloud(len(self.rows))
-            frames = frames or Frames(work, self.rows, layout)
+            frames = frames or Frames(work, self.rows, layout, of_queries=as_queries)
             self.panels = Panels(work, self.rows, frames, layout, of_queries=as_queries, by_product=by_product)
             self.identity = object()
         return self.panels

@@ -50,7 +50,7 @@ class Framing(Structure):
         fields(Rows, "rows")
         + fields(Groups, "groups")
         + fields(Pointer, "centres scales")
-        + fields(c_int32, "vectors padded_features gain")
+        + fields(c_int32, "vectors padded_features gain of_queries")
     )
 
 
@@ -148,6 +148,7 @@ class Settlement(Structure):
         + fields(c_double, "tie_ratio tie_floor")
         + fields(Spans, "spans")
         + fields(c_uint32, "warp_queries")
+        + fields(Pointer, "cells_and_slots ranges")
     )
 
 

@@ -1,7 +1,5 @@
 """The points of a k-means fit on the host. Callers silence floating-point warnings."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from cupymix._arrays.points import check_values
 from cupymix._metrics import METRICS
 from cupymix._search.labelling import HostLabeller
 from cupymix._search.reference import compared_rows
+from cupymix.cluster._greedy import greedy_rows
 from cupymix.cluster._points import Array, Averages, Points, means_from_sums
 
 
@@ -23,22 +22,6 @@ def rounded_centres(given: Operand, dtype: Any, metric: str) -> Array:
         rounded = given._replace(array=given.array.astype(dtype))
     check_values(rounded, finite=True, nonzero_rows=METRICS[metric].on_unit_rows)
     return rounded.array
-
-
-def greedy_rows(squares_to: Callable[[Array], Array], weights: Any, count: int, first: int, uniforms: Array) -> Array:
-    """See `Points.plus_plus`. `squares_to` estimates the squared distances from some rows to all."""
-    weights = np.ones(count) if weights is None else weights
-    chosen, trials, squares = [], np.array([first]), np.full(count, np.inf)
-    for draws in uniforms:
-        tried = np.clip(squares_to(trials), 0, squares)
-        winner = (tried @ weights).argmin()
-        chosen.append(trials[winner])
-        squares = tried[winner]
-        running = (squares * weights).cumsum()
-        informed = 0 < running[-1] < math.inf
-        trials = running.searchsorted(draws * running[-1], "right") if informed else draws * count
-        trials = np.minimum(trials.astype(np.int64), count - 1)
-    return np.array(chosen)
 
 
 class HostPoints(Points):
@@ -84,8 +67,8 @@ class HostPoints(Points):
 
     def average(self, labels: Array, centres: Array, spare: Array | None = None) -> Averages:
         sums, totals = self.sums(labels, len(centres))
-        means, movement = means_from_sums(self._metric, sums, totals, centres)
+        means, movement = means_from_sums(self._metric, sums, totals, centres, self.problems)
         return Averages(means, totals, lambda: movement)
 
-    def plus_plus(self, first: int, uniforms: Array) -> Array:
-        return greedy_rows(self._labeller.estimated_squares, self.weights, self.count, first, uniforms)
+    def plus_plus(self, firsts: Array, uniforms: Array) -> Array:
+        return greedy_rows(self._labeller.estimated_squares, self.weights, *firsts, *uniforms)

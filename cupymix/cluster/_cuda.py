@@ -8,10 +8,10 @@ import numpy as np
 
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import fits_float32
+from cupymix._cuda import capacity
 from cupymix._cuda.arena import Memory
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
-from cupymix._cuda.kernel import compile_all, load_kernel
-from cupymix._cuda.launches import Launch
+from cupymix._cuda.kernel import compile_all
 from cupymix._cuda.sources import Source
 from cupymix._cuda.work import Step
 from cupymix._groups.sort import SORT_SOURCE
@@ -21,11 +21,14 @@ from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.structs import Rows
 from cupymix._search.labelling import DeviceLabeller
 from cupymix.cluster._cpu import rounded_centres
+from cupymix.cluster._greedy import LEAST_BATCHED_CENTRES, greedy_rows
 from cupymix.cluster._means import EXACT_SOURCE, Averager, ordered_source
 from cupymix.cluster._points import Array, Averages, Points
 from cupymix.cluster._seeding import MOST_TRIALS
+from cupymix.distances import cdist
 
 _KEPT_STEPS = 4
+_SEEDING_RTOL = 1e-2
 _TRYING_THREADS = 256  # as in kernels/cluster/seeding.cu
 
 
@@ -33,7 +36,7 @@ class Seeding(Structure):
     _fields_ = (
         fields(Rows, "rows")
         + fields(Pointer, "weights uniforms squares potentials progress chosen")
-        + fields(c_int32, "vectors trials")
+        + fields(c_int32, "vectors trials steps")
     )
 
 
@@ -57,18 +60,25 @@ class DevicePoints(Points):
         self.xp, self.count, self.features, self.weights = cupy, len(rows), rows.features, weights
         self._work, self._labeller, self._metric, self._dtype = work, labeller, metric, dtype
         options = {"to_float32": dtype == np.float32, "needs_lengths": METRICS[metric].on_unit_rows}
-        self._averager = Averager(work, rows, weights, **options)
+        self.problems, self._averager = labeller.problems, Averager(work, rows, weights, labeller.problems, **options)
         self._steps: dict[Any, tuple[Step, Any, tuple[Array, ...]]] = {}
 
     @classmethod
     def of(
-        cls, work: CheckedWork, given: Operand, weights: Any, metric: str, dtype: np.dtype[Any], clusters: int
+        cls,
+        work: CheckedWork,
+        given: Operand,
+        weights: Any,
+        metric: str,
+        dtype: np.dtype[Any],
+        clusters: int,
+        problems: int = 1,
     ) -> "DevicePoints":
         """Raises `InvalidValue`, now or at a later step, for a bad value."""
         import cupy
 
         compile_all(cluster_sources(compute_dtype := METRICS[metric].compute_dtype(dtype)), work.card.architecture)
-        labeller = DeviceLabeller.of(work, given, metric, compute_dtype, clusters)
+        labeller = DeviceLabeller.of(work, given, metric, compute_dtype, clusters, problems)
         return cls(work, labeller, None if weights is None else cupy.asarray(weights), metric, dtype)
 
     def take(self, rows: Array) -> Array:
@@ -105,11 +115,12 @@ class DevicePoints(Points):
 
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         labels = self.xp.empty(self.count, np.int64) if spare is None else spare
-        # A step holds the scratch memory of all its batches.
-        if self._labeller.prepare(len(centres)) and spare is not None:
-            self._repeated(self._labeller.queue_labels, centres, labels)
-        else:
-            self._labeller.queue_labels(centres, labels)
+        if spare is None:
+            self._labeller.label(centres, labels)
+        elif self._labeller.prepare(len(centres)):
+            self._repeated(self._labeller.label_again, centres, labels)
+        else:  # A step would hold the scratch memory of all its batches.
+            self._labeller.label_again(centres, labels)
         return labels
 
     def costs(self, labels: Array, centres: Array) -> Array:
@@ -132,24 +143,31 @@ class DevicePoints(Points):
         with self._work.step():
             return self._averager.sums(labels, clusters)
 
-    def plus_plus(self, first: int, uniforms: Any) -> Array:
-        xp, rows, (clusters, trials) = self.xp, self._rows, uniforms.shape
+    def _squares_to(self, rows: Any) -> Array:
+        values = self._rows.values
+        return cdist(values[self.xp.asarray(rows)], values, "sqeuclidean", rtol=_SEEDING_RTOL, check_finite=False)
+
+    def plus_plus(self, firsts: Any, uniforms: Any) -> Array:
+        xp, rows, (problems, clusters, trials) = self.xp, self._rows, uniforms.shape
         self._work.check()
-        blocks = ceil_div(self.count, _TRYING_THREADS)
-        draws, chosen = xp.asarray(uniforms), xp.empty(clusters, np.int64)
-        progress = xp.asarray(np.array([0, 0, *[first] * MOST_TRIALS], np.uint32))
-        squares, potentials = Memory(trials * self.count * rows.array.itemsize), Memory(8 * trials * blocks)
-        job = Seeding(
-            *(rows.struct, 0 if self.weights is None else self.weights.data.ptr, draws.data.ptr),
-            *(squares.address, potentials.address, progress.data.ptr, chosen.data.ptr, rows.vectors, trials),
-        )
-        step = [
-            Launch(
-                load_kernel(seeding_source(rows.compute_dtype), name, self._work.device), (its_blocks,), threads, (job,)
+        if problems == 1 and clusters >= LEAST_BATCHED_CENTRES:
+            weights, room = (
+                None if self.weights is None else self.weights.get(),
+                capacity.planned_bytes(self._work.device),
             )
-            for name, its_blocks, threads in (("try_rows", blocks, _TRYING_THREADS), ("choose_row", 1, 32 * trials))
-        ]
-        for _ in range(clusters):
-            for launch in step:
-                launch.queue()
+            return xp.asarray(greedy_rows(self._squares_to, weights, firsts[0], uniforms[0], room / 64))
+        count = self.count // problems
+        blocks, progress = problems * ceil_div(count, _TRYING_THREADS), np.zeros((problems, 2 + MOST_TRIALS), np.uint32)
+        progress[:, 2:] = firsts[:, None]
+        draws, progress, chosen = xp.asarray(uniforms), xp.asarray(progress), xp.empty(problems * clusters, np.int64)
+        squares, potentials = Memory(trials * self.count * rows.array.itemsize), Memory(8 * trials * blocks)
+        job = Seeding(rows.struct, 0 if self.weights is None else self.weights.data.ptr, draws.data.ptr)
+        job.rows.matrix_stride, job.rows.count = count * job.rows.row_stride, count
+        job.squares, job.potentials, job.progress = squares.address, potentials.address, progress.data.ptr
+        job.chosen, job.vectors, job.trials, job.steps = chosen.data.ptr, rows.vectors, trials, clusters
+        with self._work.step() as step:
+            self._work.launch(seeding_source(rows.compute_dtype), "try_rows", blocks, _TRYING_THREADS, job)
+            self._work.launch(seeding_source(rows.compute_dtype), "choose_row", problems, 32 * trials, job)
+        for _ in range(clusters - 1):
+            step.repeat()
         return chosen

@@ -79,7 +79,7 @@ class Fit:
         self._given = given or ([] if isinstance(init, str) else [init() for _ in range(request.runs)])
 
     def run(self) -> Fitted:
-        random_state = self._request.random.get_state(legacy=False)
+        random_state = None if self._given else self._request.random.get_state(legacy=False)
         try:
             fitted = self._run_unscaled()
             self._check_scale(fitted.inertia / len(self._samples.array))
@@ -87,7 +87,8 @@ class Fit:
             exponent = need.exponent
         else:
             return fitted._replace(inertia=fitted.inertia * self._weight_unit)
-        self._request.random.set_state(random_state)
+        if random_state:
+            self._request.random.set_state(random_state)
         return self._run_scaled(exponent)
 
     def _like_this(self, request: Request, samples: Operand, given: list[Any], exponent: int) -> Fitted:

@@ -83,7 +83,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return runs if named or callable(self.init) else 1  # Runs from the same centres would be the same.
 
     def _request(self, samples: Operand) -> Request:
-        (count, features), random = samples.array.shape, check_random_state(self.random_state)
+        # Seeding a generator takes as long as a step on a GPU, and centres that are given need none.
+        is_unused = isinstance(self.random_state, int) and not (isinstance(self.init, str) or callable(self.init))
+        (count, features), random = samples.array.shape, check_random_state(None if is_unused else self.random_state)
         clusters, tol = check_k(self.n_clusters, "n_clusters"), checked_number(self.tol, "tol")
         if clusters > count:
             raise ValueError(f"n_clusters={clusters} is more than n_samples={count}, the rows of X; lower n_clusters")

@@ -1,10 +1,11 @@
 """Lloyd's algorithm, for points on the host or a GPU."""
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cupymix.cluster._points import Array, Points
+import numpy as np
+
+from cupymix.cluster._points import Array, Averages, Movement, Points
 
 Labeller = Callable[[Array, Array], Array]  # from the rows and the centres, as plain matrices, to int64 labels
 
@@ -27,16 +28,26 @@ def mean_variance(points: Points) -> float:
     return float(points.inertia(labels, everything.means)) / float(everything.weights[0]) / points.features
 
 
-def _relocate(points: Points, labels: Array, centres: Array, cluster_weights: Array) -> bool:
-    """Gives each empty cluster one of the points that are farthest from their centres, if any is not at its own."""
+def _relocate(points: Points, labels: Array, centres: Array, cluster_weights: Array, problems: Array) -> bool:
+    """Gives each empty cluster one of the points that are farthest from their centres, if any is not at its own.
+
+    It does so in the problems of those numbers.
+    """
     xp, costs = points.xp, points.costs(labels, centres)
     if points.weights is not None:
         costs[points.weights == 0] = 0
-    empty = xp.flatnonzero(cluster_weights == 0)
-    farthest = xp.argsort(-costs, kind="stable")[: len(empty)]
-    farthest = farthest[costs[farthest] > 0]
-    labels[farthest] = empty[: len(farthest)]
-    return len(farthest) > 0
+    if points.problems == 1:
+        empty = xp.flatnonzero(cluster_weights == 0)
+        farthest = xp.argsort(-costs, kind="stable")[: len(empty)]
+    else:
+        problems = xp.asarray(problems)
+        is_empty, own_costs = (each.reshape(points.problems, -1)[problems] for each in (cluster_weights == 0, costs))
+        places, clusters = xp.nonzero(is_empty)
+        rows = xp.argsort(-own_costs, axis=1, kind="stable")[places, is_empty.cumsum(axis=1)[places, clusters] - 1]
+        empty, farthest = problems[places] * is_empty.shape[1] + clusters, problems[places] * own_costs.shape[1] + rows
+    moves = xp.flatnonzero(costs[farthest] > 0)
+    labels[farthest[moves]] = empty[moves]
+    return len(moves) > 0
 
 
 def _assigning(points: Points, labeller: Labeller | None) -> Callable[..., Array]:
@@ -56,28 +67,37 @@ def lloyd(
     points: Points,
     centres: Array,
     most_steps: int,
-    tolerance: float,
+    tolerance: Any,
     after_step: Callable[[], object] = lambda: None,
     labeller: Labeller | None = None,
 ) -> Clustering:
     """Stops once the squared shifts sum to `tolerance` or less. Unchanged labels give the same means, and so 0.
 
-    `centres` may be overwritten.
+    Each problem may have its own tolerance, and keeps its centres while the others go on. `centres` may be overwritten.
     """
-    assign = _assigning(points, labeller)
-    labels, steps, shift, empty_clusters = assign(centres), 0, math.inf, 0
-    spare_centres, spare_labels = points.xp.empty_like(centres), points.xp.empty_like(labels)
-    while steps < most_steps and (steps == 0 or shift > tolerance):
+    xp, assign = points.xp, _assigning(points, labeller)
+    labels, steps, is_moving, has_empty = assign(centres), 0, np.ones(points.problems, bool), np.zeros(1, bool)
+    spare_centres, spare_labels = xp.empty_like(centres), xp.empty_like(labels)
+    stays: Array = None  # where the points are: whether each problem has ended
+
+    def step() -> tuple[Averages, Array, Movement]:
         averages = points.average(labels, centres, spare_centres)
+        if not is_moving.all():
+            by_problem = points.problems, -1
+            xp.copyto(averages.means.reshape(by_problem), centres.reshape(by_problem), where=stays)
         # Before asking about the movement, so that a GPU has work while the host waits.
-        next_labels = assign(averages.means, spare_labels)
-        shift, empty_clusters = averages.movement()
-        if empty_clusters and not math.isnan(shift) and _relocate(points, labels, centres, averages.weights):
-            averages = points.average(labels, centres, spare_centres)
-            next_labels, (shift, _) = assign(averages.means, spare_labels), averages.movement()
-        if math.isnan(shift):
+        return averages, assign(averages.means, spare_labels), averages.movement()
+
+    while steps < most_steps and is_moving.any():
+        averages, next_labels, (shifts, empty_clusters) = step()
+        has_empty, is_finite = is_moving & (empty_clusters > 0), not np.isnan(shifts).any()
+        if has_empty.any() and is_finite and _relocate(points, labels, centres, averages.weights, *has_empty.nonzero()):
+            averages, next_labels, (shifts, _) = step()
+        if np.isnan(shifts).any():
             raise SumOverflow("a cluster's weighted sum is beyond float64's range; scale X down")
         spare_centres, spare_labels = centres, labels
         centres, labels, steps = averages.means, next_labels, steps + 1
+        if (ends := is_moving & ~(shifts > tolerance)).any() and (is_moving := is_moving & ~ends).any():
+            stays = xp.asarray(~is_moving[:, None])
         after_step()
-    return Clustering(centres, labels, steps, empty_clusters > 0)
+    return Clustering(centres, labels, steps, bool(has_empty.any()))

@@ -31,7 +31,7 @@ class MovementReport(Structure):
 
 
 class Averaging(Structure):
-    _fields_ = fields(Pointer, "centres means cluster_weights squared_shifts movement") + fields(
+    _fields_ = fields(Pointer, "centres means cluster_weights squared_shifts movements") + fields(
         c_int32, "vectors clusters to_float32 needs_lengths"
     )
 
@@ -56,6 +56,11 @@ class Ledger(Structure):
 
 
 @functools.cache
+def _reports(problems: int) -> type[Structure]:
+    return type("Reports", (Structure,), {"_fields_": fields(MovementReport * problems, "by_problem")})
+
+
+@functools.cache
 def ordered_source(compute_dtype: str) -> Source:
     return Source.of("cluster/ordered_sums.cu", REAL=C_TYPES[compute_dtype])
 
@@ -71,9 +76,11 @@ def limb_units(greatest: float, least: float) -> tuple[float, ...] | None:
 class Averager:
     """A step's movement must be read, if at all, before the next step is queued."""
 
-    def __init__(self, work: Work, rows: DeviceRows, weights: Any, *, to_float32: bool, needs_lengths: bool) -> None:
+    def __init__(
+        self, work: Work, rows: DeviceRows, weights: Any, problems: int, *, to_float32: bool, needs_lengths: bool
+    ) -> None:
         self._work, self._rows, self._weights, self._options = work, rows, weights, (to_float32, needs_lengths)
-        self._report = PinnedStruct(MovementReport)
+        self._problems, self._report = problems, PinnedStruct(_reports(problems))
         self._ledgers: dict[int, tuple[Ledger, Memory]] = {}  # by the number of clusters
         self._sizes = self._find_sizes() if rows.compute_dtype == "float32" and weights is None else None
 
@@ -110,7 +117,8 @@ class Averager:
         else:
             source, sums = ordered_source(rows.compute_dtype), self._sum_in_order(labels, clusters)
         work.launch(source, "divide_sums", ceil_div(clusters, 4), _THREADS, sums, averaging)
-        work.launch(source, "sum_movement", 1, 1024, averaging)
+        threads = min(32 * ceil_div(clusters, 32 * self._problems), 1024)
+        work.launch(source, "sum_movement", self._problems, threads, averaging)
         work.do(self._report.writers_are_queued)
         return Averages(means, totals, self._movement)
 
@@ -126,13 +134,14 @@ class Averager:
         return cupy.where(totals[:, None] > 0, sums[:, : self._rows.features], 0), totals
 
     def _movement(self) -> Movement:
-        report = self._report.wait()
-        return Movement(report.squared_shift, report.empty_clusters)
+        words = np.frombuffer(bytes(self._report.wait()), np.int64)
+        return Movement(words[::2].view(np.float64), words[1::2])
 
     def _sum_in_order(self, labels: Any, clusters: int) -> Structure:
         work, rows, source, layout = self._work, self._rows, ordered_source(self._rows.compute_dtype), Layout()
         sum_bytes = 8 * 16 // rows.array.itemsize
-        sorter, reducer = Sorter(layout, len(rows), clusters), Reducer(layout, len(rows), rows.vectors, sum_bytes)
+        sorter = Sorter(layout, len(rows), clusters)
+        reducer = Reducer(layout, len(rows) // self._problems, rows.vectors, sum_bytes, self._problems)
         scratch, weights = work.scratch(layout.size), 0 if self._weights is None else self._weights.data.ptr
         totals = work.scratch(sum_bytes * clusters * rows.vectors), work.scratch(8 * clusters, zeroed=True)
         job = Summing(rows.struct, weights, labels.data.ptr, scratch + sorter.unsorted, *totals, rows.vectors)

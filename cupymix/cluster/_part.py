@@ -1,6 +1,5 @@
 """Some of a fit's points, whose sums are added to those of the others; and the means that come of the total."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,12 +57,12 @@ class Part:
     def as_centres(self, rows: Array) -> Array:
         return self._points.values_of(self._points.take(self.beside(rows)))
 
-    def plus_plus(self, first: int, uniforms: Array) -> Array:
-        return self._points.plus_plus(first, uniforms)
+    def plus_plus(self, firsts: Array, uniforms: Array) -> Array:
+        return self._points.plus_plus(firsts, uniforms)
 
 
 def means(metric: str, sums: Array, before: Centres) -> Centres:
     """See `Points.average`. If a mean is not finite, the centres stay, and the movement says so."""
     centres, weights = module_of(sums).asarray(before.values), sums[:, -1]
     values, movement = means_from_sums(metric, sums[:, :-1], weights, centres)
-    return Centres(centres if math.isnan(movement.squared_shift) else values, as_numpy(weights).copy(), movement)
+    return Centres(centres if np.isnan(movement.squared_shifts).any() else values, as_numpy(weights).copy(), movement)

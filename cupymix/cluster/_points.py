@@ -1,12 +1,11 @@
 """What Lloyd's algorithm and the seedings need of the points, wherever those are."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from cupymix._arrays.library import module_of
+from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand
 from cupymix._metrics import METRICS
 
@@ -14,8 +13,10 @@ Array = Any  # of the library `xp`
 
 
 class Movement(NamedTuple):
-    squared_shift: float  # summed over the centres; NaN if a mean is not finite
-    empty_clusters: int
+    """NumPy arrays, with a number for each problem."""
+
+    squared_shifts: Any  # summed over the centres; NaN if a mean is not finite
+    empty_clusters: Any
 
 
 class Averages(NamedTuple):
@@ -25,8 +26,12 @@ class Averages(NamedTuple):
 
 
 class Points(Protocol):
-    """Prepared points. For cosine they have unit length. Centres are in a form that only the points know."""
+    """Prepared points. For cosine they have unit length. Centres are in a form that only the points know.
 
+    Several `problems` take equal runs of the points, and of the centres. Labels count through all the centres.
+    """
+
+    problems: int = 1
     xp: Any
     count: int
     features: int
@@ -53,8 +58,11 @@ class Points(Protocol):
     def average(self, labels: Array, centres: Array, spare: Array | None = None) -> Averages:
         """Sums are exact, or in float64 and in an order fixed by the labels. Means may be written to `spare`."""
 
-    def plus_plus(self, first: int, uniforms: Any) -> Array:
-        """The rows that greedy k-means++ picks. `uniforms`, on the host, has a row of trials for each centre."""
+    def plus_plus(self, firsts: Any, uniforms: Any) -> Array:
+        """The rows that greedy k-means++ picks, problem after problem.
+
+        On the host, `firsts` has each problem's first row, and `uniforms` is by problem, centre and trial.
+        """
 
 
 def weighted(points: Points, values: Array) -> Array:
@@ -62,13 +70,16 @@ def weighted(points: Points, values: Array) -> Array:
     return values if points.weights is None else points.xp.where(points.weights > 0, values, 0) * points.weights
 
 
-def means_from_sums(metric: str, sums: Array, weights: Array, centres: Array) -> tuple[Array, Movement]:
+def means_from_sums(
+    metric: str, sums: Array, weights: Array, centres: Array, problems: int = 1
+) -> tuple[Array, Movement]:
     """A cluster keeps its centre if it is empty or, for cosine, if its mean is zero."""
     xp = module_of(sums)
     with np.errstate(all="ignore"):
         means = (sums / weights[:, None]).astype(centres.dtype)
         stays = (weights == 0) | ~(means != 0).any(axis=1) if METRICS[metric].on_unit_rows else weights == 0
         means = xp.where(stays[:, None], centres, means)
-        shift = float(xp.square(means.astype(np.float64) - centres).sum())
-    is_finite = math.isfinite(shift) or xp.isfinite(means).all()
-    return means, Movement(shift if is_finite else math.nan, int((weights == 0).sum()))
+        shifts = as_numpy(xp.square(means.astype(np.float64) - centres).reshape(problems, -1).sum(axis=1))
+    if not (np.isfinite(shifts).all() or xp.isfinite(means).all()):
+        shifts[:] = np.nan
+    return means, Movement(shifts, as_numpy((weights == 0).reshape(problems, -1).sum(axis=1)))

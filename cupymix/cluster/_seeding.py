@@ -45,9 +45,9 @@ def trial_count(clusters: int) -> int:
 
 
 def _greedy(points: Points, clusters: int, random: np.random.RandomState) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii, 2007), which reads the points once for each centre."""
-    first, trials = _first_row(points, random), trial_count(clusters)
-    return points.take(points.plus_plus(first, random.random_sample((clusters, trials))))
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007), which reads the points for each centre, or each few."""
+    firsts, trials = np.array([_first_row(points, random)]), trial_count(clusters)
+    return points.take(points.plus_plus(firsts, random.random_sample((1, clusters, trials))))
 
 
 def parallel(points: Points, clusters: int, random: np.random.RandomState) -> Array:

@@ -1,6 +1,5 @@
 """Silhouettes, from certified distances that are summed by cluster a tile at a time."""
 
-from ctypes import Structure, c_int64
 from typing import Any
 
 import numpy as np
@@ -10,40 +9,15 @@ from cupymix._arrays.operand import Kind, Operand, kind_of, take
 from cupymix._arrays.placement import to_host
 from cupymix._arrays.points import narrowest_float, take_points
 from cupymix._cuda import capacity
-from cupymix._cuda.arguments import Pointer, ceil_div, fields
-from cupymix._cuda.kernel import load_kernel
-from cupymix._cuda.launches import Launch
-from cupymix._cuda.sources import Source
 from cupymix._estimators import refuse_missing
 from cupymix._metrics import METRICS, checked_metric
-from cupymix._pairs.rows import C_TYPES
 from cupymix._search.inputs import LocatedErrors
 from cupymix.cluster._placement import handed_back, placed
 from cupymix.cluster._points import Array
-from cupymix.distances import cdist
+from cupymix.distances import SegmentSums
 
-_RTOL = 4e-6  # A silhouette is a ratio of two means, so its error is twice theirs.
+_RTOL = 4e-6  # A silhouette is a ratio of two means, so its error is twice theirs. Their sums add 7e-7.
 _TILE_COLUMNS, _GPU_TILE_ENTRIES, _HOST_TILE_ENTRIES = 2**15, 2**28, 2**24
-_THREADS, _WARPS = 128, 4  # as in the kernel
-
-
-class RunSumming(Structure):
-    _fields_ = fields(Pointer, "values starts sums") + fields(c_int64, "rows columns runs")
-
-
-def run_sums_source(dtype: str) -> Source:
-    return Source.of("cluster/run_sums.cu", REAL=C_TYPES[dtype])
-
-
-def _run_sums(values: Array, starts: Array) -> Array:
-    """Sums each row of a contiguous matrix, in float64, over the runs of columns that begin at `starts`."""
-    if (xp := module_of(values)) is np:
-        return np.add.reduceat(values, starts, axis=1, dtype=np.float64)
-    sums = xp.empty((len(values), len(starts)), np.float64)
-    job = RunSumming(values.data.ptr, starts.data.ptr, sums.data.ptr, *values.shape, len(starts))
-    kernel = load_kernel(run_sums_source(values.dtype.name), "sum_runs", values.device.id)
-    Launch(kernel, (ceil_div(len(values), _WARPS),), _THREADS, (job,)).queue()
-    return sums
 
 
 def _cluster_numbers(labels: Any, count: int) -> Array:
@@ -60,29 +34,29 @@ def _cluster_numbers(labels: Any, count: int) -> Array:
 
 
 class _SortedClusters:
-    """Points in the order of their clusters, so that each cluster is a run of a tile's columns."""
+    """Points in the order of their clusters, so that each cluster is a segment of a tile's columns."""
 
     def __init__(self, points: Array, numbers: Array, metric: str) -> None:
         self._xp = xp = module_of(points)
         order, sizes = numbers.argsort(kind="stable"), np.bincount(numbers)
         self._order, self._numbers, self._sizes = map(xp.asarray, (order, numbers[order], sizes))
-        self._points, self._metric, self._tiles = points[self._order], metric, []
+        self._points, self._tiles = points[self._order], []
         # Squares may leave float32's range where the rows do not.
-        self._dtype = "float64" if metric == "sqeuclidean" else narrowest_float(points.dtype)
+        dtype = "float64" if metric == "sqeuclidean" else narrowest_float(points.dtype)
         starts = sizes.cumsum() - sizes
         for left in range(0, len(points), _TILE_COLUMNS):
             columns = slice(left, left + _TILE_COLUMNS)
             first, last = numbers[order[columns][[0, -1]]]
-            runs = xp.asarray(np.maximum(starts[first : last + 1] - left, 0))
-            self._tiles.append((columns, slice(first, last + 1), runs))
+            segments = SegmentSums(
+                self._points[columns], np.maximum(starts[first : last + 1] - left, 0), metric, _RTOL, dtype
+            )
+            self._tiles.append((slice(first, last + 1), segments))
 
     def _of_rows(self, rows: slice) -> Array:
         xp, own = self._xp, self._numbers[rows]
         sums, places = xp.zeros((len(own), len(self._sizes))), xp.arange(len(own))
-        for columns, clusters, runs in self._tiles:
-            distances = cdist(self._points[rows], self._points[columns], self._metric, rtol=_RTOL, dtype=self._dtype)
-            sums[:, clusters] += _run_sums(distances, runs)
-            del distances  # before the next are made
+        for clusters, segments in self._tiles:
+            sums[:, clusters] += segments.of(self._points[rows])
         inner = sums[places, own] / xp.maximum(self._sizes[own] - 1, 1)
         sums /= self._sizes
         sums[places, own] = np.inf

@@ -15,7 +15,8 @@ from cupymix._pairs import blocks
 from cupymix._pairs.resident import CheckedWork
 from cupymix._search.inputs import block_row_bytes
 from cupymix._search.reference import compared_rows
-from cupymix.cluster._cpu import greedy_rows, rounded_centres
+from cupymix.cluster._cpu import rounded_centres
+from cupymix.cluster._greedy import greedy_rows
 from cupymix.cluster._part import Centres, Part, means
 from cupymix.cluster._points import Array, Averages, Points
 from cupymix.distances import cdist
@@ -118,10 +119,10 @@ class StreamedPoints(Points):
             blocks.visit_blocks(self._rows, self._block_rows, self._device, measure)
         return squares
 
-    def plus_plus(self, first: int, uniforms: Array) -> Array:
-        """Unless the points are one block, each centre takes a pass over them."""
+    def plus_plus(self, firsts: Array, uniforms: Array) -> Array:
+        """Unless the points are one block, each round takes a pass over them."""
         if self._block_rows < self.count:
-            return greedy_rows(self._squares_to, self.weights, self.count, first, uniforms)
+            return greedy_rows(self._squares_to, self.weights, *firsts, *uniforms)
         chosen = []
-        self._visit(lambda _, part: chosen.append(as_numpy(part.plus_plus(first, uniforms))))
+        self._visit(lambda _, part: chosen.append(as_numpy(part.plus_plus(firsts, uniforms))))
         return chosen[0]

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
 
@@ -63,6 +63,8 @@ class Outcome(NamedTuple):
 class Pipeline:
     """The launches and scratch layout for one plan and one set of shapes and strides."""
 
+    more_bases = 0  # that a subclass's launches need, after the arrays' addresses
+
     def __init__(self, plan: Plan, problem: DistanceProblem, inputs: tuple[View, ...], out: View, device: int) -> None:
         self.plan, self._problem, self._out, self._device = plan, problem, out, device
         accuracy, loop = problem.accuracy, plan.loop
@@ -93,7 +95,7 @@ class Pipeline:
             form = problem.matrices, features, plan.compute_dtype, PARTS[plan.route], plan.weights
             self.preparers = [Preparer(self._schedule, *form, layout, device) for _ in range(plan.runs)]
         self.after_inspection = 1 if plan.runs == 1 else plan.runs + 1  # launches
-        self.launches = LaunchSequence(self._describe, bases=3 + len(inputs))
+        self.launches = LaunchSequence(self._describe, bases=3 + len(inputs) + self.more_bases)
 
     def _describe(self, bases: Sequence[int]) -> list[Launch]:
         scratch, host_flag, out, *inputs = bases
@@ -150,29 +152,41 @@ class Pipeline:
 
 
 @functools.lru_cache(maxsize=256)
-def _pipeline(problem: DistanceProblem, forms: tuple[Any, ...], device: int, switches: Switches) -> Pipeline:
+def _pipeline(
+    kind: Callable[..., Pipeline], problem: DistanceProblem, forms: tuple[Any, ...], device: int, switches: Switches
+) -> Pipeline:
     out, *inputs = (View.of(*form) for form in forms)
     card = card_of(device)
     compile_all(sources_for_any_rows(problem, card, switches, unit_stride=out.has_unit_stride), card.architecture)
     plan = plan_distances(problem, card, switches)
     if plan.loop and PARTS[plan.route] and not rounds_as_modelled(plan.loop, device):
         plan = plan_direct(problem)
-    return Pipeline(plan, problem, tuple(inputs), out, device)
+    return kind(plan, problem, tuple(inputs), out, device)
+
+
+def pipeline_for(
+    problem: DistanceProblem, arrays: list[Any], device: int, kind: Callable[..., Pipeline] = Pipeline
+) -> tuple[Pipeline, list[int]]:
+    """Returns it with the arrays' addresses. They are the result, X, and Y if there is one, with up to three axes."""
+    addresses, forms = [], []
+    for array in arrays:
+        addresses.append(address := array.data.ptr)
+        forms.append((array.dtype, array.shape, array.strides, address % 32 == 0))
+    return _pipeline(kind, problem, tuple(forms), device, current_switches()), addresses
 
 
 def compute(
     problem: DistanceProblem, arrays: list[Any], device: int, stream: Any, check: bool, report: bool
 ) -> Outcome:
-    """`arrays` holds the result, X, and Y if there is one. None has more than three axes.
+    return run(*pipeline_for(problem, arrays, device), device, stream, check, report)
+
+
+def run(pipeline: Pipeline, addresses: list[int], device: int, stream: Any, check: bool, report: bool) -> Outcome:
+    """Queues a pipeline's launches.
 
     The check waits only for the kernels that read the inputs; the distances are queued behind them
     first, and stand down by themselves if it fails.
     """
-    addresses, forms = [], []
-    for array in arrays:
-        addresses.append(address := array.data.ptr)
-        forms.append((array.dtype, array.shape, array.strides, address % 32 == 0))
-    pipeline = _pipeline(problem, tuple(forms), device, current_switches())
     scratch = Memory(pipeline.layout.size, "prepared points; pass the rows in blocks")
     if not pipeline.preparers:  # which clear the status themselves
         sys.modules["cupy"].cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)

@@ -112,9 +112,9 @@ class ShardedPoints(Points):
         movement = _tasks.start(_movement, self._chunks.homes[0], moved)
         return Averages(centres._replace(handle=moved), weights, partial(_tasks.gather, movement))
 
-    def plus_plus(self, first: int, uniforms: Any) -> Any:
+    def plus_plus(self, firsts: Any, uniforms: Any) -> Any:
         """Only for a subset, since every centre would take a round of messages."""
-        (chosen,) = _tasks.gather(self._start(Shard.plus_plus, first, uniforms))
+        (chosen,) = _tasks.gather(self._start(Shard.plus_plus, firsts, uniforms))
         return chosen
 
     def values_of(self, centres: RemoteCentres) -> Any:

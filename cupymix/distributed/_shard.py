@@ -82,9 +82,9 @@ class Shard:
         with self._prepared() as part:
             return as_numpy(part.as_centres(rows))
 
-    def plus_plus(self, first: int, uniforms: Array) -> Array:
+    def plus_plus(self, firsts: Array, uniforms: Array) -> Array:
         with self._prepared() as part:
-            return as_numpy(part.plus_plus(first, uniforms))
+            return as_numpy(part.plus_plus(firsts, uniforms))
 
     def final_labels(self, labels: Array) -> Array:
         """In int32, and of the block's kind."""

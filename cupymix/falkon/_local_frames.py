@@ -65,8 +65,7 @@ class InLocalFrames:
         padded = np.zeros((frames, padded_features(x.features, 3)), route.real)
         padded[:, : x.features] = origins
         centres, labels = cupy.asarray(padded), cupy.empty(len(x), np.int64)
-        (labeller := DeviceLabeller(work, x, "sqeuclidean")).prepare(frames)
-        labeller.queue_labels(centres[:, :width], labels)
+        DeviceLabeller(work, x, "sqeuclidean").label(centres[:, :width], labels)
         order, sizes = labels.astype(np.uint8).argsort(), cupy.bincount(labels, minlength=frames).get()
 
         # Each frame's rows are padded with its origin.

@@ -16,7 +16,7 @@ struct Averaging {
   Vector<Real>* means;
   double* cluster_weights;
   double* squared_shifts;
-  Movement* movement;  // pinned host memory
+  Movement* movements;  // by problem, in pinned host memory
   int vectors, clusters;
   int to_float32;     // Means are rounded to that, whatever holds them.
   int needs_lengths;  // A mean of zero has no direction, so its centre stays.
@@ -49,10 +49,12 @@ DEVICE void write_mean(const Averaging& job, i64 label, double weight, SumsOf su
   if (lane_index() == 0) job.squared_shifts[label] = squared_shift, job.cluster_weights[label] = weight;
 }
 
+// A block owns a problem.
 extern "C" __global__ __launch_bounds__(WARP * WARP) void sum_movement(const __grid_constant__ Averaging job) {
   __shared__ Movement of_warps[WARP];
   Movement mine = {};
-  for (i64 label = threadIdx.x; label < job.clusters; label += blockDim.x)
+  const i64 clusters = job.clusters / gridDim.x, first = blockIdx.x * clusters;
+  for (i64 label = first + threadIdx.x; label < first + clusters; label += blockDim.x)
     mine.squared_shift += job.squared_shifts[label], mine.empty_clusters += !(job.cluster_weights[label] > 0);
   const auto total = [](Movement part) {
     return Movement{sum_over_lanes(part.squared_shift, WARP), sum_over_lanes(part.empty_clusters, WARP)};
@@ -60,6 +62,6 @@ extern "C" __global__ __launch_bounds__(WARP * WARP) void sum_movement(const __g
   mine = total(mine);
   if (lane_index() == 0) of_warps[threadIdx.x / WARP] = mine;
   __syncthreads();
-  mine = total(of_warps[lane_index()]);
-  if (threadIdx.x == 0) *job.movement = mine;
+  mine = total(lane_index() < blockDim.x / WARP ? of_warps[lane_index()] : Movement{});
+  if (threadIdx.x == 0) job.movements[blockIdx.x] = mine;
 }

@@ -1,5 +1,6 @@
 // A step of greedy k-means++: try a few rows as the next centre, keep the one that leaves the least
 // potential, and draw the next few. All state is on the device, so the host only repeats two launches.
+// They take the step for every problem of a stack.
 #include "common/direct.cuh"
 
 using Real = REAL;
@@ -10,6 +11,7 @@ struct Progress {
   u32 trial_rows[MOST_TRIALS];
 };
 
+// Each array has the problems one after another. `rows` has a matrix for each.
 struct Seeding {
   Rows<Real> rows;
   const double* weights;   // null for ones
@@ -17,10 +19,17 @@ struct Seeding {
   Real* squares;           // [trial][row]: to the nearest centre, were the trial chosen
   double* potentials;      // [trial][block]: the weighted sums of those
   Progress* progress;
-  i64* chosen;
-  int vectors, trials;
+  i64* chosen;  // [step]
+  int vectors, trials, steps;
 
   DEVICE i64 blocks() const { return ceil_div(rows.count, i64(THREADS)); }
+
+  DEVICE Seeding of_problem(i64 problem) const {
+    const i64 tried = problem * trials;
+    return {{rows.row(problem, 0)->at, 0, rows.row_stride, rows.count}, weights ? weights + problem * rows.count : nullptr,
+            uniforms + tried * steps, squares + tried * rows.count, potentials + tried * blocks(), progress + problem,
+            chosen + problem * steps, vectors, trials, steps};
+  }
 
   DEVICE double weighted(Real square, i64 row) const {
     return !weights ? square : weights[row] > 0 ? weights[row] * square : 0;
@@ -28,12 +37,14 @@ struct Seeding {
 };
 
 // A thread owns a row, and reads it a 128-byte line at a time.
-extern "C" __global__ __launch_bounds__(THREADS) void try_rows(const __grid_constant__ Seeding job) {
+extern "C" __global__ __launch_bounds__(THREADS) void try_rows(const __grid_constant__ Seeding all) {
   constexpr int LINE = 8, STAGED = 32;
   __shared__ Vector<Real> staged[MOST_TRIALS][STAGED];
   __shared__ double of_warps[MOST_TRIALS][THREADS / WARP];
+  const u32 block = blockIdx.x % u32(all.blocks());
+  const Seeding job = all.of_problem(blockIdx.x / u32(all.blocks()));
   const Progress& progress = *job.progress;
-  const i64 index = blockIdx.x * i64(THREADS) + threadIdx.x, row = min(index, job.rows.count - 1);
+  const i64 index = block * i64(THREADS) + threadIdx.x, row = min(index, job.rows.count - 1);
   const Vector<Real>* mine = job.rows.row(0, row);
   const Real before = progress.step ? job.squares[progress.winner * job.rows.count + row] : infinity<Real>();
 
@@ -71,7 +82,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void try_rows(const __grid_cons
   if (threadIdx.x >= job.trials) return;
   double potential = 0;
   for (const double part : of_warps[threadIdx.x]) potential += part;
-  job.potentials[threadIdx.x * job.blocks() + blockIdx.x] = potential;
+  job.potentials[threadIdx.x * job.blocks() + block] = potential;
 }
 
 // The entry in which a running sum passes `target`, which loses what came before it. A warp narrows the
@@ -93,9 +104,10 @@ DEVICE i64 find_passing(Values value, i64 begin, i64 end, double& target) {
   return begin;
 }
 
-// A warp owns a trial.
-extern "C" __global__ __launch_bounds__(MOST_TRIALS * WARP) void choose_row(const __grid_constant__ Seeding job) {
+// A block owns a problem, and a warp a trial.
+extern "C" __global__ __launch_bounds__(MOST_TRIALS * WARP, 1) void choose_row(const __grid_constant__ Seeding all) {
   __shared__ double totals[MOST_TRIALS];
+  const Seeding job = all.of_problem(blockIdx.x);
   const int trial = threadIdx.x / WARP;
   const i64 blocks = job.blocks();
   double total = 0;
@@ -122,5 +134,5 @@ extern "C" __global__ __launch_bounds__(MOST_TRIALS * WARP) void choose_row(cons
     row = find_passing(weighted, first, min(first + THREADS, job.rows.count), target);
   }
   if (lane_index() == 0) progress.trial_rows[trial] = row;
-  if (threadIdx.x == 0) job.chosen[step] = winning_row, progress.step = step + 1, progress.winner = winner;
+  if (threadIdx.x == 0) job.chosen[step] = blockIdx.x * job.rows.count + winning_row, progress.step = step + 1, progress.winner = winner;
 }

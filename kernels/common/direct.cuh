@@ -46,7 +46,7 @@ DEVICE Real add_squared_differences(Real sum, const Vector<Real>& x, const Vecto
 DEVICE int swizzled(int row, int vector) { return vector ^ (row / QUAD % CHUNK_VECTORS); }
 
 // Brings one chunk of a patch's rows to shared memory, with zeros for what does not exist.
-template <int COLUMNS, bool SWIZZLE, class Real>
+template <int COLUMNS, class Real>
 DEVICE void stage_chunk(Team team, StagedRows<Real>& staged, const RowPairs<Real>& pairs, const Patch& patch,
                         int first_vector) {
   constexpr int ROWS_AT_ONCE = TEAM_THREADS / CHUNK_VECTORS;
@@ -58,7 +58,7 @@ DEVICE void stage_chunk(Team team, StagedRows<Real>& staged, const RowPairs<Real
 #pragma unroll
     for (int offset = 0; offset < wanted; offset += ROWS_AT_ONCE) {
       const int row = top + offset;
-      copy_async_16_or_zero(shared_address(&to[row][SWIZZLE ? swizzled(row, vector) : vector]),
+      copy_async_16_or_zero(shared_address(&to[row][swizzled(row, vector)]),
                             row < present ? from : rows.row(0, 0), row < present);
       from += ROWS_AT_ONCE * rows.row_stride * i64(sizeof(Real)) / 16;
     }
@@ -77,7 +77,7 @@ DEVICE void sum_block_densely(Fragment<Real, COLUMNS>& sums, Team team, StagedRo
   sums.clear();
 #pragma unroll 1
   for (int chunk = begin; chunk < end; chunk += CHUNK_VECTORS) {
-    stage_chunk<COLUMNS, true>(team, staged, pairs, patch, chunk);
+    stage_chunk<COLUMNS>(team, staged, pairs, patch, chunk);
     const int vectors = team.warp() * WARP < patch.rows ? min(end - chunk, CHUNK_VECTORS) : 0;
 #pragma unroll 1
     for (int vector = 0; vector < vectors; ++vector) {
@@ -124,32 +124,83 @@ struct PairCode {
   DEVICE int column() const { return bits % TILE; }
 };
 
-// Scattered pairs of a patch, a thread to a pair, from shared memory. Only the first `count` are
-// needed; it is the same for the whole team.
-template <int COLUMNS, class Real, int PAIRS>
-DEVICE void sum_staged_pairs(Real (&sums)[PAIRS], const PairCode (&codes)[PAIRS], int count, Team team,
-                             StagedRows<Real>& staged, const RowPairs<Real>& pairs, const Patch& patch) {
-  constexpr int BATCH = 3;  // pairs whose loads are in flight together
-  Real block[PAIRS];
+// Up to four pairs of one row, which is then read once for them all. The first always exists.
+struct alignas(8) Fan {
+  static constexpr int PAIRS = 4;
+  static constexpr u8 ABSENT = TILE;  // which reads as column 0
+  u8 columns[PAIRS];
+  u32 row;
+};
+
+// A thread's share of a chunk, on its way to shared memory. In registers, it can arrive while the last chunk is in use.
+template <int COLUMNS, class Real>
+struct FetchedChunk {
+  static constexpr int ROWS_AT_ONCE = TEAM_THREADS / CHUNK_VECTORS;
+  Vector<Real> x[TILE / ROWS_AT_ONCE], y[COLUMNS / ROWS_AT_ONCE];
+
+  DEVICE void fetch(Team team, const RowPairs<Real>& pairs, const Patch& patch, int first_vector) {
+    const int vector = first_vector + team.thread() % CHUNK_VECTORS, top = team.thread() / CHUNK_VECTORS;
+    const auto fetch_side = [&](auto& to, const Rows<Real>& rows, i64 first, int present) {
+      const Vector<Real>* from = rows.row(patch.matrix, first + top) + vector;
 #pragma unroll
-  for (int p = 0; p < PAIRS; ++p) sums[p] = block[p] = 0;
-#pragma unroll 1
-  for (int chunk = 0; chunk < pairs.vectors; chunk += CHUNK_VECTORS) {
-    stage_chunk<COLUMNS, false>(team, staged, pairs, patch, chunk);
-#pragma unroll 1
-    for (int step = 0; step < CHUNK_VECTORS; ++step) {
-      // Neighbouring lanes read different vectors, and so different banks, whatever their rows.
-      const int vector = step ^ (team.lane() % CHUNK_VECTORS);
+      for (int i = 0; i < sizeof to / 16; ++i, from += ROWS_AT_ONCE * rows.row_stride * i64(sizeof(Real)) / 16)
+        to[i] = vector < pairs.vectors && top + i * ROWS_AT_ONCE < present ? *from : Vector<Real>{};
+    };
+    fetch_side(x, pairs.x, patch.first_row, patch.rows);
+    fetch_side(y, pairs.y, patch.first_column, patch.columns);
+  }
+
+  DEVICE void stage(Team team, StagedRows<Real>& staged) const {
+    const int vector = team.thread() % CHUNK_VECTORS, top = team.thread() / CHUNK_VECTORS;
+    team.sync();  // What was there has been read.
 #pragma unroll
-      for (int p = 0; p < PAIRS; ++p) {
-        if (p % BATCH == 0 && p >= count) break;
-        const Vector<Real> x = staged.x[codes[p].row()][vector], y = staged.y[codes[p].column()][vector];
-        block[p] = add_squared_differences(block[p], x, y);
-      }
+    for (int i = 0; i < sizeof x / 16; ++i) staged.x[top + i * ROWS_AT_ONCE][vector] = x[i];
+#pragma unroll
+    for (int i = 0; i < sizeof y / 16; ++i) staged.y[top + i * ROWS_AT_ONCE][vector] = y[i];
+    team.sync();
+  }
+};
+
+// Adds one chunk to the sums of a thread's first `count` fans. A loop for each count has no branch between its loads.
+template <int MOST, class Real, int FANS>
+DEVICE void add_staged_chunk(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team,
+                             const StagedRows<Real>& staged) {
+  if (count < MOST) {
+    if constexpr (MOST > 1) add_staged_chunk<MOST - 1>(sums, fans, count, team, staged);
+    return;
+  }
+#pragma unroll 1
+  for (int step = 0; step < CHUNK_VECTORS; ++step) {
+    // Neighbouring lanes read different vectors, and so different banks, whatever their rows.
+    const int vector = step ^ (team.lane() % CHUNK_VECTORS);
+#pragma unroll
+    for (int f = 0; f < MOST; ++f) {
+      const Vector<Real> x = staged.x[fans[f].row][vector];
+#pragma unroll
+      for (int p = 0; p < Fan::PAIRS; ++p)
+        sums[f][p] = add_squared_differences(sums[f][p], x, Vector<Real>(staged.y[fans[f].columns[p] % TILE][vector]));
     }
-    if ((chunk + CHUNK_VECTORS) % pairs.block_vectors && chunk + CHUNK_VECTORS < pairs.vectors) continue;
+  }
+}
+
+// Scattered pairs of a patch, from shared memory. `count` fans are needed; it is the same for a whole warp.
+template <int COLUMNS, class Real, int FANS>
+DEVICE void sum_fans(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team, StagedRows<Real>& staged,
+                     const RowPairs<Real>& pairs, const Patch& patch) {
+  Real block[FANS][Fan::PAIRS] = {};
+  FetchedChunk<COLUMNS, Real> next;
+  next.fetch(team, pairs, patch, 0);
+#pragma unroll 1
+  for (int end = CHUNK_VECTORS;; end += CHUNK_VECTORS) {
+    next.stage(team, staged);
+    if (end < pairs.vectors) next.fetch(team, pairs, patch, end);
+    add_staged_chunk<FANS>(block, fans, count, team, staged);
+    if (end % pairs.block_vectors && end < pairs.vectors) continue;
 #pragma unroll
-    for (int p = 0; p < PAIRS; ++p) sums[p] += block[p], block[p] = 0;
+    for (int f = 0; f < FANS; ++f)
+#pragma unroll
+      for (int p = 0; p < Fan::PAIRS; ++p) sums[f][p] += block[f][p], block[f][p] = 0;
+    if (end >= pairs.vectors) return;
   }
 }
 

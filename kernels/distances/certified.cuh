@@ -13,6 +13,8 @@ struct Rejections {
 
   DEVICE int count() const { return __popc(bits[0]) + __popc(bits[1]) + __popc(bits[2]) + __popc(bits[3]); }
 
+  DEVICE bool any() const { return bits[0] | bits[1] | bits[2] | bits[3]; }
+
   static DEVICE u32 left_of(int column, Team team) {
     const int in_group = column % GROUP_COLUMNS - team.column(0);
     const int entries = column / GROUP_COLUMNS * QUAD + max(0, min(in_group, QUAD));
@@ -33,6 +35,33 @@ struct Rejections {
       for (u32 left = bits[i]; left; left &= left - 1)
         *codes++ = PairCode::of(team.row(i), team.column(__ffs(left) - 1));
   }
+
+  // A byte for each row.
+  DEVICE u32 counts() const { return __popc(bits[0]) | __popc(bits[1]) << 8 | __popc(bits[2]) << 16 | __popc(bits[3]) << 24; }
+
+  // Each lane of a quad looks after the fans of one of the quad's rows. This is the number of that row's pairs.
+  DEVICE int in_own_row(Team team) const { return sum_over_lanes(counts(), QUAD) >> 8 * (team.lane() % QUAD) & 0xFF; }
+
+  // Writes those of the quad's fans that fall within the first `room`. The own row's start at `first`, which may be negative.
+  DEVICE void list_fans(Fan* fans, int first, int room, Team team) const {
+    const int own = team.lane() % QUAD, pairs = in_own_row(team);
+    const auto put = [&](int place, int column) {
+      if (u32(place) < room * Fan::PAIRS) fans[place / Fan::PAIRS].columns[place % Fan::PAIRS] = column;
+    };
+    for (int fan = max(first, 0); fan < min(first + ceil_div(pairs, Fan::PAIRS), room); ++fan) fans[fan].row = team.row(own);
+    for (int pair = pairs; pair % Fan::PAIRS; ++pair) put(first * Fan::PAIRS + pair, Fan::ABSENT);
+    u32 before = 0;  // in the quad's earlier lanes
+#pragma unroll
+    for (int lane = 0; lane < QUAD - 1; ++lane) {
+      const u32 theirs = __shfl_sync(ALL_LANES, counts(), lane, QUAD);
+      before += lane < own ? theirs : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < QUAD; ++i) {
+      int place = __shfl_sync(ALL_LANES, first, i, QUAD) * Fan::PAIRS + (before >> 8 * i & 0xFF);
+      for (u32 left = bits[i]; left; left &= left - 1) put(place++, team.column(__ffs(left) - 1));
+    }
+  }
 };
 
 struct CertifiedDistances {
@@ -50,9 +79,9 @@ struct CertifiedDistances {
 
   using Workspace = Recomputer::Workspace;
 
-  // Measured on an H100: from here, staging a tile beats reading each pair from L2.
-  static constexpr int MAX_FEW_PAIRS = 2 * COLUMNS;
-  static constexpr int MAX_MANY_PAIRS = Recomputer::MAX_QUEUED * COLUMNS / TILE;
+  // Measured on an H100: from here, staging a tile beats reading each pair from L2; and from there, the dense form wins.
+  static constexpr int MAX_FEW_PAIRS = Recomputer::MAX_FEW_PAIRS * COLUMNS / TILE;
+  static constexpr int MAX_FANS = 4 * Recomputer::PASS_FANS;
   static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers
 
   const Product& product;
@@ -76,14 +105,18 @@ struct CertifiedDistances {
     }
   }
 
-  // Turns products into distances, tests them, and stores them all.
-  DEVICE Rejections estimate(Loop::Products& values, const Patch& patch, int first_column) const {
+  // Turns products into distances and tests them. emit(finish) must call finish(first) as `Output::store` does.
+  template <class Emit>
+  DEVICE Rejections estimate(Loop::Products& values, const Patch& patch, int first_column, Emit emit) {
+    team.begin_phase();
+    wait_for_all_copies();
+    team.sync();  // The terms have arrived, and the workspace is free.
     const auto four = [](const Estimate* from) { return *reinterpret_cast<const Pack<Estimate, QUAD>*>(from); };
     const int row = team.row(0);
     const auto x_norm = four(memory.x.norm + row), x_share = four(memory.x.share + row);
     const auto x_unit = four(memory.x.unit + row);
     u32 passed[QUAD] = {};
-    arguments.output.store(values, patch, team, workspace.room, [&](int first) {
+    emit([&](int first) {
       const int column = first_column + team.column(first);
       const auto y_norm = four(memory.y.norm + column), y_share = four(memory.y.share + column);
       const auto y_unit = four(memory.y.unit + column);
@@ -102,6 +135,7 @@ struct CertifiedDistances {
     Rejections rejected;
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) rejected.bits[i] = __brev(~passed[i]) >> (32 - values.WIDTH);
+    if (!is_whole<COLUMNS>(patch)) rejected.keep_live(patch, team);
     return rejected;
   }
 
@@ -125,31 +159,40 @@ struct CertifiedDistances {
     return total;
   }
 
+  DEVICE Patch patch_at(Tile tile, int first_column) const {
+    return Patch::at(arguments.pairs, tile.matrix, i64(tile.row_panel) * TILE, i64(tile.column_panel) * TILE + first_column, COLUMNS);
+  }
+
   DEVICE void consume(Tile tile, int first_column, Loop::Products& values) {
-    const Patch patch = Patch::at(arguments.pairs, tile.matrix, i64(tile.row_panel) * TILE,
-                                  i64(tile.column_panel) * TILE + first_column, COLUMNS);
-    team.begin_phase();
-    wait_for_all_copies();
-    team.sync();  // The terms have arrived, and the workspace is free.
-    Rejections rejected = estimate(values, patch, first_column);
-    if (!is_whole<COLUMNS>(patch)) rejected.keep_live(patch, team);
+    const Patch patch = patch_at(tile, first_column);
+    const auto store = [&](auto finish) { arguments.output.store(values, patch, team, workspace.room, finish); };
+    const Rejections rejected = estimate(values, patch, first_column, store);
     // This barrier also puts the estimates' stores before those of any repair.
-    if (team.any(rejected.bits[0] | rejected.bits[1] | rejected.bits[2] | rejected.bits[3])) repair(patch, rejected);
+    if (team.any(rejected.any())) repair(patch, rejected);
   }
 
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
-    int before;
-    const int total = count_across_team(rejected.count(), before);
+    int before;  // This and the total count fans in their upper halves, and pairs in their lower.
+    const int total = count_across_team(ceil_div(rejected.in_own_row(team), Fan::PAIRS) << 16 | rejected.count(), before);
+    const int pairs = total & 0xFFFF, fans = total >> 16;
     Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
-    if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(total));
-    if (total > MAX_MANY_PAIRS) {
+    if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
+    if (pairs <= MAX_FEW_PAIRS) {
+      rejected.list(workspace.queue.codes + (before & 0xFFFF), team);
+      team.sync();
+      recomputer.few_pairs(patch, pairs);
+    } else if (fans > MAX_FANS) {
       recomputer.all_pairs<DENSE_PASS, false>(patch);
     } else {
-      rejected.list(workspace.queue.codes + before, team);
-      team.sync();
-      if (total > MAX_FEW_PAIRS) recomputer.many_pairs<COLUMNS>(patch, total);
-      else recomputer.few_pairs(patch, total);
+#pragma unroll 1
+      for (int done = 0; done < fans; done += Recomputer::PASS_FANS) {
+        const int count = min(fans - done, Recomputer::PASS_FANS);
+        if (done) team.sync();  // The staged rows have been read.
+        rejected.list_fans(workspace.queue.fans, (before >> 16) - done, count, team);
+        team.sync();
+        recomputer.many_pairs<COLUMNS>(patch, count);
+      }
     }
     recomputer.settle_marks(patch);
   }

@@ -20,11 +20,12 @@ DEVICE Result compensated_distance(const RowPairs<Real>& pairs, u32 matrix, i64 
 
 struct Recomputer {
   static constexpr Real MARK = -1;
-  static constexpr int MAX_STAGED_PAIRS = 24;  // for a thread; beyond this the dense form is faster
-  static constexpr int MAX_QUEUED = MAX_STAGED_PAIRS * TEAM_THREADS;
+  static constexpr int MAX_FEW_PAIRS = 2 * TILE;
+  static constexpr int THREAD_FANS = sizeof(Real) == 4 ? 4 : 2, PASS_FANS = THREAD_FANS * TEAM_THREADS;
 
-  struct Queue {
-    PairCode codes[MAX_QUEUED];
+  union Queue {
+    PairCode codes[MAX_FEW_PAIRS];
+    Fan fans[PASS_FANS];
   };
 
   union Workspace {
@@ -64,19 +65,21 @@ struct Recomputer {
     }
   }
 
-  // The queue's first `count` pairs, with their rows staged in shared memory.
+  // The queue's first `count` fans, with their rows staged in shared memory.
   template <int COLUMNS>
   DEVICE void many_pairs(const Patch& patch, int count) {
-    PairCode codes[MAX_STAGED_PAIRS];
+    Fan fans[THREAD_FANS];
 #pragma unroll
-    for (int p = 0; p < MAX_STAGED_PAIRS; ++p)
-      codes[p] = workspace.queue.codes[min(p * TEAM_THREADS + team.thread(), count - 1)];
-    Real sums[MAX_STAGED_PAIRS];
-    sum_staged_pairs<COLUMNS>(sums, codes, ceil_div(count, TEAM_THREADS), team, workspace.staged, pairs, patch);
+    for (int f = 0; f < THREAD_FANS; ++f) fans[f] = workspace.queue.fans[min(f * TEAM_THREADS + team.thread(), count - 1)];
+    Real sums[THREAD_FANS][Fan::PAIRS] = {};
+    const int of_warp = ceil_div(count - team.warp() * WARP, TEAM_THREADS);
+    sum_fans<COLUMNS>(sums, fans, of_warp, team, workspace.staged, pairs, patch);
 #pragma unroll
-    for (int p = 0; p < MAX_STAGED_PAIRS; ++p)
-      if (p * TEAM_THREADS + team.thread() < count)
-        output.store_entry(patch, codes[p].row(), codes[p].column(), distance_or_mark(sums[p]));
+    for (int f = 0; f < THREAD_FANS; ++f)
+#pragma unroll
+      for (int p = 0; p < Fan::PAIRS; ++p)
+        if (f * TEAM_THREADS + team.thread() < count && fans[f].columns[p] != Fan::ABSENT)
+          output.store_entry(patch, fans[f].row, fans[f].columns[p], distance_or_mark(sums[f][p]));
   }
 
   // The queue's first `count` pairs, with their rows read from L2.

@@ -18,10 +18,11 @@ constexpr int REDUCE_THREADS = 128;
 struct Level {
   const Member* members;
   const void* partials;  // [member][lane]; null in the first level
-  Member* next_members;  // null in the last, which is one piece
+  Member* next_members;  // null in the last, where a run is one piece
   void* next_partials;
   u32 count, piece_members;
   i64 lanes;
+  u32 runs, run_pieces;  // Each run of `count` members is reduced just as if it were alone.
 
   DEVICE i64 thread() const { return blockIdx.x * i64(REDUCE_THREADS) + threadIdx.x; }
   DEVICE u32 lane() const { return thread() % lanes; }
@@ -32,9 +33,10 @@ DEVICE void reduce_piece(const Level& level, const Reducer& reducer) {
   using Partial = typename Reducer::Partial;
   constexpr int BATCH = Reducer::BATCH;
   const i64 piece = level.thread() / level.lanes;
-  if (piece * level.piece_members >= level.count) return;
-  const u32 lane = level.lane(), begin = piece * level.piece_members;
-  const u32 end = min(begin + level.piece_members, level.count);
+  if (piece >= i64(level.runs) * level.run_pieces) return;
+  const u32 lane = level.lane(), run = u32(piece) / level.run_pieces;
+  const u32 begin = run * level.count + (piece - run * level.run_pieces) * level.piece_members;
+  const u32 end = min(begin + level.piece_members, (run + 1) * level.count);
 
   Member group = level.members[begin];
   Partial partial = {};

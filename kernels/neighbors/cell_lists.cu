@@ -42,6 +42,7 @@ struct Listing {
   u32 first_row, rows, probes, panels;
   u32 most_copies;     // before the surplus
   u32 sweeps_surplus;  // of the points
+  u32 lists_every_row;  // One that is too far out then joins the first cell.
 };
 
 DEVICE u32 thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
@@ -51,7 +52,7 @@ DEVICE void raise_bound(float& bound, float value) {
   if (value > bound) atomicMax(reinterpret_cast<u32*>(&bound), __float_as_uint(value));
 }
 
-// Each row joins its nearest few cells. A point joins one, and widens its bounds. A row that is too far out joins none.
+// Each row joins its nearest few cells. A point joins one, and widens its bounds. A row that is too far out has none.
 extern "C" __global__ __launch_bounds__(THREADS) void join_cells(const __grid_constant__ Listing job) {
   const u32 row = thread_index(), position = job.first_row + row;
   if (job.status->refused || row >= job.rows) return;
@@ -62,8 +63,8 @@ extern "C" __global__ __launch_bounds__(THREADS) void join_cells(const __grid_co
     const CentreKey key = near.pop();
     Entry& entry = job.entries[i64(position) * job.probes + probe];
     entry = {NOBODY, NOBODY};
-    if (!key.exists()) continue;
-    const u32 cell = key.cell();
+    if (!key.exists() && !job.lists_every_row) continue;
+    const u32 cell = key.exists() ? key.cell() : 0;
     entry = {cell | (is_surplus ? Entry::IS_SURPLUS : 0), atomicAdd((is_surplus ? job.lists.surplus : job.lists.sizes) + cell, 1)};
     if (!job.bounds.radii) continue;
     const CentreErrors errors(job.errors.queries[row].norm, job.errors);

@@ -48,6 +48,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void gather_rows(const __grid_c
   const u32 panel = own_slot() / TILE;
   const u32 row = job.norms ? y_row_in_slot(own_slot() % TILE) : x_row_in_slot(own_slot() % TILE), place = panel * TILE + row;
   const PanelRange range = job.ranges ? job.ranges[panel] : PanelRange{panel * TILE, source.count - min(source.count, panel * TILE)};
+  if (job.norms && !range.rows) return;  // No sweep reaches such a panel.
   const u32 id = row < range.rows ? source.at(range.first_row + row) : NOBODY;
   const bool exists = id != NOBODY;
   QueryTerms terms = {};

@@ -12,6 +12,14 @@ struct Framing {
   double* scales;
   int vectors, padded_features;  // Rows are padded with zeros to whole MMA steps.
   int gain;                      // doublings of the scale
+  int of_queries;                // which the rows then are
+
+  // The frame's group, with the rows that are sampled as its points.
+  DEVICE Group sampled(u32 frame) const {
+    Group group = groups.of_frame(frame);
+    if (of_queries) group.first_point = group.first_query, group.points = group.queries;
+    return group;
+  }
 
   DEVICE Real* centre(const Group& group) const { return centres + i64(group.frame) * padded_features; }
 };
@@ -33,7 +41,7 @@ struct Quantising {
 // A warp owns a feature of a frame.
 extern "C" __global__ __launch_bounds__(128) void centre(const __grid_constant__ Framing job) {
   const i64 index = warp_number();
-  const Group group = job.groups.of_frame(index / job.padded_features);
+  const Group group = job.sampled(index / job.padded_features);
   if (!group.has_frame) return;
   const Real centre = centre_among(job.groups.rows_around(group, job.rows), job.vectors * WIDTH, index % job.padded_features);
   if (lane_index() == 0) job.centres[index] = centre;
@@ -46,7 +54,7 @@ extern "C" __global__ __launch_bounds__(WARP * WARP) void choose_scale(const __g
   constexpr int OUTLIERS = 3, MOST_EXPONENT = sizeof(Real) == 4 ? 100 : 480;
   __shared__ int exponents[WARP];
   const int lane = lane_index(), warp = threadIdx.x / WARP;
-  const Group group = job.groups.of_frame(blockIdx.x);
+  const Group group = job.sampled(blockIdx.x);
   if (!group.has_frame) return;
   const StoredRow row(job.rows, job.groups.point(group.first_point + sampled_row(warp, 1, group.points)));
   double norm = 0;

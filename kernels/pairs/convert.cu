@@ -7,6 +7,8 @@
 
 using Real = REAL;
 
+constexpr int LOADS = 8;  // that a lane has in flight while it measures a long row
+
 enum Dtype : i64 {
   BOOL,
   INT8,
@@ -89,13 +91,23 @@ extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant_
 
   double scale = 1, inverse_length = 1;
   if (sizeof(Real) == 8 && job.normalise) {
-    double largest = 0;
-    for (int k = lane; k < features; k += lanes) largest = fmax(largest, fabs(double(feature(k))));
-    for (int distance = lanes / 2; distance; distance /= 2)
-      largest = fmax(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
-    scale = power_of_two(-moderate_exponent(largest));
+    if (source.dtype == FLOAT64) {  // No other dtype's squares can leave the range.
+      double largest = 0;
+      for (int k = lane; k < features; k += lanes) largest = fmax(largest, fabs(double(feature(k))));
+      for (int distance = lanes / 2; distance; distance /= 2)
+        largest = fmax(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+      scale = power_of_two(-moderate_exponent(largest));
+    }
     SumOfSquares squares;
-    for (int k = lane; k < features; k += lanes) squares.add({feature(k) * scale, 0});
+    int k = lane;
+    for (; source.dtype == FLOAT32 && k + (LOADS - 1) * lanes < features; k += LOADS * lanes) {
+      float some[LOADS];
+#pragma unroll
+      for (int i = 0; i < LOADS; ++i) some[i] = read_as<float>(row + (k + i * lanes) * source.feature_stride);
+#pragma unroll
+      for (const float value : some) squares.add({value, 0});
+    }
+    for (; k < features; k += lanes) squares.add({feature(k) * scale, 0});
     // A zero row becomes 0 * infinity, which is NaN and is reported as such.
     inverse_length = 1 / __dsqrt_rn(sum_over_lanes(squares.total(), lanes));
   }

@@ -22,7 +22,7 @@ def check_against_a_loop(engine, stack, starts, **options):
         with engine.active():
             model = cupymix.KMeans(starts.shape[-2], init=starts[at], **options).fit(stack[at])
         np.testing.assert_array_equal(labels[at], model.labels_, strict=True)
-        np.testing.assert_allclose(centres[at], model.cluster_centers_, rtol=1e-14, strict=True)
+        np.testing.assert_array_equal(centres[at], model.cluster_centers_, strict=True)
         assert inertias[at] == pytest.approx(model.inertia_, rel=1e-12, abs=0)
         steps.add(model.n_iter_)
     return steps

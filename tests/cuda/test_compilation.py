@@ -27,13 +27,15 @@ from cupymix._search.plan import all_sources
 from cupymix._search.routes import codes as code_route
 from cupymix._search.routes import half
 from cupymix._search.routes.cells import Cells
+from cupymix._search.routes.closest_in_cells import ClosestInCells
 from cupymix._search.routes.tree import COUNTERS_BYTES, ITEM_BYTES, Tree, Walk
 from cupymix._search.sources import STORED_TYPES, Storage, rows_source
 from cupymix._triangular import gpu as linalg_structs
-from cupymix.cluster import _components, _means, _silhouette
+from cupymix.cluster import _components, _means
 from cupymix.cluster._cuda import Seeding, cluster_sources
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances import _gradient_cuda as gradients
+from cupymix.distances import _segments
 from cupymix.distances._plan import LAYOUTS, PARTS, DistanceProblem, plan_distances, sources_for_any_rows
 from cupymix.falkon import _fused, _matrix
 from cupymix.falkon import _plan as falkon_plans
@@ -96,10 +98,13 @@ def search_sources(card, widths, loop=None):
         found |= all_sources(shape := SearchShape(1, 1, features, real, goal), card, Switches(loop=loop))
         sweep = sweep_loop(card, shape.steps, loop)
         found |= {*Cells.sources(shape, sweep), *half.HalfSweep.sources(shape, sweep), rows_source("survey", real)}
-        found |= set(Cells.sources(shape._replace(excludes=features >= 128), sweep))
+        found |= {
+            *Cells.sources(shape._replace(excludes=features >= 128), sweep),
+            *ClosestInCells.sources(shape, sweep),
+        }
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
-        found |= {_components.COMPONENTS_SOURCE, _silhouette.run_sums_source(real)}
+        found |= {_components.COMPONENTS_SOURCE, _segments.segment_sums_source(real)}
         found |= {masks.GROUPS_SOURCE, hiding.HIDING_SOURCE, merging.MERGE_SOURCE}
     return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
@@ -111,7 +116,8 @@ def fitted_sources(card, forms):
         shape = SearchShape(1, 1, features, real, Nearest(1), by_product=by_product, storage=storage, has_codes=True)
         found |= all_sources(shape, card, Switches()) | {shape.source("encode"), rows_source("survey", real, storage)}
         found |= {rows_source("normalise", real, storage)}
-        found |= set() if by_product else set(Cells.sources(shape, sweep_loop(card, shape.steps, None)))
+        for route in () if by_product else (Cells, ClosestInCells):
+            found |= set(route.sources(shape, sweep_loop(card, shape.steps, None)))
     return found
 
 
@@ -201,6 +207,9 @@ def builds():
         chosen |= {(source, card.architecture) for source in falkon_sources(card, FALKON_CASES)}
         chosen |= {(source, card.architecture) for source in search_sources(card, (3, 128))}
         chosen |= {(source, card.architecture) for source in sources(card, [FLOAT32, FLOAT64], ["SYMMETRIC"])}
+    for card in HOPPER, *OTHERS:
+        expanded = (source for source in sources(card, [FLOAT32, FLOAT64], ["FULL"]) if "expanded" in source.path)
+        chosen |= {(_segments.summed_source(source), card.architecture) for source in expanded}
     chosen |= {(source, card.architecture) for source in indexing_sources() for card in (HOPPER, *OTHERS[::2])}
     chosen |= {(method.source(), "sm_90a") for method in paper_methods()}
     chosen |= {(method.source(), card.architecture) for method in paper_methods() for card in OTHERS}
@@ -328,6 +337,7 @@ SHARED_DECLARATIONS = {
     "neighbors/cell_centres.cu": (named(cell_structs, "CentreSweep"), []),
     "neighbors/cell_rows.cu": (named(cell_structs, "Selection Gathering LloydStep"), []),
     "neighbors/cell_refine.cu": (named(cell_structs, "CellRefinement"), []),
+    "neighbors/cell_admit.cu": (named(cell_structs, "Admission"), []),
     "neighbors/settle.cu": (named(search_structs, "Settlement"), []),
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
@@ -346,7 +356,8 @@ SHARED_DECLARATIONS = {
     ),
     "cluster/exact_sums.cu": (named(_means, "Sizes Ledger"), []),
     "cluster/components.cu": (named(_components, "Uniting"), []),
-    "cluster/run_sums.cu": (named(_silhouette, "RunSumming"), []),
+    "distances/segment_sums.cu": (named(_segments, "SegmentSumming"), []),
+    "distances/summed.cu": ({"SummedDistances::Arguments": _segments.SummedArguments}, []),
     "cluster/seeding.cu": ({"Seeding": Seeding}, []),
     "paper/direct.cu": (
         named(paper_structs, "Operand Thresholds Lists Chunk"),

@@ -51,7 +51,7 @@ COUNTS = {
     "KNeighborsClassifier": (5, 59, 7),
     "KNeighborsRegressor": (3, 18, 5),
     "KMeans": (19, 29, 14),
-    "kmeans": (51, 81, 27),
+    "kmeans": (48, 70, 27),
     "DBSCAN": (4, 47, 2),
     "silhouette_samples": (3, 29, 3),
     "pairwise_distances": (7, 4, 2),

@@ -102,7 +102,8 @@ def test_estimates_decide_without_the_scan(route, kind, scanned):
 )
 def test_a_bound_that_is_too_tight_loses_neighbours(route, path, old, new):
     random = rng(9)
-    x, y = hard_rows("normal", 20, 900, 37, random)
+    # The scan cuts the points among the card's blocks, and each must get enough of them to rule some out.
+    x, y = hard_rows("normal", 20, 300_000 if route == "scan" else 900, 37, random)
     y = y[0] + 1e-7 * y if route == "scan" else y * np.where(np.arange(900)[:, None] % 20, 0.1, 3e-4)
     y[::20] += 10 * x[0] * (route == "sweep")
     check([Engine(True, route)], x.astype(f4), y.astype(f4), 5)

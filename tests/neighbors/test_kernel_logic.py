@@ -6,7 +6,6 @@ import pytest
 import cupymix
 from cupymix._arrays.operand import take
 from cupymix._search import Index, Nearest, find_whole
-from cupymix.cluster import _silhouette
 from tests.support.altered_kernels import altered
 from tests.support.batches import Batch
 from tests.support.embeddings import check_index, hard_rows
@@ -54,12 +53,6 @@ def test_dbscan_joins_knots_that_its_first_lists_do_not():
     knots = np.float32([0, 1, 2, 9, 10]).repeat(20)[:, None] + np.arange(100)[:, None] % 2 * np.eye(5, dtype=f4)[1] / 99
     labels = cupymix.DBSCAN(2.5).fit_predict(CODES.put(knots.astype(f4)))
     assert labels.tolist() == [0] * 60 + [1] * 40
-
-
-def test_a_silhouettes_sums_over_runs_of_columns():
-    values, starts = rng(2).integers(99, size=(5, 700)).astype(f4), np.array([0, 1, 33, 400, 699])
-    sums = _silhouette._run_sums(CODES.put(values), CODES.put(starts))
-    assert sums.tolist() == [[run.sum() for run in np.split(row, starts[1:])] for row in values]
 
 
 def test_a_shard_may_be_asked_for_no_neighbours():

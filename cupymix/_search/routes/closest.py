@@ -5,6 +5,7 @@ from typing import Any
 from cupymix._cuda.arguments import ceil_div
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import Loop
+from cupymix._pairs.structs import Sweeps
 from cupymix._pairs.sweeps import SweepPlan
 from cupymix._search import structs
 from cupymix._search.batch import Batch, Outputs, SearchShape
@@ -12,7 +13,7 @@ from cupymix._search.bounds import tie_margins
 from cupymix._search.routes.scan import THREADS, WARPS
 from cupymix._search.routes.sweep import Sweep
 
-_SPAN_PANELS = 32  # that `Contenders` can name
+SPAN_PANELS = 32  # that `Contenders` can name
 
 # Measured on an H100.
 _MOST_POINTS = 2**17  # above which a limit from a sample is the cheaper way to one neighbour
@@ -29,28 +30,30 @@ class Closest(Sweep):
 
     @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
-        return () if shape.by_product else (loop.source("neighbors/closest.cu"), shape.source("settle"))
+        return () if shape.by_product else (loop.source("neighbors/closest.cu"), shape.source("settle", IN_CELLS=0))
 
     def cut(self, slots: int) -> SweepPlan:
-        return self.sweeps(slots, self.shape.panels, ceil_div(self.shape.panels, _SPAN_PANELS))
+        return self.sweeps(slots, self.shape.panels, ceil_div(self.shape.panels, SPAN_PANELS))
 
     def _plan_lists(self) -> int:
-        self._closest, self._settle = self.sources(self.shape, self.loop)
+        self._closest, self._settle, *_ = self.sources(self.shape, self.loop)
         return int((structs.SPAN_BEST_BYTES + structs.CONTENDERS_BYTES) * self.cut(self.shape.queries).spans.count)
 
     def _decide(self, batch: Batch, goal: Any) -> structs.FallbackQueries:
         assert batch.rounded
-        work, errors, fallback = batch.work, batch.rounded.errors, self._empty_fallback(batch)
-        entries = (slots := batch.layout.slots) * (cut := self.cut(slots)).spans.count
-        bests, contenders = (
-            work.scratch(size * entries) for size in (structs.SPAN_BEST_BYTES, structs.CONTENDERS_BYTES)
-        )
-        found = structs.SpanBests(bests, contenders, slots)
-        self._sweep(
-            batch, (self._closest, "closest"), cut, self._operands(batch), structs.ClosestArguments(errors, found)
-        )
-        job = structs.Settlement(batch.search, errors, found, fallback, spans=cut.spans)
-        job.ids, job.indices, job.row_stride = batch.rounded.points.ids, goal.results.indices, goal.results.row_stride
+        job = structs.Settlement(errors=batch.rounded.errors, ids=batch.rounded.points.ids)
+        return self._sweep_and_settle(batch, goal, job, self._operands(batch), batch.layout.slots)
+
+    def _sweep_and_settle(
+        self, batch: Batch, goal: Any, job: structs.Settlement, operands: Sweeps, slots: int
+    ) -> structs.FallbackQueries:
+        """The job has what tells of the panels: their errors, and where the queries and points lie in them."""
+        work, cut = batch.work, self.cut(slots)
+        job.search, job.fallback, job.spans = batch.search, (fallback := self._empty_fallback(batch)), cut.spans
+        sizes = structs.SPAN_BEST_BYTES, structs.CONTENDERS_BYTES
+        job.found = structs.SpanBests(*(work.scratch(size * slots * cut.spans.count) for size in sizes), slots)
+        self._sweep(batch, (self._closest, "closest"), cut, operands, structs.ClosestArguments(job.errors, job.found))
+        job.indices, job.row_stride = goal.results.indices, goal.results.row_stride
         job.tie_ratio, job.tie_floor = tie_margins(self.shape.features, self.shape.compute_dtype)
         # Enough that a warp finds a query in doubt for most lanes, if that still fills the card.
         job.warp_queries = 32 * min(ceil_div(len(batch), 32 * _SETTLING_WARPS * self.card.multiprocessors), 16)

@@ -59,7 +59,7 @@ class Scan:
         """Whether to take this route.
 
         `forced` is a private switch: "scan", "sweep", "tree", "codes", "dense" for any that meets every pair, or
-        None. It may also name "cells" or "half", which `choice` takes where it can.
+        None. It may also name "cells", "query_cells" or "half", which `choice` takes where it can.
         """
         return True
 

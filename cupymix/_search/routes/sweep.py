@@ -50,7 +50,9 @@ class Sweep(Scan):
 
     @staticmethod
     def suits(shape: SearchShape, forced: str | None) -> bool:
-        is_wanted = forced in ("sweep", "cells", "half") or (forced != "scan" and _is_faster_than_scan(shape))
+        is_wanted = forced in ("sweep", "cells", "half", "query_cells") or (
+            forced != "scan" and _is_faster_than_scan(shape)
+        )
         # Small clouds of a stack would be mostly padding.
         is_padding = shape.clouds > 1 and not shape.is_ragged and shape.largest[0] <= _FEW_QUERIES
         return (

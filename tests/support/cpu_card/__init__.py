@@ -42,7 +42,7 @@ _INSTRUCTIONS = {
     "cp.async.commit_group": "",
     "ldmatrix.sync.aligned.m8n8.x4.shared.b16": "load_four_blocks(blocks, address)",
     "bar.sync": "__syncthreads()",
-    "{.reg .pred mine, found;": "result = any_in_block(condition)",
+    "{.reg .pred mine, found;": "result = __syncthreads_or(condition)",
     "st.global.L1::no_allocate.f": "*to = value",
     "st.global.L1::no_allocate.v4.f32": "*static_cast<Vector<float>*>(to) = {a, b, c, d}",
     "rsqrt.approx.ftz.f64": "seed = 1 / sqrt(value)",
@@ -71,6 +71,7 @@ def _as_cpp(source):
     text = re.sub(r'(?s)\basm(?: volatile)?\("(.*?)\);', statement, inlined(source.path).replace("#pragma once", ""))
     text = re.sub(r"extern __shared__ __align__\(\d+\) char (\w+)\[\]", r"alignas(128) static char \1[1 << 18]", text)
     names = re.findall(r'(?sm)^extern "C" __global__.*?void (\w+)\(', text)
+    names += ["reduce_members", "reduce_partials"] * bool(re.search(r"(?m)^REDUCING_KERNELS", text))
     launchers = (
         f'extern "C" void {name}(int x, int y, int t, void** a) {{ cpu_card::launch(device::{name}, {{x, y}}, t, a); }}'
         for name in names

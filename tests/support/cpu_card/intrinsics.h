@@ -135,7 +135,7 @@ inline void load_four_blocks(unsigned (&blocks)[4], unsigned address) {
   for (int i = 0; i < 4; ++i) memcpy(&blocks[i], in_shared(rows[8 * i + threadIdx.x % 32 / 4]) + 4 * (threadIdx.x % 4), 4);
 }
 
-inline bool any_in_block(bool holds) {
+inline bool __syncthreads_or(bool holds) {
   static bool found;
   __syncthreads(), found = false, __syncthreads(), found |= holds, __syncthreads();
   return found;

@@ -1,0 +1,51 @@
+"""Repair and the summing epilogue, on a card and also on the CPU, which has the sm80 loop."""
+
+import numpy as np
+import pytest
+
+from cupymix.distances import SegmentSums
+from tests.support.engines import Engine
+from tests.support.reference import distances
+
+rng = np.random.default_rng
+
+
+@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)])
+def engines(request):
+    if request.param == "cpu":
+        request.getfixturevalue("cpu_card")
+    return [Engine(True, "three_products", loop) for loop in ("sm80", None)[: 1 + (request.param == "gpu")]]
+
+
+def tight_clusters(count, features, dtype="f4"):
+    """Two sets of rows, of which a pair in one cluster is rejected."""
+    random = rng(count)
+    centres = 1000 * random.standard_normal((count, features))
+    return [
+        (centres[random.integers(count, size=rows)] + random.standard_normal((rows, features))).astype(dtype)
+        for rows in (150, 200)
+    ]
+
+
+@pytest.mark.parametrize("clusters", [200, 30, 10, 5, 3, 2])
+@pytest.mark.parametrize(("features", "metric"), [(37, "euclidean"), (300, "sqeuclidean"), (20, "cosine")])
+def test_every_share_of_rejected_entries_is_repaired(clusters, features, metric, engines):
+    x, y = tight_clusters(clusters, features)
+    for engine in engines:
+        for other in y, None:
+            found = engine.info(x, other, metric)
+            np.testing.assert_allclose(found.distances, distances(x, other, metric), rtol=1e-5, atol=1e-15)
+            assert found.fallback_fraction > 0.4 / clusters
+
+
+@pytest.mark.parametrize("clusters", [200, 10, 2])
+@pytest.mark.parametrize("starts", [[0], [0, 1, 33, 127, 128, 199], range(0, 200, 3)], ids=len)
+def test_sums_over_segments_of_the_columns(clusters, starts, engines):
+    x, y = tight_clusters(clusters, 37)
+    y[5:25] *= np.float32(1e34)  # Their sum is beyond float32.
+    wanted = np.add.reduceat(distances(x, y, "euclidean"), starts, axis=1)
+    others = [Engine(True, "direct_tiles"), *[Engine(True, "float64")] * (len(engines) > 1)]
+    for engine in *engines, *others:
+        with engine.active():
+            found = SegmentSums(engine.put(y), np.array(starts), "euclidean", 4e-6, "float32").of(engine.put(x))
+        np.testing.assert_allclose(found.get(), wanted, rtol=4.7e-6)
