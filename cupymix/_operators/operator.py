@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from cupymix._arrays.operand import cupy_for, refuse_tangent
-from cupymix._cuda.arena import allocate_from_pytorch
+from cupymix._arrays.operand import refuse_tangent
+from cupymix._operators.addresses import are_ordinary, pytorchs_memory
 from cupymix._operators.mapping import Axes, in_turn
 
 Function = Callable[..., Any]
@@ -38,12 +38,13 @@ class Operator:
 
     def computed_by(self, compute: Function) -> "Operator":
         def on_tensors(*arguments: Any) -> Any:
-            plain = [each.detach() if torch.is_tensor(each) and each.requires_grad else each for each in arguments]
-            if self._keeps_memory or not arguments[0].is_cuda:
+            plain = [each.detach() if getattr(each, "requires_grad", False) else each for each in arguments]
+            if self._keeps_memory:
                 return compute(*plain)
-            with cupy_for("a tensor").cuda.using_allocator(allocate_from_pytorch):
+            with pytorchs_memory(arguments[0]):
                 return compute(*plain)
 
+        self._on_tensors = on_tensors
         self._definition = torch.library.custom_op(
             f"cupymix::{self._name}", on_tensors, mutates_args=(), schema=self._schema, **self._tags
         )
@@ -65,6 +66,13 @@ class Operator:
         members = {"generate_vmap_rule": True, **{name: staticmethod(method) for name, method in methods.items()}}
         self._function: Any = type(f"cupymix_{self._name}", (torch.autograd.Function,), members)
 
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            save(ctx, arguments, output := self._on_tensors(*arguments))
+            return output
+
+        members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        self._eager: Any = type(f"cupymix_{self._name}", (torch.autograd.Function,), members)
+
     def set_vmap(self, as_one_call: Function) -> None:
         """as_one_call(size, axes, arguments) gives the arguments of a call that does all the work, or None.
 
@@ -83,9 +91,16 @@ class Operator:
             for each in arguments:
                 if torch.is_tensor(each):
                     refuse_tangent("an argument", each, torch)
-        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_compiling():
+            return self._overload(*arguments)
+        if torch._C._are_functorch_transforms_active():
             return self._function.apply(*arguments)
-        return self._overload(*arguments)
+        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+        if not are_ordinary(tensors):
+            return self._overload(*arguments)
+        # With nothing to intercept the call, the dispatcher would only take longer than a small problem's kernels.
+        is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+        return self._eager.apply(*arguments) if is_recorded else self._on_tensors(*arguments)
 
 
 def uncompiled(function: Function, *arguments: Any) -> Any:

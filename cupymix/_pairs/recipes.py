@@ -13,6 +13,7 @@ import numpy as np
 from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.card import card_of
 from cupymix._cuda.launches import Launch, LaunchSequence
+from cupymix._cuda.placeholders import Placeholder
 from cupymix._cuda.streams import HostFlag
 from cupymix._pairs import structs
 from cupymix._pairs.resident import CheckedWork, InvalidValue
@@ -22,21 +23,6 @@ from cupymix._pairs.switches import current_switches
 Queue = Callable[[CheckedWork, Sequence[Any]], object]
 
 _MOST_BYTES = 2**32  # in a call's arrays. Beyond that, planning takes no time beside the kernels.
-
-
-class _Placeholder:
-    """Stands for a CuPy array of one form, at any address."""
-
-    def __init__(self, address: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
-        self.data, self.dtype, self.itemsize = SimpleNamespace(ptr=address), dtype, dtype.itemsize
-        self.shape, self.strides = shape, strides
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice) -> "_Placeholder":
-        shape = rows.stop - rows.start, *self.shape[1:]
-        return _Placeholder(self.data.ptr + rows.start * self.strides[0], self.dtype, shape, self.strides)
 
 
 class _Recorder(CheckedWork):
@@ -74,14 +60,14 @@ class _Recorder(CheckedWork):
 
     def empty(self, shape: tuple[int, int], dtype: str) -> Any:
         strides = shape[1] * np.dtype(dtype).itemsize, np.dtype(dtype).itemsize
-        return _Placeholder(self.scratch(shape[0] * strides[0]), np.dtype(dtype), shape, strides)
+        return Placeholder(self.scratch(shape[0] * strides[0]), np.dtype(dtype), shape, strides)
 
 
 class _Recipe:
     def __init__(self, queue: Queue, forms: tuple[Any, ...], device: int) -> None:
         def describe(bases: Sequence[int]) -> list[Launch]:
             work, addresses = _Recorder(device, *bases[:3]), iter(bases[3:])
-            queue(work, [form and _Placeholder(next(addresses) + form[0], *form[1:]) for form in forms])
+            queue(work, [form and Placeholder(next(addresses) + form[0], *form[1:]) for form in forms])
             self._scratch_bytes, self._zeroed_bytes = work.scratch_bytes, work.zeroed_layout.size
             self._after_inspection = work.inspecting - len(work.launches)
             return work.launches

@@ -1,6 +1,7 @@
 """Exact neighbours on the host: float64 BLAS rules most points out, and the reference ranks the rest."""
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -230,7 +231,9 @@ class Search:
             threads = thread_count()
             height = max(ceil_div(n, threads * ceil_div(n, threads * height)), _LEAST_ROWS)
         rows = [slice(top, min(top + height, n)) for top in range(0, n, height)]
-        return rows, [slice(left, min(left + width, m)) for left in range(0, m, width)]
+        # Points that do not fill a bundle get a block of their own, or a whole block would have no bundles.
+        cuts = sorted({*range(0, m, width), m - m % _BUNDLE if m > _BLOCK_POINTS else m, m})
+        return rows, [slice(*ends) for ends in itertools.pairwise(cuts)]
 
     def _block(self, rows: slice, columns: slice, bundle: int) -> _Block:
         queries, points = self._queries.prepared, self._points

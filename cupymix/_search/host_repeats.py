@@ -13,7 +13,7 @@ from cupymix._search.goals import Nearest, Within
 from cupymix._search.progress import scaled
 from cupymix._search.reference import Array, taken
 
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**18
 _FIRST_FEATURES, _FEW_ROWS = 4, 8
 _SAMPLED_POINTS = 256  # for each query
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # The leading bits of a product with it depend on all of the other factor.
@@ -41,15 +41,15 @@ class Repeats:
         self._trimmed: dict[int, tuple[Array, host.Index]] = {}
 
     @classmethod
-    def among(cls, rows: Array) -> "Repeats | None":
-        """Finds the repeated rows, or returns None if there are too few to matter."""
+    def among(cls, rows: Array, *, compares: bool = True) -> "Repeats | None":
+        """Finds the repeated rows, or returns None if there are too few to matter. Unless it `compares`, it may err."""
         # A few features usually show that the rows differ.
         for step in dict.fromkeys([ceil_div(rows.shape[1], _FIRST_FEATURES), 1]):
             order, is_first = _by_hash(rows[:, ::step])
             if np.square(np.diff(np.flatnonzero(is_first), append=len(rows))).sum() < 1.25 * len(rows):
                 return None
         alike = np.flatnonzero(~is_first)
-        for some in np.array_split(alike, 1 + rows.size // _VALUES_AT_ONCE):
+        for some in np.array_split(alike, 1 + rows.size // _VALUES_AT_ONCE) if compares else ():
             is_first[some] = (taken(rows, order[some]) != taken(rows, order[some - 1])).any(axis=1)
         return cls(rows, order, is_first)
 
@@ -101,7 +101,7 @@ def visit(
     # Few queries suffer only from repeats so many that a sample shows them.
     step = len(index.rows) // (_SAMPLED_POINTS * len(queries))
     is_new, index.is_new = index.is_new, False
-    sampled = index.repeats is host.UNKNOWN and step >= 2 and Repeats.among(index.rows[::step])
+    sampled = index.repeats is host.UNKNOWN and step >= 2 and Repeats.among(index.rows[::step], compares=False)
     if (
         sampled
         and is_new

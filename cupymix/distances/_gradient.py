@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
-from cupymix._arrays.operand import take
-from cupymix._arrays.placement import OnDevice, device_of
 from cupymix._metrics import METRICS
+from cupymix._operators.addresses import array_of, on_its_stream
 from cupymix._operators.arguments import distance_dtype
 from cupymix._operators.slopes import through_normalising, unit_rows
 from cupymix.distances import _gradient_blocks
@@ -18,13 +17,12 @@ def gradient_dtype(grad: Any, x: Any, y: Any) -> Any:
 
 
 def _by_kernels(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared: bool) -> Any:
-    out = x.new_empty(x.shape, dtype=gradient_dtype(grad, x, y))
-    tensors = grad, distances, x.flatten(0, 1), y.flatten(0, 1), out.flatten(0, 1)
-    operands = [take("a tensor", tensor) for tensor in tensors]
-    device = device_of(operands)
-    assert device is not None
-    with OnDevice(device, operands, uncapturable=None) as stream:
-        fill_gradient([operand.array for operand in operands], layout, device, stream, squared=squared)
+    """It takes lone matrices too."""
+    out, device = x.new_empty(x.shape, dtype=gradient_dtype(grad, x, y)), x.get_device()
+    rows = [side.flatten(0, -2) for side in (x, y, out)]
+    with on_its_stream(device) as stream:
+        arrays = [array_of(grad, 3), array_of(distances, 3), *(array_of(side, 2) for side in rows)]
+        fill_gradient(arrays, layout, device, stream, squared=squared)
     return out
 
 
@@ -51,8 +49,10 @@ def gradient_of_x(grad: Any, distances: Any, x: Any, y: Any, metric: str, layout
 
     `layout` is as in kernels/distances/layouts.cuh. The result has x's rows for each matrix of distances.
     """
-    stack, dtype, kind = grad.shape[:-2], gradient_dtype(grad, x, y), METRICS[metric]
-    shape = (*stack, *x.shape[-2:])
+    stack, kind = grad.shape[:-2], METRICS[metric]
+    if not (stack or kind.on_sphere or kind.on_unit_rows) and _has_kernels(grad) and grad.numel():
+        return _by_kernels(grad, distances, x, y, layout, not kind.takes_root)
+    shape, dtype = (*stack, *x.shape[-2:]), gradient_dtype(grad, x, y)
     if not grad.numel():
         return x.new_zeros(shape, dtype=dtype)
     grad, distances = (each.reshape(-1, *torch.atleast_2d(each).shape[-2:]) for each in (grad, distances))

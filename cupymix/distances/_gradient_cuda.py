@@ -22,7 +22,8 @@ CLOSE_SHARE = 3 / 32
 # As in kernels/distances/gradient.cuh and split_rows.cuh.
 _SIDE, _THREADS, _GROUP_FEATURES, _GROUP_BYTES, _SCALE_BYTES = 64, 128, 16, 4096, 8
 _ROW_THREADS, _ROW_WARPS = 256, 8
-_BLOCKS = 2  # that share a multiprocessor
+_NAMES = {4: "float32", 8: "float64"}  # A dtype takes as long to tell its own as a launch does.
+_BLOCKS, _NARROW_BLOCKS = 2, 3  # that share a multiprocessor
 _WAVES = 3  # Columns are cut into spans until the blocks fill the card so often.
 
 
@@ -92,7 +93,9 @@ class GradientPlan(NamedTuple):
         """The main kernel's, and that of the steps around it."""
         real = C_TYPES[self.compute_dtype]
         constants: dict[str, Any] = {"REAL": real, "RESULT": C_TYPES[self.result], "LAYOUT": self.layout}
-        if not self.is_narrow:
+        if self.is_narrow:
+            constants |= {"FEATURES": max(self.features, 3), "BLOCKS": _NARROW_BLOCKS}
+        else:
             constants |= {"VECTORS": self._thread_vectors, "TENSOR_CORES": self.uses_tensor_cores, "BLOCKS": _BLOCKS}
         main = Source.of(f"distances/{self._kernel}.cu", SQUARED=self.squared, **constants)
         return main, Source.of("distances/gradient_rows.cu", REAL=real)
@@ -124,7 +127,7 @@ class GradientPlan(NamedTuple):
         job.row_blocks, tiles = ceil_div(job.pairs.x.count, _SIDE), ceil_div(job.pairs.y.count, _SIDE)
         job.chunks = ceil_div(self._vectors, 4 * self._thread_vectors)
         blocks = job.matrices * job.row_blocks * job.chunks
-        resident = card.multiprocessors * _BLOCKS * (2 if self.is_narrow else 1)
+        resident = card.multiprocessors * (_NARROW_BLOCKS if self.is_narrow else _BLOCKS)
         job.span_tiles = ceil_div(tiles, max(1, _WAVES * resident // blocks))
         job.spans = ceil_div(tiles, job.span_tiles)
         return int(blocks * job.spans)
@@ -157,12 +160,12 @@ def _trusts_tensor_cores(device: int) -> bool:
 def fill_gradient(arrays: Sequence[Any], layout: str, device: int, stream: Any, *, squared: bool) -> None:
     """Queues the gradient of X, without waiting.
 
-    `arrays` are CuPy's, and none is empty: the incoming gradient and the distances, each of shape (matrices, n, m), or
-    if condensed (1, 1, pairs); the rows of all the matrices of X, and of Y; and a contiguous result of X's shape, whose
-    dtype the rows are subtracted in.
+    `arrays` are CuPy's or placeholders, and none is empty: the incoming gradient and the distances, each of shape
+    (matrices, n, m), or if condensed (1, 1, pairs); the rows of all the matrices of X, and of Y; and a contiguous
+    result of X's shape, whose dtype the rows are subtracted in.
     """
     grad, *_, out = arrays
-    plan = GradientPlan(out.dtype.name, grad.dtype.name, layout, squared, out.shape[1], True)
+    plan = GradientPlan(_NAMES[out.itemsize], _NAMES[grad.itemsize], layout, squared, out.shape[1], True)
     if plan.uses_tensor_cores and (current_switches().route == "direct_tiles" or not _trusts_tensor_cores(device)):
         plan = plan._replace(may_use_tensor_cores=False)
     if not ran_from_recipe(plan, plan.queue, arrays, device, stream, checks=False):

@@ -18,14 +18,14 @@ from cupymix._pairs.self_test import rounds_as_modelled
 from cupymix._pairs.switches import current_switches
 from cupymix.falkon import _fused, _plan
 from cupymix.falkon._formulas import Dot, Formula, Radial
-from cupymix.falkon._local_frames import SAMPLED_ROWS, InLocalFrames, choose_origins
+from cupymix.falkon._local_frames import MOST_FRAMES, SAMPLED_ROWS, InLocalFrames, choose_origins
 from cupymix.falkon._row_map import RowMap
 from cupymix.falkon._samples import Samples
 
 Multiply = Callable[[Any], Any]
 
 # Each frame has all of y to prepare, and looking for them waits for the GPU.
-_MOST_FRAMES, _LEAST_FRAME_ROWS, _LEAST_FRAMED_PAIRS = 64, 2048, 2**29
+_LEAST_FRAME_ROWS, _LEAST_FRAMED_PAIRS = 2048, 2**29
 
 
 def device_points(work: CheckedWork, formula: Formula, rows: Any, real: str, *, copy: bool = False) -> DeviceRows:
@@ -132,7 +132,7 @@ class DeviceProducts:
         if not (route.loop and isinstance(self._formula, Radial)) or problem.rows * len(y) < _LEAST_FRAMED_PAIRS:
             return None
         sample = y.values[:: ceil_div(len(y), SAMPLED_ROWS)].get()
-        most = min(_MOST_FRAMES, self._blocks.rows // _LEAST_FRAME_ROWS)
+        most = min(MOST_FRAMES, self._blocks.rows // _LEAST_FRAME_ROWS)
         if (origins := choose_origins(sample, self._formula, route, most)) is None:
             return None
         problem = problem._replace(local_frames=len(origins))

@@ -94,11 +94,14 @@ class Direct(_Fused):
 
 
 class PanelFrames(NamedTuple):
-    """For rows in whole panels: each panel's centre on either side, and the panels of Y that each one of X meets."""
+    """For rows in whole panels: each panel's centre on either side, and the panels of Y that each one of X meets.
 
-    x_centres: Any
-    y_centres: Any
-    ranges: Any  # as `PanelRange` in kernels/common/spans.cuh
+    These are addresses, of memory that the caller holds.
+    """
+
+    x_centres: int
+    y_centres: int
+    ranges: int  # as `PanelRange` in kernels/common/spans.cuh
     cut: SweepPlan
 
 
@@ -125,7 +128,7 @@ class Swept(_Fused):
         # With frames, each panel is a matrix of its own.
         for_x = preparer(1, 0, row_panels) if frames else preparer(row_panels, self._panels, 1)
         for_y = preparer(0, 1, self._panels) if frames else for_x
-        self._memory, self._frames = Memory(layout.size), frames
+        self._memory = Memory(layout.size)
         self._column_terms = cupy.zeros((self._panels, 2 + route.targets, TILE), "float32")
         status = scratch = self._memory.address
         self._v, self._x_terms = self._column_terms[:, 2:], for_x.terms(scratch)[0]
@@ -136,7 +139,7 @@ class Swept(_Fused):
             for rows in pairs.x, pairs.y:
                 rows.matrix_stride, rows.count = TILE * rows.row_stride, TILE
             sides = zip((for_x, for_y), frames[:2], strict=True)
-            work.queue([side.launch_about(centres.data.ptr, pairs, scratch, reporter) for side, centres in sides])
+            work.queue([side.launch_about(centres, pairs, scratch, reporter) for side, centres in sides])
         else:
             work.queue(for_x.launches(pairs, scratch, reporter))
         places = self._x_terms, for_y.terms(scratch)[1], self._column_terms.data.ptr, scratch + steepest
@@ -150,7 +153,7 @@ class Swept(_Fused):
         operands = for_x.panels(scratch)[0], for_y.panels(scratch)[1], self._column_terms.data.ptr, status
         self._spans = cut.spans.count
         self._sweeps = structs.Sweeps(*operands, cut.order, cut.spans, ceil_div(x.features, STEP), share=1)
-        self._sweeps.ranges = frames.ranges.data.ptr if frames else 0
+        self._sweeps.ranges = frames.ranges if frames else 0
 
     def _launch(self, out: SpanSums) -> None:
         loop = self._route.loop

@@ -1,11 +1,13 @@
 """The chamfer distance, with PyTorch3D's signature."""
 
+import functools
 from typing import Any
 
 import torch
 
 from cupymix._operators.arguments import can_be_read
 from cupymix.torch._clouds import check_clouds, knn_gather, knn_points, real_rows
+from cupymix.torch._fused_chamfer import Reduction, fused_loss, suits
 
 
 def _over_points(values: Any, real: Any, reduction: str | None) -> Any:
@@ -34,6 +36,45 @@ def _check_reductions(batch: str | None, points: str | None, has_normals: bool) 
         raise ValueError("with point_reduction=None, pass batch_reduction=None too")
     if points == "max" and has_normals:
         raise ValueError('point_reduction="max" takes no normals; leave them out')
+
+
+def _composed(
+    x: Any,
+    y: Any,
+    x_lengths: Any,
+    y_lengths: Any,
+    how: Reduction,
+    both_normals: tuple[Any, Any] = (None, None),
+    weights: Any = None,
+    norm: int = 2,
+    abs_cosine: bool = True,
+) -> tuple[Any, Any]:
+    """Computes any form of the loss from PyTorch's operations."""
+    (both_ways, point_reduction, batch_reduction), has_normals = how, both_normals[0] is not None
+    sides, losses, turns = (
+        [("x_lengths", x, x_lengths, both_normals[0]), ("y_lengths", y, y_lengths, both_normals[1])],
+        [],
+        [],
+    )
+    for (name, own, lengths, normals), (_, other, its_lengths, its_normals) in (sides, sides[::-1])[: 1 + both_ways]:
+        real, found = real_rows(name, lengths, own), knn_points(own, other, lengths, its_lengths, norm)
+        losses.append(_over_points(found.dists[..., 0], real, point_reduction))
+        if has_normals:
+            theirs = knn_gather(its_normals, found.idx, its_lengths)[:, :, 0]
+            turns.append(_over_points(_turns(normals, theirs, real, abs_cosine), real, point_reduction))
+
+    def over_clouds(ways: list[Any]) -> Any:
+        if point_reduction is None:
+            ways = ways if weights is None else [way * weights[:, None] for way in ways]
+            return tuple(ways) if both_ways else ways[0]
+        each = torch.stack(ways).amax(0) if point_reduction == "max" else sum(ways[1:], ways[0])
+        each = each if weights is None else each * weights
+        if batch_reduction != "mean":
+            return each.sum() if batch_reduction else each
+        total = max(len(x), 1) if weights is None else torch.where(weights.sum() > 0, weights.sum(), 1)
+        return each.sum() / total
+
+    return over_clouds(losses), over_clouds(turns) if has_normals else None
 
 
 def chamfer_distance(
@@ -74,25 +115,9 @@ def chamfer_distance(
     if weights is not None and (weights.shape != x.shape[:1] or (can_be_read(weights) and (weights < 0).any())):
         raise ValueError(f"weights must hold a number of zero or more for each of the {len(x)} clouds")
 
-    sides, losses, turns = [("x_lengths", x, x_lengths, x_normals), ("y_lengths", y, y_lengths, y_normals)], [], []
-    for (name, own, lengths, normals), (_, other, its_lengths, its_normals) in (sides, sides[::-1])[
-        : 2 - single_directional
-    ]:
-        real, found = real_rows(name, lengths, own), knn_points(own, other, lengths, its_lengths, norm)
-        losses.append(_over_points(found.dists[..., 0], real, point_reduction))
-        if has_normals:
-            theirs = knn_gather(its_normals, found.idx, its_lengths)[:, :, 0]
-            turns.append(_over_points(_turns(normals, theirs, real, abs_cosine), real, point_reduction))
-
-    def over_clouds(ways: list[Any]) -> Any:
-        if point_reduction is None:
-            ways = ways if weights is None else [way * weights[:, None] for way in ways]
-            return ways[0] if single_directional else tuple(ways)
-        each = torch.stack(ways).amax(0) if point_reduction == "max" else sum(ways[1:], ways[0])
-        each = each if weights is None else each * weights
-        if batch_reduction != "mean":
-            return each.sum() if batch_reduction else each
-        total = max(len(x), 1) if weights is None else torch.where(weights.sum() > 0, weights.sum(), 1)
-        return each.sum() / total
-
-    return over_clouds(losses), over_clouds(turns) if has_normals else None
+    how = Reduction(not single_directional, point_reduction, batch_reduction)
+    is_usual = batch_reduction and point_reduction != "max" and weights is None and not has_normals and norm == 2
+    if is_usual and suits(x, y, x_lengths, y_lengths):
+        return fused_loss(x, y, x_lengths, y_lengths, how, functools.partial(_composed, how=how)), None
+    normals = (x_normals, y_normals) if has_normals else (None, None)
+    return _composed(x, y, x_lengths, y_lengths, how, normals, weights, norm, abs_cosine)

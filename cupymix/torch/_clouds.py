@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from cupymix import indexing, neighbors
+from cupymix._arrays.tracking import is_tracked
 from cupymix._operators.arguments import can_be_read
 from cupymix._search.inputs import check_k
 from cupymix.torch._sampling import farthest_indices
@@ -28,7 +29,7 @@ def check_clouds(**clouds: Any) -> None:
         raise ValueError(f"the clouds must agree in their number, features and device, but are {found}")
 
 
-def _per_cloud(name: str, values: Any, points: Any) -> Any:
+def per_cloud(name: str, values: Any, points: Any) -> Any:
     values = torch.as_tensor(values, device=points.device)
     if values.shape != points.shape[:1] or values.is_floating_point():
         raise ValueError(f"{name} must hold one integer for each of the {len(points)} clouds")
@@ -39,7 +40,7 @@ def real_rows(name: str, lengths: Any, points: Any) -> Any:
     """Which rows are not padding, or None if all are. Lengths on a GPU are not read, so as not to wait."""
     if lengths is None:
         return None
-    lengths = _per_cloud(name, lengths, points)
+    lengths = per_cloud(name, lengths, points)
     if can_be_read(lengths) and ((lengths < 0) | (lengths > points.shape[1])).any():
         raise ValueError(f"{name} must be from 0 to the padded length, which is {points.shape[1]}")
     return torch.arange(points.shape[1], device=points.device) < lengths[:, None]
@@ -51,22 +52,30 @@ def take_rows(clouds: Any, index: Any) -> Any:
     return indexing.gather(clouds, 1, each, check_indices=False).reshape(*index.shape, clouds.shape[2])
 
 
-def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: float) -> tuple[Any, Any]:
-    """Returns the indices, with -1 for none; and where a list would have an entry if there were no radius."""
+def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: float) -> tuple[Any, Any, Any]:
+    """Returns the squares or None; the indices, with -1 for none; and where a list with no radius has an entry."""
     check_clouds(p1=p1, p2=p2)
     queries, points, k = real_rows("lengths1", lengths1, p1), real_rows("lengths2", lengths2, p2), check_k(k, "K")
-    if p1.shape[1] and p2.shape[1] and radius >= 0:
-        index = neighbors.knn(p1, p2, k=k, radius=radius, mask=points, check_finite=False)[1]
+    if not (p1.shape[1] and p2.shape[1] and radius >= 0):
+        squares, index = None, torch.full((*p1.shape[:2], k), -1, device=p1.device)
+    elif radius == math.inf:
+        squares, index = neighbors.knn(p1, p2, k=k, metric="sqeuclidean", mask=points, check_finite=False)
     else:
-        index = torch.full((*p1.shape[:2], k), -1, device=p1.device)
+        squares, index = None, neighbors.knn(p1, p2, k=k, radius=radius, mask=points, check_finite=False)[1]
     is_due = torch.arange(k, device=p1.device) < (p2.shape[1] if points is None else points.sum(1)[:, None, None])
     if queries is not None:
         index, is_due = torch.where(queries[..., None], index, -1), is_due & queries[..., None]
-    return index, is_due
+    return squares, index, is_due
 
 
-def _with_squares(p1: Any, p2: Any, index: Any, return_nn: bool) -> Neighbours:
-    near, dtype = take_rows(p2, index), torch.promote_types(torch.promote_types(p1.dtype, p2.dtype), torch.float32)
+def _with_squares(p1: Any, p2: Any, squares: Any, index: Any, return_nn: bool) -> Neighbours:
+    """The search's own `squares`, if it has any, will do where no gradient is wanted."""
+    dtype = torch.promote_types(torch.promote_types(p1.dtype, p2.dtype), torch.float32)
+    if squares is not None and not is_tracked(p1, p2):
+        return Neighbours(
+            torch.where(index >= 0, squares, 0).to(dtype), index, take_rows(p2, index) if return_nn else None
+        )
+    near = take_rows(p2, index)
     # Padding is left out before the squares, so that a NaN there spoils no gradient.
     differences = torch.where(index[..., None] >= 0, p1[:, :, None].to(dtype) - near.to(dtype), 0)
     return Neighbours(differences.square().sum(-1), index, near if return_nn else None)
@@ -98,8 +107,8 @@ def knn_points(
     """
     if norm != 2:
         raise ValueError(f"cupymix searches by Euclidean distance alone, so norm must be 2, not {norm}")
-    index, is_due = _search(p1, p2, lengths1, lengths2, K, math.inf)
-    squares, _, near = _with_squares(p1, p2, index, return_nn)
+    squares, index, is_due = _search(p1, p2, lengths1, lengths2, K, math.inf)
+    squares, _, near = _with_squares(p1, p2, squares, index, return_nn)
     return Neighbours(torch.where(is_due & (index < 0), math.nan, squares), index.clamp(min=0), near)
 
 
@@ -113,7 +122,7 @@ def knn_gather(x: Any, idx: Any, lengths: Any = None) -> Any:
         raise ValueError(f"idx has shape {tuple(idx.shape)}; pass that of `knn_points`, for {len(x)} clouds")
     if can_be_read(idx) and (idx >= x.shape[1]).any() and x.shape[1]:
         raise IndexError(f"idx holds {int(idx.max())}, and each cloud has {x.shape[1]} rows")
-    counts = x.shape[1] if lengths is None else _per_cloud("lengths", lengths, x)[:, None, None]
+    counts = x.shape[1] if lengths is None else per_cloud("lengths", lengths, x)[:, None, None]
     return take_rows(x, torch.where(torch.arange(idx.shape[2], device=x.device) < counts, idx, -1))
 
 
@@ -132,8 +141,8 @@ def ball_query(
     """
     if not radius >= 0:
         raise ValueError(f"radius must be zero or more, not {radius}")
-    index, _ = _search(p1, p2, lengths1, lengths2, K, math.nextafter(radius, -1))
-    return _with_squares(p1, p2, index, return_nn)
+    squares, index, _ = _search(p1, p2, lengths1, lengths2, K, math.nextafter(radius, -1))
+    return _with_squares(p1, p2, squares, index, return_nn)
 
 
 def sample_farthest_points(
@@ -154,7 +163,7 @@ def sample_farthest_points(
     check_clouds(points=points)
     real = real_rows("lengths", lengths, points)
     is_each = isinstance(K, list | tuple) or (not isinstance(K, int) and getattr(K, "shape", ()) != ())
-    counts = _per_cloud("K", K, points) if is_each else None
+    counts = per_cloud("K", K, points) if is_each else None
     k = check_k(max(K.tolist() if hasattr(K, "tolist") else K, default=1) if is_each else K, "K")
     index = farthest_indices(points.detach(), real, k, random_start_point)
     if counts is not None:

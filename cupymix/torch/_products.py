@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from cupymix._arrays.operand import Kind
 from cupymix._cuda import autotune
 from cupymix._cuda.arena import with_room
+from cupymix._operators.addresses import on_its_stream
 from cupymix.octree import NeighborTable
 from cupymix.octree._conv import Call
 from cupymix.octree._plan import rounded_rows
 from cupymix.octree._repeats import Repeat
-from cupymix.torch._tensors import in_vectors, is_plain, on_its_stream
+from cupymix.torch._tensors import in_vectors, is_plain
 
 
 class Options(NamedTuple):

@@ -1,12 +1,9 @@
-"""Tensors that kernels read by their addresses. DLPack would take longer than a small layer's kernels do."""
+"""A layer's tensors, in the forms that the octree's kernels read."""
 
-import functools
 from typing import Any
 
 import torch
 
-from cupymix._arrays.operand import Kind, Operand
-from cupymix._arrays.placement import OnDevice, device_of
 from cupymix.octree._structs import Members
 
 
@@ -30,16 +27,3 @@ def in_vectors(rows: Any, dtype: Any) -> tuple[Members, Any]:
     copy = rows.new_zeros((count, channels + -channels % (16 // size)), dtype=dtype)
     copy[:, :channels] = rows
     return in_vectors(copy, dtype)
-
-
-@functools.cache
-def tables_stand_in(device: int) -> Operand:
-    """See `stand_in`. A card that is too old is refused."""
-    like = Operand("the table", torch.empty(0, device=f"cuda:{device}"), Kind.TORCH, None, device)
-    device_of([like])
-    return like
-
-
-def on_its_stream(device: int) -> OnDevice:
-    """Makes the GPU and PyTorch's stream current."""
-    return OnDevice(device, [tables_stand_in(device)], uncapturable=None)

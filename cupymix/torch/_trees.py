@@ -9,9 +9,10 @@ import torch
 from cupymix._arrays.operand import take
 from cupymix._arrays.placement import on_device_or_host
 from cupymix._cuda.arena import outside_capture
+from cupymix._operators.addresses import on_its_stream, tensor_stand_in
 from cupymix.octree import NeighborTable, Octree, _cuda
 from cupymix.octree._windows import COLUMNS, Window
-from cupymix.torch._tensors import is_plain, on_its_stream, tables_stand_in
+from cupymix.torch._tensors import is_plain
 
 _tables: weakref.WeakKeyDictionary[Any, dict[tuple[int, Window], Any]] = weakref.WeakKeyDictionary()
 
@@ -52,7 +53,7 @@ def _selected(octree: Any, depth: int, window: Window) -> NeighborTable | None:
     )
     with on_its_stream(device), outside_capture():
         entries = _cuda.select_from(source, window.table_rows(octree, depth), window.stride**3, COLUMNS[window.kernel])
-        return NeighborTable._from_tree(entries, tables_stand_in(device), 0, mirrored=window.is_mirrored)
+        return NeighborTable._from_tree(entries, tensor_stand_in(device), 0, mirrored=window.is_mirrored)
 
 
 def table_of(octree: Any, depth: int, window: Window) -> NeighborTable:

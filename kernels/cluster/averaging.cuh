@@ -50,11 +50,12 @@ DEVICE void write_mean(const Averaging& job, i64 label, double weight, SumsOf su
 }
 
 // A block owns a problem.
-extern "C" __global__ __launch_bounds__(WARP * WARP) void sum_movement(const __grid_constant__ Averaging job) {
+extern "C" __global__ __launch_bounds__(WARP * WARP, 1) void sum_movement(const __grid_constant__ Averaging job) {
   __shared__ Movement of_warps[WARP];
   Movement mine = {};
-  const i64 clusters = job.clusters / gridDim.x, first = blockIdx.x * clusters;
-  for (i64 label = first + threadIdx.x; label < first + clusters; label += blockDim.x)
+  const u32 clusters = job.clusters / gridDim.x, first = blockIdx.x * clusters;
+#pragma unroll 4
+  for (u32 label = first + threadIdx.x; label < first + clusters; label += blockDim.x)
     mine.squared_shift += job.squared_shifts[label], mine.empty_clusters += !(job.cluster_weights[label] > 0);
   const auto total = [](Movement part) {
     return Movement{sum_over_lanes(part.squared_shift, WARP), sum_over_lanes(part.empty_clusters, WARP)};

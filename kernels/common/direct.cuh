@@ -139,6 +139,7 @@ struct FetchedChunk {
   Vector<Real> x[TILE / ROWS_AT_ONCE], y[COLUMNS / ROWS_AT_ONCE];
 
   DEVICE void fetch(Team team, const RowPairs<Real>& pairs, const Patch& patch, int first_vector) {
+    team.begin_phase();
     const int vector = first_vector + team.thread() % CHUNK_VECTORS, top = team.thread() / CHUNK_VECTORS;
     const auto fetch_side = [&](auto& to, const Rows<Real>& rows, i64 first, int present) {
       const Vector<Real>* from = rows.row(patch.matrix, first + top) + vector;

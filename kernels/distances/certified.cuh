@@ -186,10 +186,11 @@ struct CertifiedDistances {
       recomputer.all_pairs<DENSE_PASS, false>(patch);
     } else {
 #pragma unroll 1
-      for (int done = 0; done < fans; done += Recomputer::PASS_FANS) {
-        const int count = min(fans - done, Recomputer::PASS_FANS);
-        if (done) team.sync();  // The staged rows have been read.
-        rejected.list_fans(workspace.queue.fans, (before >> 16) - done, count, team);
+      for (int left = fans, after = fans - (before >> 16); left > 0; left -= Recomputer::PASS_FANS) {
+        const int count = min(left, Recomputer::PASS_FANS);
+        team.begin_phase();
+        team.sync();  // The last pass's rows have been read.
+        rejected.list_fans(workspace.queue.fans, left - after, count, team);
         team.sync();
         recomputer.many_pairs<COLUMNS>(patch, count);
       }

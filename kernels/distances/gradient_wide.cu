@@ -68,9 +68,11 @@ DEVICE void add_close_pairs(const Gradient& job, const Share& share, int half, C
 }
 
 #if TENSOR_CORES
+constexpr bool READS_AHEAD = __CUDA_ARCH__ == 900;  // Other cards would run out of registers.
+
 struct Shared {
   Fragments panel[VECTORS * GROUP_FRAGMENTS];
-  alignas(16) RowScale y_scales[PANEL_ROWS];
+  alignas(16) RowScale y_scales[2][PANEL_ROWS];  // of one tile, and the next
   alignas(8) u16 close[PERIOD_TILES][2][THREADS];  // a bit for each of a thread's columns
 };
 
@@ -86,8 +88,11 @@ DEVICE void fetch_panel(const SplitRows& split, const Share& share, i64 tile, Sh
 #pragma unroll
   for (int first = 0; first < VECTORS * GROUP_FRAGMENTS; first += THREADS)
     copy_async_16(shared_address(shared.panel + first + threadIdx.x), from + first + threadIdx.x);
-  if (threadIdx.x < PANEL_ROWS / 2)
-    copy_async_16(shared_address(shared.y_scales + 2 * threadIdx.x), split.y_scales + panel * PANEL_ROWS + 2 * threadIdx.x);
+}
+
+DEVICE void fetch_scales(const SplitRows& split, const Share& share, i64 tile, Shared& shared) {
+  const RowScale* from = split.y_scales + (share.matrix * split.panel_count + tile) * PANEL_ROWS;
+  if (threadIdx.x < PANEL_ROWS / 2) copy_async_16(shared_address(shared.y_scales[tile % 2] + 2 * threadIdx.x), from + 2 * threadIdx.x);
 }
 
 // Turns one row's g into w times each column's unit, with zeros for close pairs. Returns those pairs' bits.
@@ -119,18 +124,23 @@ DEVICE float scale_for(const float (&weights)[LANE_COLUMNS]) {
   return __uint_as_float(((2 * 127u + 14) << 23) - (__float_as_uint(greatest) & 0x7F800000));
 }
 
-// `vectors` is the length of a row from the start of the block's chunk.
-DEVICE void multiply_tile(const float (&weights)[2][LANE_COLUMNS], const Fragments* panel, int vectors, FarSums& far) {
+// A thread's weights in a tile, as `mma` takes them.
+struct SplitWeights {
   u32 high[PANEL_STEPS][4], low[PANEL_STEPS][4];
   float unscale[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float scale = scale_for(weights[half]);
+
+  DEVICE void take(const float (&weights)[LANE_COLUMNS], int half) {
+    const float scale = scale_for(weights);
     unscale[half] = reciprocal_of_power(scale) / (1 << PANEL_EXPONENT);
 #pragma unroll
     for (int c = 0; c < LANE_COLUMNS; c += 2)
-      split_in_two(weights[half][c] * scale, weights[half][c + 1] * scale, high[c / 4][c % 4 + half], low[c / 4][c % 4 + half]);
+      split_in_two(weights[c] * scale, weights[c + 1] * scale, high[c / 4][c % 4 + half], low[c / 4][c % 4 + half]);
   }
+};
+
+// `vectors` is the length of a row from the start of the block's chunk.
+DEVICE void multiply_tile(const SplitWeights& weights, const Fragments* panel, int vectors, FarSums& far) {
+  const auto& [high, low, unscale] = weights;
 #pragma unroll
   for (int eight = 0; eight < 2 * VECTORS; ++eight) {
     if (eight % 4 == 0 && 2 * eight >= vectors) break;  // This also keeps the compiler from starting all chains at once.
@@ -157,23 +167,38 @@ DEVICE void multiply_tile(const float (&weights)[2][LANE_COLUMNS], const Fragmen
 DEVICE FarSums sum_far_pairs(const Gradient& job, const SplitRows& split, const Share& share, i64 first_tile, int tiles, Shared& shared) {
   const RowScale* x_scales = split.x_scales + share.matrix * job.pairs.x.count;
   const RowScale own[2] = {x_scales[share.row(job, 0)], x_scales[share.row(job, 1)]};
+  float g[2][LANE_COLUMNS], distances[2][LANE_COLUMNS];
+  const auto read_pairs = [&](i64 tile) {
+    const Share now = Share::of(job);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      job.distances.read_tile(now.matrix, now.row(job, half), tile, job.pairs.y.count, distances[half]);
+      job.read_incoming(now.matrix, now.row(job, half), tile, g[half]);
+    }
+  };
+  fetch_scales(split, share, first_tile, shared);
+  if (READS_AHEAD) read_pairs(first_tile);
+  wait_for_all_copies();
+
+  // A tile's panel arrives while its pairs are weighed, and the next tile's pairs while it is multiplied.
   FarSums far = {};
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
     __syncthreads();  // All have finished with the last panel, and with the last period's marks.
     fetch_panel(split, share, first_tile + tile, shared);
-    float g[2][LANE_COLUMNS], distances[2][LANE_COLUMNS];
+    if (!READS_AHEAD) read_pairs(first_tile + tile);
+    if (tile + 1 < tiles) fetch_scales(split, share, first_tile + tile + 1, shared);
+    SplitWeights weights;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      job.read_incoming(share.matrix, share.row(job, half), first_tile + tile, g[half]);
-      job.distances.read_tile(share.matrix, share.row(job, half), first_tile + tile, job.pairs.y.count, distances[half]);
+      const RowScale* y_scales = shared.y_scales[(first_tile + tile) % 2];
+      shared.close[tile][half][threadIdx.x] = weigh(g[half], distances[half], own[half], y_scales, far.of_weights[half]);
+      weights.take(g[half], half);
     }
     wait_for_all_copies();
+    if (READS_AHEAD && tile + 1 < tiles) read_pairs(first_tile + tile + 1);
     __syncthreads();
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      shared.close[tile][half][threadIdx.x] = weigh(g[half], distances[half], own[half], shared.y_scales, far.of_weights[half]);
-    multiply_tile(g, shared.panel, job.pairs.vectors - share.chunk * VECTORS * QUAD, far);
+    multiply_tile(weights, shared.panel, job.pairs.vectors - share.chunk * VECTORS * QUAD, far);
   }
   return far;
 }

@@ -74,6 +74,7 @@ struct Recomputer {
     Real sums[THREAD_FANS][Fan::PAIRS] = {};
     const int of_warp = ceil_div(count - team.warp() * WARP, TEAM_THREADS);
     sum_fans<COLUMNS>(sums, fans, of_warp, team, workspace.staged, pairs, patch);
+    team.begin_phase();
 #pragma unroll
     for (int f = 0; f < THREAD_FANS; ++f)
 #pragma unroll

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import itertools
 import math
 import os
@@ -37,7 +38,7 @@ from cupymix.distances import _cuda as distance_structs
 from cupymix.distances import _gradient_cuda as gradients
 from cupymix.distances import _segments
 from cupymix.distances._plan import LAYOUTS, PARTS, DistanceProblem, plan_distances, sources_for_any_rows
-from cupymix.falkon import _fused, _matrix
+from cupymix.falkon import _fused, _local_frames, _matrix
 from cupymix.falkon import _plan as falkon_plans
 from cupymix.falkon._formulas import PROFILES
 from cupymix.indexing import _plan as indexing_plans
@@ -105,6 +106,7 @@ def search_sources(card, widths, loop=None):
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
         found |= {_components.COMPONENTS_SOURCE, _segments.segment_sums_source(real)}
+        found |= {Source.of("neighbors/chamfer.cu", FEATURES=width) for width in (3, 4)}
         found |= {masks.GROUPS_SOURCE, hiding.HIDING_SOURCE, merging.MERGE_SOURCE}
     return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 
@@ -153,7 +155,7 @@ def falkon_sources(card, cases, loop=None):
             1, 1, features, targets, real, nu, route == "sweep" and features % 2, False
         )
         found |= falkon_plans.plan_route(problem, card, Switches(route, loop)).all_sources()
-        found.add(_matrix.matrix_source(real, nu))
+        found |= {_matrix.matrix_source(real, nu), _local_frames.frames_source(real)}
     return found
 
 
@@ -307,6 +309,7 @@ SHARED_DECLARATIONS = {
     "falkon/direct.cu": (named(_fused, "SpanSums DirectProduct"), list(PROFILES.values())),
     "falkon/swept.cu": ({"KernelSums::Arguments": _fused.SweptArguments}, []),
     "falkon/thresholds.cu": (named(_fused, "Bounding"), []),
+    "falkon/local_frames.cu": (named(_local_frames, "Origins OriginSearch FramePlacing"), []),
     "falkon/matrix.cu": (named(_matrix, "Profiling"), []),
     "indexing/check.cu": (named(indexing_structs, "Offsets Axes Operands Check"), []),
     "indexing/direct.cu": (named(indexing_structs, "Walk Slabs"), []),
@@ -338,6 +341,7 @@ SHARED_DECLARATIONS = {
     "neighbors/cell_rows.cu": (named(cell_structs, "Selection Gathering LloydStep"), []),
     "neighbors/cell_refine.cu": (named(cell_structs, "CellRefinement"), []),
     "neighbors/cell_admit.cu": (named(cell_structs, "Admission"), []),
+    "neighbors/chamfer.cu": (None, []),  # whose structs need PyTorch
     "neighbors/settle.cu": (named(search_structs, "Settlement"), []),
     "neighbors/scan.cu": (named(search_structs, "Scan"), []),
     "neighbors/report.cu": (named(search_structs, "Reporting"), []),
@@ -402,6 +406,9 @@ SHARED_DECLARATIONS = {
 @pytest.mark.exhaustive
 def test_python_and_cuda_agree_on_structs_and_enums(path, monkeypatch):
     declared, enum = SHARED_DECLARATIONS[path]
+    if declared is None:
+        pytest.importorskip("torch")
+        declared = named(importlib.import_module("cupymix.torch._fused_chamfer"), "Side Chamfer")
     checks = [line for name, struct in declared.items() for line in mirrors(struct, name)]
     checks += [f'static_assert({name} == {value}, "{name}");' for value, name in enumerate(enum)]
     checks += [f'static_assert(sizeof({name}) == {size}, "{name}");' for name, size in SIZES.get(path, {}).items()]

@@ -1,20 +1,22 @@
-import numpy as np
-import pytest
+import contextlib
 
-from cupymix._arrays.operand import Kind, Operand
+import pytest
 
 
 @pytest.fixture
 def kernels_on_cpu(cpu_card, monkeypatch):
-    """The gradient of distances takes host tensors through its CUDA kernels, which run on the CPU."""
+    """The gradient of distances and the chamfer loss take host tensors through their CUDA kernels, on the CPU."""
+    import torch
+
     from cupymix.distances import _gradient
+    from cupymix.torch import _fused_chamfer
 
-    def take(name, tensor):
-        memory = cpu_card.empty(0).memory
-        return Operand(name, tensor, Kind.CUPY, cpu_card.ndarray.over(np.asarray(tensor), memory), 0)
-
-    monkeypatch.setattr(_gradient, "take", take)
-    monkeypatch.setattr(_gradient, "_has_kernels", lambda _: True)
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 0)
+    for module in _gradient, _fused_chamfer:
+        monkeypatch.setattr(
+            module, "on_its_stream", lambda _: contextlib.nullcontext(cpu_card.cuda.get_current_stream())
+        )
+        monkeypatch.setattr(module, "_has_kernels", lambda _: True)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
