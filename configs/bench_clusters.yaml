@@ -17,7 +17,7 @@ methods:
   - {name: DBSCAN, eps: 8, min_samples: 10}
   - {name: flashlib.DBSCAN, eps: 8, min_samples: 10}
 baseline: flashlib.DBSCAN
-repeats: 3
+repeats: 1
 ---
 version: 1
 task: kmeans

@@ -3,8 +3,6 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from cupymix._arrays.library import as_numpy
 from cupymix._pairs.loops import LOOP_NAMES
 from cupymix._pairs.switches import switched
@@ -106,10 +104,11 @@ def _friends_of_friends(points: Points, on_gpu: bool, k: int, seed: int, eps: fl
 
 
 def _silhouette(points: Points, on_gpu: bool, k: int, seed: int) -> Bound:
-    from cupymix.cluster import silhouette_score
+    """Of k-means' clusters, whose fit is not timed."""
+    from cupymix.cluster import KMeans, silhouette_score
 
-    call = functools.partial(silhouette_score, peers.placed(points, on_gpu).x, np.arange(len(points.x)) % k)
-    return Bound(call, is_judged=False)
+    labels = KMeans(k, random_state=seed % 2**32).fit(x := peers.placed(points, on_gpu).x).labels_
+    return Bound(functools.partial(silhouette_score, x, labels), is_judged=False)
 
 
 def _torch_silhouette(points: Points, on_gpu: bool, k: int, seed: int) -> Bound:

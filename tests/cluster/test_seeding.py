@@ -5,7 +5,7 @@ import pytest
 from sklearn import cluster
 
 import cupymix
-from cupymix.cluster import _seeding
+from cupymix.cluster import _greedy, _seeding
 from cupymix.cluster._cpu import HostPoints
 
 rng = np.random.default_rng
@@ -46,6 +46,26 @@ def test_small_far_clusters_each_get_a_centre(planned):
         labels, again = (cupymix.KMeans(20, max_iter=1, random_state=0).fit(points).labels_ for _ in range(2))
     assert (np.bincount(labels)[labels[:24]] <= 3).all()
     assert (labels == again).all()
+
+
+def test_many_centres_are_picked_in_few_rounds_and_one_to_a_blob(planned, monkeypatch):
+    random, rounds, draw = rng(3), [], _greedy._drawn
+    monkeypatch.setattr(_greedy, "_drawn", lambda *arguments: rounds.append(1) or draw(*arguments))
+    points = (random.uniform(-1000, 1000, (600, 20)).repeat(4, axis=0) + random.standard_normal((2400, 20))).astype(
+        "f4"
+    )
+    with planned.active():
+        labels, again = (cupymix.KMeans(600, max_iter=1, random_state=0).fit(points).labels_ for _ in range(2))
+    assert (np.bincount(labels) == 4).all()
+    assert (labels == again).all()
+    assert len(rounds) < 2 * 60
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_many_centres_among_few_distinct_rows_of_some_weight(planned):
+    points, weights = rng(4).integers(6, size=(900, 3)).astype("f4"), np.arange(900) % 5 / 4
+    with planned.active():
+        assert cupymix.KMeans(512, max_iter=1, random_state=0).fit(points, sample_weight=weights).inertia_ == 0
 
 
 @pytest.mark.exhaustive

@@ -1,5 +1,6 @@
 """compute-sanitizer over every route, layout, repair regime and seeding, at sizes around the tile edges."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -112,6 +113,12 @@ for init, options in [("k-means++", {}), ("k-means||", {"metric": "cosine"}), ("
 cupymix.KMeans(1025, init=x[:1025], max_iter=3).fit(x, sample_weight=2)
 cupymix.silhouette_samples(x[:301], cupymix.DBSCAN(2).fit_predict(x[:301]))
 cupymix.KMeans(1, max_iter=1).fit(blobs(4300, 2, 9).astype("f8"))
+cupymix.kmeans(x.reshape(3, 700, 9).astype("f8"), 4, max_iter=2, random_state=0)
+x = blobs(700, 20, 5) + cupy.asarray(rng.random((700, 20), "f4")) / 999
+cupymix.silhouette_samples(x[:301], numpy.arange(301) % 3)
+x[5] = 1e12
+with switched("query_cells"):
+    cupymix.KMeans(130, init=x[:130], max_iter=3).fit(x).predict(x)
 """
 
 INDEXING = """
@@ -186,9 +193,19 @@ for n, m, features, dtype in [(1, 1, 1, "f4"), (63, 65, 3, "f4"), (65, 1100, 20,
     gradient(*[cupymix.pdist(x)[None, None]] * 2, x, x, "CONDENSED")
 """
 
+CHAMFER = """
+import torch
+from cupymix.torch import chamfer_distance
+
+x, y = (torch.randn(3, rows, 3, device="cuda", requires_grad=True) for rows in (257, 1025))
+for lengths in (None, None), ([257, 0, 999], [3, 1025, -1]):
+    chamfer_distance(x, y, *lengths)[0].backward()
+"""
+
 PROGRAMS = {
     "distances": DISTANCES,
     "gradients": GRADIENTS,
+    "chamfer": CHAMFER,
     "neighbours": NEIGHBOURS,
     "tree": TREE,
     "cells": CELLS,
@@ -205,8 +222,12 @@ PROGRAMS = {
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("calls", PROGRAMS.values(), ids=PROGRAMS)
 def test_the_sanitizer_finds_nothing(tool, calls):
+    if "torch" in calls:
+        pytest.importorskip("torch")
     program = f"{SETTING}{calls}cupy.cuda.Device().synchronize(); print('finished')"
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable, "-c", program]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout[:6000] + done.stderr[-2000:]
     assert "finished" in done.stdout
