@@ -9,6 +9,7 @@ import numpy as np
 from cupymix._arrays import results
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, to_device
+from cupymix._cuda.pipes import download
 from cupymix._cuda.streams import WAITS
 from cupymix._metrics import METRICS
 from cupymix._pairs.recipes import ran_from_recipe
@@ -50,7 +51,9 @@ class OnGpu(Placed):
             except InvalidValue:
                 raise explain_refusal(self.inputs, self.index.metric) from None
             if not stays:
-                found = tuple(array.get(out=results.empty_on_host(array.shape, array.dtype)) for array in found)
+                on_gpu, found = found, tuple(results.empty_on_host(array.shape, array.dtype) for array in found)
+                for array, copy in zip(on_gpu, found, strict=True):
+                    download(array, copy)
             return self._handed_back(found)
 
     def _arrays(self, kept: PreparedPoints | None) -> list[Any]:

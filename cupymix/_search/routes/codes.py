@@ -15,7 +15,7 @@ from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.scan import Scan
 from cupymix._search.sources import rows_source
 
-MOST_QUERIES = 96  # Beyond that, a sweep of fp16 panels is estimated to be faster on an H100.
+MOST_QUERIES = 64  # Beyond that, a sweep of fp16 panels is as fast on an H100.
 STRIP_BEST_BYTES = 8
 
 _LEAST_POINTS, _LEAST_FEATURES = 4096, 32  # Shorter rows take about as many bytes as their codes would.
