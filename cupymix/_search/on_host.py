@@ -32,7 +32,7 @@ class OnHost(Placed):
         radius, labels = (scope := self.scope.on_host()).radius, scope.labels
         radii = np.broadcast_to(np.float64(radius.array[:, 0] if isinstance(radius, Operand) else radius), self.count)
         both = labels and (labels[0].array[:, 0], labels[1].array[:, 0])
-        return host.Rules(None if radius is math.inf else radii, both, scope.advance)
+        return host.Rules(radii if isinstance(radius, Operand) or radius < math.inf else None, both, scope.advance)
 
     @functools.cached_property
     def _mask(self) -> Array | None:

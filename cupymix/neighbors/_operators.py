@@ -34,8 +34,6 @@ def _as_arguments(limits: Limits) -> list[Any]:
 
 def _as_limits(radius: float | None, radii: Any, *arrays: Any) -> Limits:
     x_offsets, y_offsets, mask, *labels = arrays
-    # This very infinity spares the search its test of a radius.
-    radius = math.inf if radius == math.inf else radius
     return Limits(radius if radii is None else radii, x_offsets, y_offsets, mask, None if labels[0] is None else labels)
 
 

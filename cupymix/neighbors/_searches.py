@@ -26,16 +26,14 @@ class Limits(NamedTuple):
 def _find(goal: Nearest | Within, inputs: list[Operand], metric: str, limits: Limits, checks: bool) -> tuple[Any, ...]:
     x, y, metric, clouds = inputs[0].array, inputs[-1].array, checked_metric(metric, METRICS), None
     radius, x_offsets, y_offsets, mask, exclude = limits
-    if radius is None and isinstance(goal, Nearest):
-        radius = math.inf
-    if isinstance(goal, Within) or radius is not math.inf:
+    has_radius = isinstance(goal, Within) or radius is not None
+    if has_radius:
         require_distance(metric, "a radius")
     if x_offsets is None and y_offsets is None:
         check_searchable(inputs[-1].name, y.shape[-2])
     else:
         clouds = take_clouds(x_offsets, y_offsets, inputs, checks=checks)
-    if radius is not math.inf:
-        radius = take_radius(radius, axes_of(x.shape, y.shape).queries, checks=checks)
+    radius = take_radius(radius, axes_of(x.shape, y.shape).queries, checks=checks) if has_radius else math.inf
     if mask is not None or exclude is not None:
         mask, exclude = (
             take_mask(mask, y.shape[:-1]),

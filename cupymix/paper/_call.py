@@ -9,6 +9,7 @@ from cupymix._arrays.host_data import position
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.placement import OnDevice, device_for_host_data, device_of, to_device, to_host
 from cupymix._arrays.points import check_values, take_matrices
+from cupymix._cuda.pipes import download
 from cupymix.paper import _cpu, _cuda
 from cupymix.paper._chunks import MAX_FEATURES
 from cupymix.paper._cuda import Outputs
@@ -59,8 +60,9 @@ def run(method: Method, X: Any, Y: Any, report: bool) -> tuple[Outputs, int]:
         with OnDevice(device, inputs, "the paper's functions wait for their checks; use cdist") as stream:
             allocated = [results.empty_on_device(shape, dtype, like) for dtype in dtypes]
             rejected = _on_device(method, inputs, Outputs(*(view for _, view in allocated)), device, stream)
-            copies = [view.get(out=array) for (_, view), array in zip(allocated, on_host, strict=False)]
-            owners = copies or [owner for owner, _ in allocated]
+            for (_, view), array in zip(allocated, on_host, strict=False):
+                download(view, array)
+            owners = on_host or [owner for owner, _ in allocated]
     return Outputs(*(results.hand_back(owner, like) for owner in owners)), rejected
 
 
