@@ -25,9 +25,7 @@ from cupymix._search.routes.closest_in_cells import ClosestInCells
 from cupymix._search.survey import Survey
 
 _MOST_GATHERED = 0.75  # of the rows. Past that, copying them costs more than searching for all.
-_LEAST_SURVEYED_PAIRS = (
-    2**25
-)  # of rows and centres. Fewer take too little time, even in the scan, to wait for a survey.
+_LEAST_SURVEYED_PAIRS = 2**25  # of rows and centres. Fewer take too little time, even in the scan, to repay a wait.
 _MOST_LIST_BYTES = 128  # for each row
 
 
