@@ -77,6 +77,8 @@ class DeviceLabeller:
         self.rows, self.problems = rows, problems
         self._work, self._prepared, self._metric = work, PreparedPoints(rows), METRICS[metric]
         self._is_tight = False
+        # In the last `label`. Some then have empty clusters and will jump, so the next centres need a `label` too.
+        self.met_equal_centres = False
         self._cells: dict[tuple[int, int], QueryCells] = {}
         self._plans: dict[int, Scan] = {}  # by the number of centres
 
@@ -133,10 +135,11 @@ class DeviceLabeller:
     def _survey(self, centres: PreparedPoints) -> None:
         """Waits to learn whether the rows need cells, and whether some centres repeat others."""
         work, layout = self._work, centres.as_one_cloud(len(self.rows))
-        findings = Survey(work, self.rows, centres.rows, layout).findings()
-        if findings.has_repeats:
+        # First centres may all lie in one cluster, so as many of the rows stand for the later ones.
+        of_rows = Survey(work, self.rows, self.rows, self._prepared.as_one_cloud(len(self.rows)), len(centres.rows))
+        if Survey(work, self.rows, centres.rows, layout).findings().has_repeats:
             centres.copies = CopyNumbers(work, centres.rows, layout)
-        if findings.is_tight and not self._is_tight:
+        if of_rows.findings().is_tight and not self._is_tight:
             self._is_tight, self._plans = True, {}
             if not self._plan(len(centres.rows)).uses_panels:
                 self._prepared.panels = None
@@ -146,6 +149,7 @@ class DeviceLabeller:
         prepared, plan = self._prepared_centres(centres), self._plan(len(centres))
         if self.problems == 1 and plan.hides_copies and len(centres) * len(self.rows) >= _LEAST_SURVEYED_PAIRS:
             self._survey(prepared)
+        self.met_equal_centres = prepared.copies is not None
         self.prepare(len(centres))
         self._queue_labels(prepared, labels)
 

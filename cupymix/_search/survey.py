@@ -44,10 +44,17 @@ class Findings(NamedTuple):
 class Survey:
     """Queues a comparison of sampled queries and points. Work queued after it does not hold up its findings."""
 
-    def __init__(self, work: CheckedWork, queries: DeviceRows, points: DeviceRows, layout: GroupLayout) -> None:
+    def __init__(
+        self,
+        work: CheckedWork,
+        queries: DeviceRows,
+        points: DeviceRows,
+        layout: GroupLayout,
+        most_compared: int = _COMPARED_POINTS,
+    ) -> None:
         self._points = count = layout.groups.lone.points
         self._job = job = Surveying(queries.against(points), layout.groups, structs.StridePermutation.of(len(queries)))
-        job.compared, job.hashed = min(count, _COMPARED_POINTS), min(count, _HASHED_POINTS)
+        job.compared, job.hashed = min(count, most_compared, _COMPARED_POINTS), min(count, _HASHED_POINTS)
         zeros, self._tally = work.memory(4 * _SEEN_HASHES + ctypes.sizeof(Tally), zeroed=True), PinnedStruct(Tally)
         job.seen, job.tally = zeros.address, zeros.address + 4 * _SEEN_HASHES
         work.launch(source_for("survey", points), "survey", _QUERIES, _THREADS, job)

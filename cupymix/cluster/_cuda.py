@@ -1,51 +1,29 @@
 """The points of a k-means fit on a GPU."""
 
 from collections.abc import Callable
-from ctypes import Structure, c_int32
 from typing import Any
 
 import numpy as np
 
 from cupymix._arrays.operand import Operand
 from cupymix._arrays.points import fits_float32
-from cupymix._cuda import capacity
-from cupymix._cuda.arena import Memory
-from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import compile_all
 from cupymix._cuda.sources import Source
 from cupymix._cuda.work import Step
 from cupymix._groups.sort import SORT_SOURCE
 from cupymix._metrics import METRICS
 from cupymix._pairs.resident import CheckedWork, DeviceRows, read_rows
-from cupymix._pairs.rows import C_TYPES
-from cupymix._pairs.structs import Rows
 from cupymix._search.labelling import DeviceLabeller
 from cupymix.cluster._cpu import rounded_centres
-from cupymix.cluster._greedy import LEAST_BATCHED_CENTRES, greedy_rows
+from cupymix.cluster._greedy_cuda import greedy_rows, seeding_sources
 from cupymix.cluster._means import EXACT_SOURCE, Averager, ordered_source
 from cupymix.cluster._points import Array, Averages, Points
-from cupymix.cluster._seeding import MOST_TRIALS
-from cupymix.distances import cdist
 
 _KEPT_STEPS = 4
-_SEEDING_RTOL = 1e-2
-_TRYING_THREADS = 256  # as in kernels/cluster/seeding.cu
-
-
-class Seeding(Structure):
-    _fields_ = (
-        fields(Rows, "rows")
-        + fields(Pointer, "weights uniforms squares potentials progress chosen")
-        + fields(c_int32, "vectors trials steps")
-    )
-
-
-def seeding_source(compute_dtype: str) -> Source:
-    return Source.of("cluster/seeding.cu", REAL=C_TYPES[compute_dtype])
 
 
 def cluster_sources(compute_dtype: str) -> set[Source]:
-    return {SORT_SOURCE, EXACT_SOURCE, ordered_source(compute_dtype), seeding_source(compute_dtype)}
+    return {SORT_SOURCE, EXACT_SOURCE, ordered_source(compute_dtype), *seeding_sources(compute_dtype)}
 
 
 class DevicePoints(Points):
@@ -115,7 +93,7 @@ class DevicePoints(Points):
 
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         labels = self.xp.empty(self.count, np.int64) if spare is None else spare
-        if spare is None:
+        if spare is None or self._labeller.met_equal_centres:
             self._labeller.label(centres, labels)
         elif self._labeller.prepare(len(centres)):
             self._repeated(self._labeller.label_again, centres, labels)
@@ -143,31 +121,6 @@ class DevicePoints(Points):
         with self._work.step():
             return self._averager.sums(labels, clusters)
 
-    def _squares_to(self, rows: Any) -> Array:
-        values = self._rows.values
-        return cdist(values[self.xp.asarray(rows)], values, "sqeuclidean", rtol=_SEEDING_RTOL, check_finite=False)
-
     def plus_plus(self, firsts: Any, uniforms: Any) -> Array:
-        xp, rows, (problems, clusters, trials) = self.xp, self._rows, uniforms.shape
         self._work.check()
-        if problems == 1 and clusters >= LEAST_BATCHED_CENTRES:
-            weights, room = (
-                None if self.weights is None else self.weights.get(),
-                capacity.planned_bytes(self._work.device),
-            )
-            return xp.asarray(greedy_rows(self._squares_to, weights, firsts[0], uniforms[0], room / 64))
-        count = self.count // problems
-        blocks, progress = problems * ceil_div(count, _TRYING_THREADS), np.zeros((problems, 2 + MOST_TRIALS), np.uint32)
-        progress[:, 2:] = firsts[:, None]
-        draws, progress, chosen = xp.asarray(uniforms), xp.asarray(progress), xp.empty(problems * clusters, np.int64)
-        squares, potentials = Memory(trials * self.count * rows.array.itemsize), Memory(8 * trials * blocks)
-        job = Seeding(rows.struct, 0 if self.weights is None else self.weights.data.ptr, draws.data.ptr)
-        job.rows.matrix_stride, job.rows.count = count * job.rows.row_stride, count
-        job.squares, job.potentials, job.progress = squares.address, potentials.address, progress.data.ptr
-        job.chosen, job.vectors, job.trials, job.steps = chosen.data.ptr, rows.vectors, trials, clusters
-        with self._work.step() as step:
-            self._work.launch(seeding_source(rows.compute_dtype), "try_rows", blocks, _TRYING_THREADS, job)
-            self._work.launch(seeding_source(rows.compute_dtype), "choose_row", problems, 32 * trials, job)
-        for _ in range(clusters - 1):
-            step.repeat()
-        return chosen
+        return greedy_rows(self._work, self._rows, self.weights, firsts, uniforms)

@@ -9,7 +9,7 @@ from sklearn.utils.random import sample_without_replacement
 from cupymix.cluster._lloyd import lloyd
 from cupymix.cluster._points import Array, Points, weighted
 
-MOST_TRIALS = 16  # as in kernels/cluster/seeding.cu
+MOST_TRIALS = 16  # as in kernels/cluster/drawing.cuh
 
 _ROUNDS, _REFINING_STEPS = 5, 10  # of k-means||
 _LEAST_SAMPLED_POINTS, _SAMPLED_RATIO = 2**16, 4  # The second is of the points over the sample.

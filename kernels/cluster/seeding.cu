@@ -1,10 +1,10 @@
 // A step of greedy k-means++: try a few rows as the next centre, keep the one that leaves the least
 // potential, and draw the next few. All state is on the device, so the host only repeats two launches.
 // They take the step for every problem of a stack.
+#include "cluster/drawing.cuh"
 #include "common/direct.cuh"
 
 using Real = REAL;
-constexpr int THREADS = 256, MOST_TRIALS = 16;
 
 struct Progress {
   u32 step, winner;  // of the last step
@@ -29,10 +29,6 @@ struct Seeding {
     return {{rows.row(problem, 0)->at, 0, rows.row_stride, rows.count}, weights ? weights + problem * rows.count : nullptr,
             uniforms + tried * steps, squares + tried * rows.count, potentials + tried * blocks(), progress + problem,
             chosen + problem * steps, vectors, trials, steps};
-  }
-
-  DEVICE double weighted(Real square, i64 row) const {
-    return !weights ? square : weights[row] > 0 ? weights[row] * square : 0;
   }
 };
 
@@ -75,7 +71,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void try_rows(const __grid_cons
   for (int t = 0; t < MOST_TRIALS && t < job.trials; ++t) {
     const Real square = fmin(sums[t], before);
     if (index == row) job.squares[t * job.rows.count + row] = square;
-    const double potential = sum_over_lanes(index == row ? job.weighted(square, row) : 0, WARP);
+    const double potential = sum_over_lanes(index == row ? weighted(job.weights, square, row) : 0, WARP);
     if (lane_index() == 0) of_warps[t][threadIdx.x / WARP] = potential;
   }
   __syncthreads();
@@ -85,35 +81,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void try_rows(const __grid_cons
   job.potentials[threadIdx.x * job.blocks() + block] = potential;
 }
 
-// The entry in which a running sum passes `target`, which loses what came before it. A warp narrows the
-// range 32-fold in each round. Where rounding carries the target past the end, it takes the last positive entry.
-template <class Values>
-DEVICE i64 find_passing(Values value, i64 begin, i64 end, double& target) {
-  while (end - begin > 1) {
-    const i64 run = ceil_div(end - begin, i64(WARP)), first = begin + lane_index() * run;
-    double mine = 0;
-#pragma unroll 16
-    for (i64 i = first; i < min(first + run, end); ++i) mine += value(i);
-    const double running = running_sum_over_lanes(mine);
-    const u32 positive = __ballot_sync(ALL_LANES, mine > 0);
-    const u32 passed = __ballot_sync(ALL_LANES, running > target) & positive;
-    const int lane = passed ? __ffs(passed) - 1 : 31 - __clz(positive | 1);
-    target -= __shfl_sync(ALL_LANES, running - mine, lane);
-    begin += lane * run, end = min(begin + run, end);
-  }
-  return begin;
-}
-
 // A block owns a problem, and a warp a trial.
 extern "C" __global__ __launch_bounds__(MOST_TRIALS * WARP, 1) void choose_row(const __grid_constant__ Seeding all) {
   __shared__ double totals[MOST_TRIALS];
   const Seeding job = all.of_problem(blockIdx.x);
   const int trial = threadIdx.x / WARP;
   const i64 blocks = job.blocks();
-  double total = 0;
-#pragma unroll 16
-  for (i64 block = lane_index(); block < blocks; block += WARP) total += job.potentials[trial * blocks + block];
-  total = sum_over_lanes(total, WARP);
+  const double total = sum_by_warp(job.potentials + trial * blocks, blocks);
   if (lane_index() == 0) totals[trial] = total;
   __syncthreads();
   int winner = 0;
@@ -123,16 +97,8 @@ extern "C" __global__ __launch_bounds__(MOST_TRIALS * WARP, 1) void choose_row(c
   const u32 step = progress.step, winning_row = progress.trial_rows[winner];
   __syncthreads();  // All have read the progress.
 
-  const double uniform = job.uniforms[i64(step) * job.trials + trial];
-  i64 row = min(i64(uniform * job.rows.count), job.rows.count - 1);  // if the squares say nothing
-  if (totals[winner] > 0 && isfinite(totals[winner])) {
-    double target = uniform * totals[winner];
-    const auto potential = [&](i64 i) { return job.potentials[winner * blocks + i]; };
-    const i64 first = THREADS * find_passing(potential, 0, blocks, target);
-    const Real* squares = job.squares + winner * job.rows.count;
-    const auto weighted = [&](i64 i) { return job.weighted(squares[i], i); };
-    row = find_passing(weighted, first, min(first + THREADS, job.rows.count), target);
-  }
+  const i64 row = draw_row(job.uniforms[i64(step) * job.trials + trial], job.weights, job.squares + winner * job.rows.count,
+                           job.rows.count, job.potentials + winner * blocks, totals[winner]);
   if (lane_index() == 0) progress.trial_rows[trial] = row;
   if (threadIdx.x == 0) job.chosen[step] = blockIdx.x * job.rows.count + winning_row, progress.step = step + 1, progress.winner = winner;
 }

@@ -1,11 +1,15 @@
 """The default seeding of many points, which draws a sample, is as good as scikit-learn's greedy k-means++."""
 
+import math
+
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn import cluster
 
 import cupymix
-from cupymix.cluster import _greedy, _seeding
+from cupymix._pairs.resident import CheckedWork, read_rows
+from cupymix.cluster import _greedy, _greedy_cuda, _seeding
 from cupymix.cluster._cpu import HostPoints
 
 rng = np.random.default_rng
@@ -49,8 +53,9 @@ def test_small_far_clusters_each_get_a_centre(planned):
 
 
 def test_many_centres_are_picked_in_few_rounds_and_one_to_a_blob(planned, monkeypatch):
-    random, rounds, draw = rng(3), [], _greedy._drawn
-    monkeypatch.setattr(_greedy, "_drawn", lambda *arguments: rounds.append(1) or draw(*arguments))
+    random, rounds, picks = rng(3), [], _greedy.picks_in_round
+    for module in _greedy, _greedy_cuda:
+        monkeypatch.setattr(module, "picks_in_round", lambda *arguments: rounds.append(1) or picks(*arguments))
     points = (random.uniform(-1000, 1000, (600, 20)).repeat(4, axis=0) + random.standard_normal((2400, 20))).astype(
         "f4"
     )
@@ -58,7 +63,39 @@ def test_many_centres_are_picked_in_few_rounds_and_one_to_a_blob(planned, monkey
         labels, again = (cupymix.KMeans(600, max_iter=1, random_state=0).fit(points).labels_ for _ in range(2))
     assert (np.bincount(labels) == 4).all()
     assert (labels == again).all()
-    assert len(rounds) < 2 * 60
+    assert 0 < len(rounds) < 2 * 60
+
+
+def picked_in_rounds(points, weights, first, uniforms):
+    """The method of docs/methods.md in a plain loop. On small integers all its sums are exact."""
+    clusters, chosen, drawn = len(uniforms), [first], 0
+    squares = cdist(points[[first]], points, "sqeuclidean")[0]
+    while len(chosen) < clusters:
+        winners, running = [], np.cumsum(weights * squares)
+        for pick in range(drawn, drawn := drawn + math.ceil(min(len(chosen), clusters - len(chosen)) / 3)):
+            shifted = (uniforms[pick % clusters] + pick // clusters * (5**0.5 - 1) / 2) % 1
+            trials = running.searchsorted(shifted * running[-1], "right")
+            winners.append(
+                trials[(np.minimum(cdist(points[trials], points, "sqeuclidean"), squares) @ weights).argmin()]
+            )
+        between = cdist(points[winners], points[winners], "sqeuclidean")
+        kept = [row for place, row in enumerate(winners) if (between[place, :place] >= squares[row]).all()]
+        squares, chosen = np.minimum(squares, cdist(points[kept], points, "sqeuclidean").min(axis=0)), chosen + kept
+    return chosen
+
+
+@pytest.mark.parametrize(
+    "card", [pytest.param("cpu_card", marks=pytest.mark.exhaustive), pytest.param("cupy", marks=pytest.mark.gpu)]
+)
+@pytest.mark.parametrize(("dtype", "is_weighted"), [("f4", True), ("f8", False)])
+def test_the_kernels_pick_what_a_plain_loop_does(card, dtype, is_weighted, request):
+    cupy, random = request.getfixturevalue(card), rng(5)
+    points, uniforms = random.integers(200, size=(4201, 3)).astype(dtype), random.random((520, 3))
+    weights = random.integers(3, size=len(points)).astype("f8") if is_weighted else np.ones(len(points))
+    work = CheckedWork(0, cupy.cuda.get_current_stream())
+    rows = read_rows(work, cupy.asarray(points), points.dtype.name)
+    found = _greedy_cuda.greedy_rows(work, rows, cupy.asarray(weights) if is_weighted else None, [7], uniforms[None])
+    assert found.tolist() == picked_in_rounds(points, weights, 7, uniforms)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -33,7 +33,8 @@ from cupymix._search.routes.tree import COUNTERS_BYTES, ITEM_BYTES, Tree, Walk
 from cupymix._search.sources import STORED_TYPES, Storage, rows_source
 from cupymix._triangular import gpu as linalg_structs
 from cupymix.cluster import _components, _means
-from cupymix.cluster._cuda import Seeding, cluster_sources
+from cupymix.cluster._cuda import cluster_sources
+from cupymix.cluster._greedy_cuda import Round, Seeding
 from cupymix.distances import _cuda as distance_structs
 from cupymix.distances import _gradient_cuda as gradients
 from cupymix.distances import _segments
@@ -363,6 +364,7 @@ SHARED_DECLARATIONS = {
     "distances/segment_sums.cu": (named(_segments, "SegmentSumming"), []),
     "distances/summed.cu": ({"SummedDistances::Arguments": _segments.SummedArguments}, []),
     "cluster/seeding.cu": ({"Seeding": Seeding}, []),
+    "cluster/seeding_rounds.cu": ({"Round": Round}, []),
     "paper/direct.cu": (
         named(paper_structs, "Operand Thresholds Lists Chunk"),
         [],

@@ -296,7 +296,6 @@ def small_card():
 
     arena.release_caches()
     ballast = cupy.cuda.Memory(cupy.cuda.Device().mem_info[0] - 2**30)
-    gc.freeze()  # CuPy collects garbage whenever its pool finds no memory, which is slow with the tests loaded.
     yield
     gc.unfreeze()
     del ballast
@@ -316,6 +315,7 @@ class TestFullCard:
         if name in IN_PLACE:  # without the copy of its argument, which is not cupymix's work
             call, wanted = lambda a: WRITES[name](a, target), [(None, WRITES[name](arrays, target + 0).tolist())]
         arena.release_caches()
+        gc.freeze()  # CuPy collects garbage whenever its pool finds no memory, which is slow with PyTorch loaded.
         with cupy.cuda.using_allocator(pool.malloc):
             if holder == "torch":
                 _fill_card(

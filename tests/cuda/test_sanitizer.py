@@ -111,6 +111,7 @@ for init, options in [("k-means++", {}), ("k-means||", {"metric": "cosine"}), ("
     fitted = cupymix.KMeans(3, init=init, n_init=1, max_iter=3, random_state=0, **options)
     fitted.fit(x).predict(x)
 cupymix.KMeans(1025, init=x[:1025], max_iter=3).fit(x, sample_weight=2)
+cupymix.KMeans(512, max_iter=1, random_state=0).fit(x[:777], sample_weight=x[:777, 0] ** 2)
 cupymix.silhouette_samples(x[:301], cupymix.DBSCAN(2).fit_predict(x[:301]))
 cupymix.KMeans(1, max_iter=1).fit(blobs(4300, 2, 9).astype("f8"))
 cupymix.kmeans(x.reshape(3, 700, 9).astype("f8"), 4, max_iter=2, random_state=0)

@@ -183,8 +183,8 @@ def test_a_repeated_query_is_five_launches_and_one_wait():
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("features", [128, 768])
 def test_an_index_that_fills_the_card(features, metric, coded):
-    x, y = np.split(rng(9).standard_normal((70 + 2**23 // features, features), f4), [70])
+    x, y = np.split(rng(9).standard_normal((60 + 2**23 // features, features), f4), [60])
     index = fitted(PLANNED, y, metric)
-    for queries, k in (70, 10), (1, 150):
+    for queries, k in (60, 10), (1, 150):
         check_index(PLANNED, index, x[:queries], y, k)
-    assert coded == [70, 1]
+    assert coded == [60, 1]

@@ -79,10 +79,10 @@ def test_a_fit_builds_its_cells_once():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("first_centres", ["rows", "equal"])
+@pytest.mark.parametrize("first_centres", ["rows", "equal", "in one blob"])
 def test_by_default_few_rows_of_far_blobs_are_left_to_the_scan(first_centres, scanned):
     x = far_blobs(2**17, 128, rng(4))
-    x[:512] = x[:512] if first_centres == "rows" else x[0]
+    x[:512] = {"rows": x[:512], "equal": x[0], "in one blob": x[:5120:10]}[first_centres]
     with cupymix.use_device("cuda"):
         model = cupymix.KMeans(512, init=x[:512], max_iter=1 if first_centres == "equal" else 4).fit(x)
     assert scanned[0] < 0.01 * len(x)
