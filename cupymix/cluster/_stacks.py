@@ -21,7 +21,7 @@ from cupymix.cluster._cpu import HostPoints
 from cupymix.cluster._cuda import DevicePoints
 from cupymix.cluster._fit import USUAL_STEPS
 from cupymix.cluster._kmeans import KMeans
-from cupymix.cluster._lloyd import lloyd
+from cupymix.cluster._lloyd import SumOverflow, lloyd
 from cupymix.cluster._placement import handed_back, placed
 from cupymix.cluster._points import Array
 from cupymix.cluster._seeding import trial_count
@@ -72,21 +72,21 @@ class _Problems:
         """Each problem's sum of them."""
         return self._points.costs(labels, centres).reshape(len(self._stack), -1).sum(axis=1)
 
-    def variances(self) -> Array:
+    def _variances(self) -> Array:
         """Of each problem, on the host: the mean over its features."""
         xp, (problems, count, features) = self._xp, self._stack.shape
         labels = xp.arange(problems * count) // count
         means = self._points.average(labels, self._points.take(slice(None, None, count))).means
         return as_numpy(self._costs(labels, means)) / count / features
 
-    def need_no_scaling(self, variances: Array) -> bool:
+    def _need_no_scaling(self, variances: Array) -> bool:
         """Whether no problem's squares leave the range. A variance of 0 may be one that has."""
         if len(flat := np.flatnonzero(variances == 0)):
             stack = self._stack[self._xp.asarray(flat)]
             variances = np.delete(variances, flat[as_numpy((stack == stack[:, :1]).all(axis=(1, 2)))])
         return all(_scaling.is_safe(variance, self._dtype) for variance in variances)
 
-    def first_centres(self, init: str | Operand, random: np.random.RandomState) -> Array:
+    def _first_centres(self, init: str | Operand, random: np.random.RandomState) -> Array:
         points, (problems, count, features) = self._points, self._stack.shape
         if isinstance(init, Operand):
             given = init.array
@@ -100,8 +100,24 @@ class _Problems:
         firsts, trials = random.randint(count, size=problems), trial_count(self._clusters)
         return points.take(points.plus_plus(firsts, random.random_sample((problems, self._clusters, trials))))
 
-    def fit(self, centres: Array, most_steps: int, tolerances: Array) -> list[Array]:
-        """Returns the centres, the labels within each problem, and the inertias."""
+    def fit(
+        self, init: str | Operand, random: np.random.RandomState, most_steps: int, tol: float
+    ) -> list[Array] | None:
+        """Returns the centres, the labels within each problem, and the inertias; or None if a problem needs scaling."""
+        if tol:
+            if not self._need_no_scaling(variances := self._variances()):
+                return None
+            return self._run(self._first_centres(init, random), most_steps, tol * variances)
+        # With no tolerance the variances are seldom needed, since the inertias show the scale too.
+        try:
+            found = self._run(self._first_centres(init, random), most_steps, 0)
+        except SumOverflow:
+            return None
+        mean_squares = as_numpy(found[2]) / self._stack.shape[1]
+        is_safe = all(_scaling.is_safe(each, self._dtype) for each in (mean_squares.min(), mean_squares.max()))
+        return found if is_safe or self._need_no_scaling(self._variances()) else None
+
+    def _run(self, centres: Array, most_steps: int, tolerances: Array) -> list[Array]:
         centres, labels, *_ = lloyd(self._points, centres, most_steps, tolerances)
         inertias, (problems, count, features) = self._costs(labels, centres), self._stack.shape
         if self._work:
@@ -167,10 +183,8 @@ def kmeans(
             [samples] if isinstance(starts, str) else [samples, starts],
         )
         with LocatedErrors(inputs, "euclidean"):
-            variances = (together := _Problems(stack, clusters)).variances()
-            if together.need_no_scaling(variances):
-                found = together.fit(together.first_centres(starts, random), steps, tol * variances)
-            else:  # `KMeans` scales them.
+            found = _Problems(stack, clusters).fit(starts, random, steps, tol)
+            if found is None:  # `KMeans` scales them.
                 found = _one_by_one(stack, starts, clusters, max_iter=steps, tol=tol, random_state=random)
         centres, labels, inertia = handed_back(samples, *(each.reshape((*leading, *each.shape[1:])) for each in found))
     return centres, labels, inertia

@@ -35,16 +35,18 @@ def test_problems_that_end_at_different_steps(features, dtype, options, planned)
     assert len(check_against_a_loop(planned, stack, stack[..., :7, :], **options)) > 1 or "max_iter" in options
 
 
-def test_empty_clusters_and_too_few_distinct_rows(planned):
+@pytest.mark.parametrize("tol", [0, 1e-4])
+def test_empty_clusters_and_too_few_distinct_rows(tol, planned):
     stack = rng(2).standard_normal((4, 90, 5), "f4")
     stack[1], stack[2] = stack[1, np.arange(90) % 3], 7
-    check_against_a_loop(planned, stack, np.vstack([np.eye(5), np.full((2, 5), 99)]).astype("f4"))
+    check_against_a_loop(planned, stack, np.vstack([np.eye(5), np.full((2, 5), 99)]).astype("f4"), tol=tol)
 
 
-@pytest.mark.parametrize("scale", [1e-200, 1e200])
-def test_a_problem_whose_squares_leave_the_range(scale, planned):
+@pytest.mark.parametrize("scale", [1e-200, 1e200, 1e307])
+@pytest.mark.parametrize("tol", [0, 1e-4])
+def test_a_problem_whose_squares_leave_the_range(scale, tol, planned):
     stack = rng(3).standard_normal((2, 60, 2)) * np.array([1, scale])[:, None, None]
-    check_against_a_loop(planned, stack, stack[:, :3])
+    check_against_a_loop(planned, stack, stack[:, :3], tol=tol)
 
 
 def test_seeding_finds_every_blob_and_repeats_with_its_seed(planned):
