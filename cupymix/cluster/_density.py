@@ -6,16 +6,26 @@ The same code runs on NumPy's and on CuPy's arrays.
 import math
 from collections.abc import Callable
 
-from cupymix._arrays.library import module_of
+import numpy as np
+
+from cupymix._arrays.library import as_numpy, module_of
 from cupymix._arrays.operand import Operand, take
+from cupymix._cuda.arguments import ceil_div
 from cupymix._search import Index, Nearest, Scope, find
 from cupymix.cluster._components import Components
 from cupymix.cluster._points import Array
 
 _FIRST_LENGTH = 16  # of the list that every point gets
 _LISTED_AT_ONCE = 2**23  # entries of longer lists
+_SAMPLED_LABELS = 1024
 _CROWDED_RATIO = 4  # of the radius over the reach of a point's first list
 _CROWDED_ROOTS = 16  # times the root of the number of points: so many crowded ones cost as much as the further searches
+
+
+def _commonest(labels: Array) -> int:
+    """Of a sample."""
+    names, counts = np.unique(as_numpy(labels[:: ceil_div(len(labels), _SAMPLED_LABELS)]), return_counts=True)
+    return int(names[counts.argmax()])
 
 
 class DensityClusters:
@@ -44,7 +54,7 @@ class DensityClusters:
 
     def _are_whole(self, lists: Array) -> Array:
         """Whether each list has all the points within the radius."""
-        return (lists[:, -1] < 0) | (lists.shape[1] == self._count)
+        return lists[:, -1] < (self._count if lists.shape[1] == self._count else 0)
 
     def _settle(self, rows: Array, lists: Array, settle: Callable[[Array, Array], Array]) -> None:
         """Calls settle(rows, lists), and again with longer lists for the rows for which it returns false."""
@@ -59,7 +69,10 @@ class DensityClusters:
             rows, length = self._xp.concatenate(left), 4 * length
 
     def _core_points(self, first_lists: Array) -> Array:
-        weights, least, is_core = self._weights, self._least_weight, self._xp.zeros(self._count, bool)
+        weights, least = self._weights, self._least_weight
+        if weights is None and least <= first_lists.shape[1]:
+            return first_lists[:, least - 1] >= 0
+        is_core = self._xp.zeros(self._count, bool)
         if weights is None and least > self._count:
             return is_core
         may_fall = weights is not None and bool((weights < 0).any())
@@ -88,14 +101,15 @@ class DensityClusters:
     def _join_by_exclusion(self, components: Components, rows: Array) -> None:
         """Joins the components of those core points, each of which looks for a point that is not in its own."""
         while True:
-            names, sizes = self._xp.unique(labels := components.roots[rows], return_counts=True)
-            if len(names) == 1:
-                return
             # The others' searches find all the edges of the largest.
-            asking = ~(stays := labels == names[sizes.argmax()])
+            stays = (labels := components.roots[rows]) == _commonest(labels)
+            if not len(asking := self._xp.flatnonzero(~stays)):
+                return
             sides = take("exclude", labels[asking][:, None]), take("exclude", labels[:, None])
             # Components only grow, so a point that finds nothing is done.
-            stays[asking] = self._join_to_nearest(components, rows[asking], rows, sides)
+            stays[asking] = has_found = self._join_to_nearest(components, rows[asking], rows, sides)
+            if not has_found.any():
+                return
             rows = rows[stays]
 
     def _join_by_bits(self, components: Components, rows: Array) -> None:

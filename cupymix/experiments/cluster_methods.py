@@ -98,7 +98,7 @@ def _flashlib_dbscan(points: Points, on_gpu: bool, k: int, seed: int, eps: float
 def _friends_of_friends(points: Points, on_gpu: bool, k: int, seed: int, eps: float = 0.5) -> Bound:
     """jztree's groups, which are DBSCAN's clusters if every point is a core point."""
     peers.require_gpu("jztree", on_gpu)
-    groups, jax = peers.installed("jztree.fof", "jztree").fof_labels, peers.installed("jax", "JAX")
+    groups, jax = peers.installed("jztree.fof", "jztree").fof_labels.jit, peers.installed("jax", "JAX")
     x = jax.numpy.asarray(points.x)
     return Bound(lambda: jax.block_until_ready(groups(x, eps)), is_judged=False)
 
