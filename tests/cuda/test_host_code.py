@@ -52,7 +52,7 @@ COUNTS = {
     "KNeighborsRegressor": (3, 18, 5),
     "KMeans": (19, 29, 14),
     "kmeans": (48, 70, 27),
-    "DBSCAN": (4, 47, 2),
+    "DBSCAN": (4, 38, 2),
     "silhouette_samples": (3, 29, 3),
     "pairwise_distances": (7, 4, 2),
     "pairwise_squared_distances": (9, 8, 3),
