@@ -21,8 +21,7 @@ from cupymix.torch._clouds import per_cloud, real_rows
 
 _THREADS, _BLOCK_ROWS, _MOST_FEATURES = 128, 256, 4  # as in the kernels
 
-# Measured on an H100.
-_MOST_COMPARED_PAIRS = 2**30  # Past so many, in all the clouds, the search's tree is faster.
+_MOST_COMPARED_PAIRS = 2**30  # Past so many, in all the clouds, the search's tree should be faster.
 _MOST_PAIRS = 2**36  # The gradient reads a cloud's indices once for every 64 rows.
 
 
