@@ -230,6 +230,8 @@ class Search:
         if n * m > _BLOCK_ENTRIES and height > _LEAST_ROWS:
             threads = thread_count()
             height = max(ceil_div(n, threads * ceil_div(n, threads * height)), _LEAST_ROWS)
+            # Threads take turns with the interpreter at each of NumPy's calls, so blocks stay large.
+            width = min(m, max(width, _BLOCK_ENTRIES // height // _BUNDLE * _BUNDLE))
         rows = [slice(top, min(top + height, n)) for top in range(0, n, height)]
         # Points that do not fill a bundle get a block of their own, or a whole block would have no bundles.
         cuts = sorted({*range(0, m, width), m - m % _BUNDLE if m > _BLOCK_POINTS else m, m})
