@@ -79,7 +79,7 @@ struct CertifiedDistances {
 
   using Workspace = Recomputer::Workspace;
 
-  // Measured on an H100: from here, staging a tile beats reading each pair from L2; and from there, the dense form wins.
+  // Past the first, staging a tile beats reading each pair from L2. Past the second, the dense form takes over.
   static constexpr int MAX_FEW_PAIRS = Recomputer::MAX_FEW_PAIRS * COLUMNS / TILE;
   static constexpr int MAX_FANS = 4 * Recomputer::PASS_FANS;
   static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers
