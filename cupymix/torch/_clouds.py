@@ -58,10 +58,11 @@ def _search(p1: Any, p2: Any, lengths1: Any, lengths2: Any, k: int, radius: floa
     queries, points, k = real_rows("lengths1", lengths1, p1), real_rows("lengths2", lengths2, p2), check_k(k, "K")
     if not (p1.shape[1] and p2.shape[1] and radius >= 0):
         squares, index = None, torch.full((*p1.shape[:2], k), -1, device=p1.device)
-    elif radius == math.inf:
-        squares, index = neighbors.knn(p1, p2, k=k, metric="sqeuclidean", mask=points, check_finite=False)
     else:
-        squares, index = None, neighbors.knn(p1, p2, k=k, radius=radius, mask=points, check_finite=False)[1]
+        # Even an infinite radius lets k be more than the points. A finite one is a length, and not a square.
+        metric = "sqeuclidean" if radius == math.inf else "euclidean"
+        values, index = neighbors.knn(p1, p2, k=k, metric=metric, radius=radius, mask=points, check_finite=False)
+        squares = values if metric == "sqeuclidean" else None
     is_due = torch.arange(k, device=p1.device) < (p2.shape[1] if points is None else points.sum(1)[:, None, None])
     if queries is not None:
         index, is_due = torch.where(queries[..., None], index, -1), is_due & queries[..., None]

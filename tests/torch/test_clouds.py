@@ -50,6 +50,13 @@ def test_neighbours_and_their_gradients(device, k, radius):
         torch.testing.assert_close(knn_gather(y, found.idx, m)[0], found.knn[0])
 
 
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_more_neighbours_than_points_are_padded_with_no_lengths_given(device, is_tracked):
+    line = torch.tensor([[[0.0], [3], [1]]], device=device, requires_grad=is_tracked)
+    found = knn_points(line[:, :1], line, K=5)
+    assert (found.dists.tolist(), found.idx.tolist()) == ([[[0, 1, 9, 0, 0]]], [[[0, 2, 1, 0, 0]]])
+
+
 def test_a_point_on_the_ball_is_outside_it(device):
     line = torch.arange(4.0, device=device).reshape(1, 4, 1)
     assert ball_query(line[:, :1], line, K=4, radius=2).idx.tolist() == [[[0, 1, -1, -1]]]
