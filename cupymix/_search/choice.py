@@ -98,7 +98,7 @@ def _cells_beat_reading(shape: SearchShape, points: PreparedPoints | None) -> bo
 
 
 def _wants_query_cells(dense: Scan, points: PreparedPoints | None, device: int) -> bool:
-    """In one frame, tight clusters would leave most queries to the scan. Before a survey, they may be tight."""
+    """Whether to put the queries in cells: for a long search, unless a survey has found no tight clusters."""
     shape, is_tight = dense.shape, not (points and points.findings) or points.findings.is_tight
     is_long = is_tight and shape.queries * shape.points * shape.features >= _LEAST_DOUBTED_WORK
     return bool(is_long or current_switches().route) and ClosestInCells.could_replace(dense, device)

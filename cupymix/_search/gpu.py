@@ -47,6 +47,7 @@ class Rules(NamedTuple):
 def group_table(
     work: CheckedWork, plan: Scan, offsets: Sequence[Any] = (None, None), visible: Visible | None = None
 ) -> GroupTable | None:
+    """Returns the table of a plan's clouds, if it needs one."""
     if not plan.shape.has_table:
         return None
     return GroupTable(work, plan.shape, offsets, plan.least_framed(), (plan.most_parts, plan.stage_tiles), visible)

@@ -108,7 +108,7 @@ class DeviceLabeller:
         return self._plans[clusters]
 
     def _batch_size(self, plan: Scan) -> int:
-        """Kept panels are padded for each problem, so a batch could not begin within them."""
+        """Returns the rows in a batch. Kept panels are padded for each problem, so no batch can begin within them."""
         return len(self.rows) if self.problems > 1 and self._prepared.panels else plan.batch_size
 
     def prepare(self, clusters: int) -> bool:

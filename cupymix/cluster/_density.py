@@ -23,7 +23,7 @@ _CROWDED_ROOTS = 16  # times the root of the number of points: so many crowded o
 
 
 def _commonest(labels: Array) -> int:
-    """Of a sample."""
+    """Returns the label that is commonest in a sample of them."""
     names, counts = np.unique(as_numpy(labels[:: ceil_div(len(labels), _SAMPLED_LABELS)]), return_counts=True)
     return int(names[counts.argmax()])
 
@@ -53,7 +53,7 @@ class DensityClusters:
         self.labels = self._with_borders(xp.where(self.is_core, numbers[components.roots], self._count), lists)
 
     def _are_whole(self, lists: Array) -> Array:
-        """Whether each list has all the points within the radius."""
+        """Whether each list has all the points within the radius: it ends in a blank, or it has every point."""
         return lists[:, -1] < (self._count if lists.shape[1] == self._count else 0)
 
     def _settle(self, rows: Array, lists: Array, settle: Callable[[Array, Array], Array]) -> None:

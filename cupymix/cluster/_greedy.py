@@ -23,6 +23,7 @@ def _drawn(costs: Any, uniforms: Any) -> Any:
 
 
 def picks_in_round(chosen: int, clusters: int, most: float) -> int:
+    """Returns how many centres the next round tries to pick, once so many are chosen."""
     wanted = _BATCH_SHARE * min(chosen, clusters - chosen) if clusters >= LEAST_BATCHED_CENTRES else 1
     return max(1, int(min(math.ceil(wanted), most)))
 

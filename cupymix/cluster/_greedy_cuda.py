@@ -47,6 +47,7 @@ def seeding_sources(compute_dtype: str) -> tuple[Source, ...]:
 
 
 def _in_turn(work: CheckedWork, rows: DeviceRows, weights: int, firsts: Any, uniforms: Array) -> Array:
+    """Picks one centre at a time for every problem, without waiting."""
     cupy, (problems, clusters, trials) = sys.modules["cupy"], uniforms.shape
     count, (source, _) = len(rows) // problems, seeding_sources(rows.compute_dtype)
     blocks, progress = problems * ceil_div(count, _THREADS), np.zeros((problems, 2 + MOST_TRIALS), np.uint32)
@@ -65,7 +66,7 @@ def _in_turn(work: CheckedWork, rows: DeviceRows, weights: int, firsts: Any, uni
 
 
 def _in_rounds(work: CheckedWork, rows: DeviceRows, weights: int, first: int, uniforms: Array) -> Array:
-    """Waits once in each round, to learn how many of its picks were kept."""
+    """Picks several centres at a time for one problem. Each round waits to learn how many it has kept."""
     cupy, (_, clusters, trials), count = sys.modules["cupy"], uniforms.shape, len(rows)
     _, source = seeding_sources(rows.compute_dtype)
     blocks, runs = ceil_div(count, _THREADS), ceil_div(count, _RUN_ROWS)

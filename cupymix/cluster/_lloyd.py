@@ -97,7 +97,8 @@ def lloyd(
             raise SumOverflow("a cluster's weighted sum is beyond float64's range; scale X down")
         spare_centres, spare_labels = centres, labels
         centres, labels, steps = averages.means, next_labels, steps + 1
-        if (ends := is_moving & ~(shifts > tolerance)).any() and (is_moving := is_moving & ~ends).any():
+        was_moving, is_moving = is_moving, is_moving & (shifts > tolerance)
+        if is_moving.any() and (is_moving != was_moving).any():
             stays = xp.asarray(~is_moving[:, None])
         after_step()
     return Clustering(centres, labels, steps, bool(has_empty.any()))

@@ -68,8 +68,8 @@ class _Problems:
         else:
             self._points = DevicePoints.of(work, rows, None, "euclidean", self._dtype, problems * clusters, problems)
 
-    def _costs(self, labels: Array, centres: Array) -> Array:
-        """Each problem's sum of them."""
+    def _inertias(self, labels: Array, centres: Array) -> Array:
+        """Returns each problem's sum of squared distances from its rows to their centres."""
         return self._points.costs(labels, centres).reshape(len(self._stack), -1).sum(axis=1)
 
     def _variances(self) -> Array:
@@ -77,7 +77,7 @@ class _Problems:
         xp, (problems, count, features) = self._xp, self._stack.shape
         labels = xp.arange(problems * count) // count
         means = self._points.average(labels, self._points.take(slice(None, None, count))).means
-        return as_numpy(self._costs(labels, means)) / count / features
+        return as_numpy(self._inertias(labels, means)) / count / features
 
     def _need_no_scaling(self, variances: Array) -> bool:
         """Whether no problem's squares leave the range. A variance of 0 may be one that has."""
@@ -119,7 +119,7 @@ class _Problems:
 
     def _run(self, centres: Array, most_steps: int, tolerances: Array) -> list[Array]:
         centres, labels, *_ = lloyd(self._points, centres, most_steps, tolerances)
-        inertias, (problems, count, features) = self._costs(labels, centres), self._stack.shape
+        inertias, (problems, count, features) = self._inertias(labels, centres), self._stack.shape
         if self._work:
             self._work.finish()
         own_labels = (labels.astype(np.int32) % self._clusters).reshape(problems, count)
@@ -178,10 +178,8 @@ def kmeans(
         raise ValueError(f"X has shape {samples.array.shape}, and so no matrix to cluster")
     starts = init if isinstance(init, str) else _given_centres(init, samples, clusters)
     with placed(samples, "euclidean", USUAL_STEPS * clusters) as given, np.errstate(all="ignore"):
-        stack, inputs = (
-            given.reshape(problems, count, features),
-            [samples] if isinstance(starts, str) else [samples, starts],
-        )
+        stack = given.reshape(problems, count, features)
+        inputs = [samples] if isinstance(starts, str) else [samples, starts]
         with LocatedErrors(inputs, "euclidean"):
             found = _Problems(stack, clusters).fit(starts, random, steps, tol)
             if found is None:  # `KMeans` scales them.

@@ -167,7 +167,7 @@ def _pipeline(
 def pipeline_for(
     problem: DistanceProblem, arrays: list[Any], device: int, kind: Callable[..., Pipeline] = Pipeline
 ) -> tuple[Pipeline, list[int]]:
-    """Returns it with the arrays' addresses. They are the result, X, and Y if there is one, with up to three axes."""
+    """Returns the pipeline and the arrays' addresses. Those are the result, X, and any Y, with up to three axes."""
     addresses, forms = [], []
     for array in arrays:
         addresses.append(address := array.data.ptr)

@@ -17,7 +17,7 @@ def gradient_dtype(grad: Any, x: Any, y: Any) -> Any:
 
 
 def _by_kernels(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared: bool) -> Any:
-    """It takes lone matrices too."""
+    """Computes the gradient of Euclidean distances or their squares on a GPU, for a matrix or a stack."""
     out, device = x.new_empty(x.shape, dtype=gradient_dtype(grad, x, y)), x.get_device()
     rows = [side.flatten(0, -2) for side in (x, y, out)]
     with on_its_stream(device) as stream:

@@ -103,6 +103,7 @@ class SegmentSums:
         (metric, rtol, dtype), y = self._options, self._y
         if (xp := module_of(x)) is np:
             return np.add.reduceat(cdist(x, y, metric, rtol=rtol, dtype=dtype), self._starts, axis=1, dtype=np.float64)
+        # The epilogue needs the matrix too, for the entries that it repairs.
         problem, matrix = request_for(x, y, metric, rtol, dtype)[0].problem, xp.empty((len(x), len(y)), dtype)
         kind = _Summing if len(y) >= _LEAST_MEAN_LENGTH * len(self._starts) else _cuda.Pipeline
         pipeline, addresses = _cuda.pipeline_for(problem, [matrix, x, y], device := x.device.id, kind)

@@ -104,7 +104,7 @@ def _friends_of_friends(points: Points, on_gpu: bool, k: int, seed: int, eps: fl
 
 
 def _silhouette(points: Points, on_gpu: bool, k: int, seed: int) -> Bound:
-    """Of k-means' clusters, whose fit is not timed."""
+    """Times the silhouette of k-means' clusters, and not their fit."""
     from cupymix.cluster import KMeans, silhouette_score
 
     labels = KMeans(k, random_state=seed % 2**32).fit(x := peers.placed(points, on_gpu).x).labels_

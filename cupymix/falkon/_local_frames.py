@@ -24,11 +24,12 @@ from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.structs import Rows
+from cupymix._search.structs import PANEL_RANGE_BYTES
 from cupymix.falkon._formulas import Radial
 from cupymix.falkon._fused import PanelFrames, Swept
 from cupymix.falkon._plan import FRAME_RUN, PROFILE_ERROR, TOLERANCE, Route, cut_frames
 
-MOST_FRAMES, _THREADS, _RANGE_BYTES = 64, 256, 20  # as in kernels/falkon/local_frames.cu
+MOST_FRAMES, _THREADS = 64, 256  # as in kernels/falkon/local_frames.cu
 SAMPLED_ROWS = 512
 
 _COMPARED_ROWS = 128  # with the whole sample, to count near pairs
@@ -101,6 +102,7 @@ class _Side(NamedTuple):
 
 
 def _firsts(counts: list[int]) -> tuple[int, ...]:
+    """Returns where each run of those lengths begins, and then where the last ends."""
     return 0, *itertools.accumulate(counts)
 
 
@@ -134,7 +136,7 @@ class InLocalFrames:
     def _placed(self, job: FramePlacing, rows: DeviceRows) -> _Side:
         work, panels = self._work, job.first_panels[self._frames]
         placed = DeviceRows.empty(work, TILE * panels, rows.features, rows.compute_dtype)
-        side = _Side(placed, work.memory(16 * job.origins.stride * panels), work.memory(_RANGE_BYTES * panels))
+        side = _Side(placed, work.memory(16 * job.origins.stride * panels), work.memory(PANEL_RANGE_BYTES * panels))
         job.placed, job.centres, job.ranges = placed.struct.data, side.centres.address, side.ranges.address
         job.vectors = rows.vectors
         work.launch(frames_source(rows.compute_dtype), "place_in_frames", panels, _THREADS, job)

@@ -53,7 +53,7 @@ def _has_kernels(tensor: Any) -> bool:
 
 
 def suits(x: Any, y: Any, *lengths: Any) -> bool:
-    """For clouds whose shapes have been checked."""
+    """Whether the kernels can take these clouds, whose shapes have been checked."""
     if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
         return False
     return (
@@ -156,7 +156,10 @@ def _by_autograd(composed: Callable[..., Any], saved: Sequence[Any], wanted: Seq
 
 
 def fused_loss(x: Any, y: Any, x_lengths: Any, y_lengths: Any, how: Reduction, composed: Callable[..., Any]) -> Any:
-    """composed(x, y, x_lengths, y_lengths) gives the same loss from PyTorch's operations, as the first of a pair."""
+    """Computes the loss by the kernels.
+
+    composed(x, y, x_lengths, y_lengths) gives the same loss from PyTorch's operations, as the first of a pair.
+    """
     lengths = [
         None if values is None else per_cloud(name, values, x).long().contiguous()
         for name, values in (("x_lengths", x_lengths), ("y_lengths", y_lengths))

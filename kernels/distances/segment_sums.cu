@@ -14,7 +14,7 @@ struct SegmentSumming {
 
 // A warp owns a row.
 extern "C" __global__ __launch_bounds__(THREADS) void sum_segments(const __grid_constant__ SegmentSumming job) {
-  const i64 row = (blockIdx.x * i64(THREADS) + threadIdx.x) / WARP;
+  const i64 row = warp_number();
   if (row >= job.rows) return;
   const Real* values = job.values + row * job.columns;
   for (i64 segment = 0; segment < job.segments; ++segment) {

@@ -107,7 +107,7 @@ def search_sources(card, widths, loop=None):
         found |= cluster_sources(real) | {rows_source("normalise", real)}
         found |= {rows_source("farthest", real), *(rows_source("farthest", real, FEATURES=width) for width in (3, 6))}
         found |= {_components.COMPONENTS_SOURCE, _segments.segment_sums_source(real)}
-        found |= {Source.of("neighbors/chamfer.cu", FEATURES=width) for width in (3, 4)}
+        found |= {Source.of("neighbors/chamfer.cu", "strict", FEATURES=width) for width in (3, 4)}
         found |= {masks.GROUPS_SOURCE, hiding.HIDING_SOURCE, merging.MERGE_SOURCE}
     return found | set(Tree.sources(SearchShape(1, 10**8, 3, "float32", Nearest(1)), sweep_loop(card, 1, loop)))
 

@@ -47,7 +47,7 @@ class Closest(Sweep):
     def _sweep_and_settle(
         self, batch: Batch, goal: Any, job: structs.Settlement, operands: Sweeps, slots: int
     ) -> structs.FallbackQueries:
-        """The job has what tells of the panels: their errors, and where the queries and points lie in them."""
+        """Queues the sweep and its settling. `job` already has the panels' errors, and where the rows lie in them."""
         work, cut = batch.work, self.cut(slots)
         job.search, job.fallback, job.spans = batch.search, (fallback := self._empty_fallback(batch)), cut.spans
         sizes = structs.SPAN_BEST_BYTES, structs.CONTENDERS_BYTES

@@ -28,7 +28,7 @@ _BUILDING_BYTES = 2**28
 
 
 def _cell_count(queries: int, panels: int) -> int:
-    """Every cell may admit all the points, and those should come to far fewer rows than the queries."""
+    """Returns the number of cells. Each may admit all the points, which should come to far fewer than the queries."""
     if current_switches().route == FORCED:
         return min(ceil_div(queries, _FORCED_CELL_QUERIES), _SOME_CELLS)
     most = queries // (TILE * panels)
@@ -36,7 +36,10 @@ def _cell_count(queries: int, panels: int) -> int:
 
 
 class ClosestInCells(Closest):
-    """`kept` holds each batch's cells, by its first row and its end, for later searches with the same queries."""
+    """The route that puts the queries in cells, and sweeps each cell against the points that can be nearest to it.
+
+    `kept` holds each batch's cells, by its first row and its end, for later searches with the same queries.
+    """
 
     uses_panels = False  # of the common frame
 
