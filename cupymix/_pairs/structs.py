@@ -6,6 +6,8 @@ from ctypes import Structure, c_double, c_float, c_int32, c_int64, c_uint32, c_u
 from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._pairs.bounds import Weights
 
+PANEL_RANGE_BYTES = 20
+
 
 class Status(Structure):
     _fields_ = fields(c_uint32, "refused has_low_parts has_extremes claims") + fields(c_uint64, "rejected")

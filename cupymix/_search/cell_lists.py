@@ -7,8 +7,8 @@ from cupymix._cuda.sources import Source
 from cupymix._cuda.streams import read_back
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork
+from cupymix._pairs.structs import PANEL_RANGE_BYTES
 from cupymix._search.cell_structs import ENTRY_BYTES, CellLists, CentreSweep, Listing, ListTotals
-from cupymix._search.structs import PANEL_RANGE_BYTES
 
 LISTS_SOURCE = Source.of("neighbors/cell_lists.cu")
 

@@ -5,6 +5,7 @@ from cupymix._pairs.bounds import OCTET, padded_features
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.self_test import product_block
+from cupymix._pairs.structs import PANEL_RANGE_BYTES
 from cupymix._search import structs
 from cupymix._search.batch import GroupLayout
 from cupymix._search.bounds import score_errors
@@ -57,7 +58,7 @@ class Panels:
         sizes = {"panels": 2 * frames.padded_features * slots}
         if of_queries:
             sizes["terms"] = structs.QUERY_TERMS_BYTES * slots
-            sizes |= {"ranges": structs.PANEL_RANGE_BYTES * slots // TILE} if layout.has_table else {}
+            sizes |= {"ranges": PANEL_RANGE_BYTES * slots // TILE} if layout.has_table else {}
         else:
             sizes |= {"norms": 4 * slots, "ids": 4 * slots}
         buffers = Layout()

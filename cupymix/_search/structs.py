@@ -8,7 +8,6 @@ from cupymix._pairs.structs import Reporter, RowPairs, Rows, Spans
 
 NEIGHBOUR_BYTES, HIT_BYTES, FALLBACK_BYTES, QUERY_TERMS_BYTES, EXTENT_BYTES = 16, 12, 16, 8, 8
 SPAN_BEST_BYTES, CONTENDERS_BYTES = 12, 32  # for a query and a span
-PANEL_RANGE_BYTES = 20
 
 
 class StridePermutation(Structure):

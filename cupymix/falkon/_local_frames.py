@@ -23,8 +23,7 @@ from cupymix._pairs.bounds import padded_features
 from cupymix._pairs.loops import TILE
 from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.rows import C_TYPES
-from cupymix._pairs.structs import Rows
-from cupymix._search.structs import PANEL_RANGE_BYTES
+from cupymix._pairs.structs import PANEL_RANGE_BYTES, Rows
 from cupymix.falkon._formulas import Radial
 from cupymix.falkon._fused import PanelFrames, Swept
 from cupymix.falkon._plan import FRAME_RUN, PROFILE_ERROR, TOLERANCE, Route, cut_frames

@@ -289,7 +289,7 @@ SIZES = {
         "CellHit": cell_structs.CELL_HIT_BYTES,
         "char[MOST_CELLS]": cell_structs.MOST_CELLS,
     },
-    "neighbors/quantise.cu": {"PanelRange": search_structs.PANEL_RANGE_BYTES},
+    "neighbors/quantise.cu": {"PanelRange": structs.PANEL_RANGE_BYTES},
     "neighbors/tree_build.cu": {"Part": tree.PART_BYTES, "Split": tree.SPLIT_BYTES, "Link": tree.LINK_BYTES},
     "neighbors/tree_walk.cu": {"Item": ITEM_BYTES, "Counters": COUNTERS_BYTES},
     "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},

@@ -10,7 +10,7 @@ from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE, Loop
 from cupymix._pairs.resident import CheckedWork
-from cupymix._pairs.structs import Sweeps
+from cupymix._pairs.structs import PANEL_RANGE_BYTES, Sweeps
 from cupymix._pairs.sweeps import cut_ranges, queue_sweep, with_column_terms
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, GroupLayout, SearchShape
@@ -112,7 +112,7 @@ class Cells(Scan):
         memory = batch.work.memory(each * step)
         job.panels, job.limits = memory.address, memory.address + 2 * cells.features * step
         for first in range(0, lists.places, step):
-            job.ranges = lists.job.ranges + structs.PANEL_RANGE_BYTES * (first // TILE)
+            job.ranges = lists.job.ranges + PANEL_RANGE_BYTES * (first // TILE)
             job.terms = terms and terms + structs.QUERY_TERMS_BYTES * first
             cells.gather(batch.work, job, slots := min(step, lists.places - first))
             yield slots, Sweeps(job.panels, cells.panels, steps=cells.steps, ranges=job.ranges, share=1)

@@ -8,7 +8,7 @@ from cupymix._cuda.kernel import compile_all
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE, Loop
 from cupymix._pairs.resident import CheckedWork
-from cupymix._pairs.structs import Sweeps
+from cupymix._pairs.structs import PANEL_RANGE_BYTES, Sweeps
 from cupymix._pairs.sweeps import SweepPlan, cut_ranges
 from cupymix._pairs.switches import current_switches
 from cupymix._search import structs
@@ -86,7 +86,7 @@ class ClosestInCells(Closest):
         places = TILE * (panels := cells.count * self.shape.panels)
         job = Admission(rows.struct, copies.address if copies else 0, cells.centres, lists.lists.firsts, cells.errors)
         job.squares, job.ids, job.extents = work.scratch(4 * places), work.scratch(4 * places), cells.errors.extents
-        job.query_ranges, job.point_ranges = lists.ranges, work.scratch(structs.PANEL_RANGE_BYTES * panels)
+        job.query_ranges, job.point_ranges = lists.ranges, work.scratch(PANEL_RANGE_BYTES * panels)
         job.reporter, job.vectors, job.padded_features = work.reporter, rows.vectors, cells.features
         job.panels = self.shape.panels
         work.launch(admitting, "admit_points", cells.count, 1024, job)

@@ -11,7 +11,7 @@ from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._pairs.loops import TILE, Loop
-from cupymix._pairs.structs import Sweeps
+from cupymix._pairs.structs import PANEL_RANGE_BYTES, Sweeps
 from cupymix._pairs.sweeps import cut_ranges, queue_sweep, with_column_terms
 from cupymix._search import structs
 from cupymix._search.batch import SLOT_RUN, Batch, SearchShape
@@ -72,7 +72,7 @@ class HalfSweep(Filter):
         step = SLOT_RUN * ceil_div(slots, SLOT_RUN * ceil_div(slots * panels * TILE, _LAUNCH_PAIRS))
         for first in range(0, slots, step):
             sweeps = Sweeps(x_panels + 32 * steps * first, points.panels, arguments.terms, steps=steps, share=1)
-            sweeps.ranges, some = ranges + structs.PANEL_RANGE_BYTES * (first // TILE), min(step, slots - first)
+            sweeps.ranges, some = ranges + PANEL_RANGE_BYTES * (first // TILE), min(step, slots - first)
             queue_sweep(
                 batch.work, self.loop, (self._half, "list_both_ways"), self.sweeps(some, panels), sweeps, arguments
             )
@@ -89,7 +89,7 @@ class HalfSweep(Filter):
         # The minima are read before the first hit is written.
         job.minima = job.lists.hits = work.scratch(max(hit_bytes, 4 * job.minima_per_query) * slots)
         ranges, terms = (
-            work.scratch(structs.PANEL_RANGE_BYTES * slots // TILE),
+            work.scratch(PANEL_RANGE_BYTES * slots // TILE),
             HalfSweepTerms(norms, work.scratch(8 * slots)),
         )
         self._pair_blocks(batch, ranges, levels, is_diagonal=True)
