@@ -120,14 +120,19 @@ def device_of(operands: Sequence[Operand]) -> int | None:
     return first.device if first else None
 
 
+def pytorchs_stream(device: int) -> int:
+    """The address of PyTorch's current stream."""
+    torch = sys.modules["torch"]
+    # The public call builds a Stream, which takes as long as a launch.
+    raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return int(raw_stream(device) if raw_stream else torch.cuda.current_stream(device).cuda_stream)
+
+
 class _TorchStream:
     """The CUDA stream protocol, which older PyTorch lacks."""
 
     def __init__(self, device: int) -> None:
-        torch = sys.modules["torch"]
-        # The public call builds a Stream, which takes as long as a launch.
-        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        self.pointer = raw_stream(device) if raw_stream else torch.cuda.current_stream(device).cuda_stream
+        self.pointer = pytorchs_stream(device)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.pointer

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from cupymix._arrays.operand import Kind, Operand, cupy_for, take
-from cupymix._arrays.placement import OnDevice, device_of
+from cupymix._arrays.placement import OnDevice, device_of, pytorchs_stream
 from cupymix._arrays.tracking import is_traced
 from cupymix._cuda.arena import allocate_from_pytorch
 from cupymix._cuda.placeholders import Placeholder
@@ -25,11 +26,17 @@ def are_ordinary(tensors: Iterable[Any]) -> bool:
     )
 
 
+def has_plain_form(tensor: Any) -> bool:
+    """Whether its memory holds its values as they are, in a floating-point dtype of NumPy's."""
+    return tensor.dtype in _DTYPES and not tensor.is_neg()
+
+
 def array_of(tensor: Any, axes: int) -> Any:
     """A CUDA tensor as a CuPy array, or as all that kernels need of one. Leading axes are added to make so many."""
     missing = axes - tensor.ndim
-    if (dtype := _DTYPES.get(tensor.dtype)) is None or tensor.is_neg():
+    if not has_plain_form(tensor):
         return take("a tensor", tensor).array[(None,) * missing]
+    dtype = _DTYPES[tensor.dtype]
     strides = (0,) * missing + tuple(stride * dtype.itemsize for stride in tensor.stride())
     return Placeholder(tensor.data_ptr(), dtype, (1,) * missing + tuple(tensor.shape), strides)
 
@@ -49,6 +56,15 @@ def tensor_stand_in(device: int) -> Operand:
     return like
 
 
-def on_its_stream(device: int) -> OnDevice:
+def on_its_stream(device: int, uncapturable: str | None = None) -> OnDevice:
     """Makes the GPU and PyTorch's stream current."""
-    return OnDevice(device, [tensor_stand_in(device)], uncapturable=None)
+    return OnDevice(device, [tensor_stand_in(device)], uncapturable)
+
+
+def launching_on(device: int, uncapturable: str | None = None) -> contextlib.AbstractContextManager[Any]:
+    """The same for a block that allocates nothing from CuPy, so that on the default stream there is nothing to do."""
+    tensor_stand_in(device)  # which loads CuPy, and checks the card
+    cuda = sys.modules["cupy"].cuda
+    if (stream := cuda.get_current_stream()).ptr or pytorchs_stream(device) or cuda.runtime.getDevice() != device:
+        return on_its_stream(device, uncapturable)
+    return contextlib.nullcontext(stream)

@@ -8,6 +8,7 @@ import torch
 from cupymix._arrays.operand import refuse_tangent
 from cupymix._operators.addresses import are_ordinary, pytorchs_memory
 from cupymix._operators.mapping import Axes, in_turn
+from cupymix._operators.replays import with_replays
 
 Function = Callable[..., Any]
 
@@ -44,7 +45,7 @@ class Operator:
             with pytorchs_memory(arguments[0]):
                 return compute(*plain)
 
-        self._on_tensors = on_tensors
+        self._on_tensors = self._on_ordinary_tensors = on_tensors
         self._definition = torch.library.custom_op(
             f"cupymix::{self._name}", on_tensors, mutates_args=(), schema=self._schema, **self._tags
         )
@@ -52,6 +53,10 @@ class Operator:
         self.set_vmap(lambda *_: None)
         self.set_gradient(_save_nothing, _no_derivative)
         return self
+
+    def set_replay(self, pack: Function) -> None:
+        """See `with_replays`."""
+        self._on_ordinary_tensors = with_replays(self._on_tensors, pack)
 
     def set_fake(self, allocate: Function) -> None:
         """`allocate` takes the same arguments, and returns empty results."""
@@ -67,7 +72,7 @@ class Operator:
         self._function: Any = type(f"cupymix_{self._name}", (torch.autograd.Function,), members)
 
         def forward(ctx: Any, *arguments: Any) -> Any:
-            save(ctx, arguments, output := self._on_tensors(*arguments))
+            save(ctx, arguments, output := self._on_ordinary_tensors(*arguments))
             return output
 
         members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
@@ -100,7 +105,7 @@ class Operator:
             return self._overload(*arguments)
         # With nothing to intercept the call, the dispatcher would only take longer than a small problem's kernels.
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-        return self._eager.apply(*arguments) if is_recorded else self._on_tensors(*arguments)
+        return self._eager.apply(*arguments) if is_recorded else self._on_ordinary_tensors(*arguments)
 
 
 def uncompiled(function: Function, *arguments: Any) -> Any:

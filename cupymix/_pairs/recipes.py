@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,8 +12,8 @@ import numpy as np
 from cupymix._cuda.arena import Layout, Memory
 from cupymix._cuda.card import card_of
 from cupymix._cuda.launches import Launch, LaunchSequence
+from cupymix._cuda.packed import PackedCall
 from cupymix._cuda.placeholders import Placeholder
-from cupymix._cuda.streams import HostFlag
 from cupymix._pairs import structs
 from cupymix._pairs.resident import CheckedWork, InvalidValue
 from cupymix._pairs.switches import current_switches
@@ -63,31 +62,19 @@ class _Recorder(CheckedWork):
         return Placeholder(self.scratch(shape[0] * strides[0]), np.dtype(dtype), shape, strides)
 
 
-class _Recipe:
-    def __init__(self, queue: Queue, forms: tuple[Any, ...], device: int) -> None:
-        def describe(bases: Sequence[int]) -> list[Launch]:
-            work, addresses = _Recorder(device, *bases[:3]), iter(bases[3:])
-            queue(work, [form and Placeholder(next(addresses) + form[0], *form[1:]) for form in forms])
-            self._scratch_bytes, self._zeroed_bytes = work.scratch_bytes, work.zeroed_layout.size
-            self._after_inspection = work.inspecting - len(work.launches)
-            return work.launches
+def pack(queue: Queue, forms: Sequence[Any], device: int) -> PackedCall:
+    """A form is an array's offset from its base, its dtype, its shape and its strides; or None for no array."""
+    recorders = []
 
-        self._device, self._launches = device, LaunchSequence(describe, 3 + sum(map(bool, forms)))
+    def describe(bases: Sequence[int]) -> list[Launch]:
+        recorders.append(work := _Recorder(device, *bases[:3]))
+        addresses = iter(bases[3:])
+        queue(work, [form and Placeholder(next(addresses) + form[0], *form[1:]) for form in forms])
+        return work.launches
 
-    def run(self, addresses: list[int], stream: Any, checks: bool) -> None:
-        scratch = Memory(self._scratch_bytes + self._zeroed_bytes)
-        zeros = scratch.address + self._scratch_bytes
-        sys.modules["cupy"].cuda.runtime.memsetAsync(zeros, 0, self._zeroed_bytes, stream.ptr)
-        if not checks:
-            return self._launches.queue((scratch.address, zeros, 0, *addresses))
-        flag = HostFlag.cleared(self._device)
-        before = self._after_inspection, flag.writers_are_queued
-        self._launches.queue((scratch.address, zeros, flag.address, *addresses), before)
-        if not self._after_inspection:
-            flag.writers_are_queued()
-        if flag.wait(self._device):
-            raise InvalidValue
-        return None
+    launches, work = LaunchSequence(describe, 3 + sum(map(bool, forms))), recorders[0]
+    zeroed = work.zeroed_layout.size
+    return PackedCall(launches, work.scratch_bytes + zeroed, zeroed, len(work.launches) - work.inspecting, device)
 
 
 @functools.lru_cache(maxsize=256)
@@ -118,6 +105,8 @@ def ran_from_recipe(
     if not history.has_run:
         history.has_run = True
         return False
-    history.recipe = history.recipe or _Recipe(queue, tuple(forms), device)
-    history.recipe.run(addresses, stream, checks)
+    history.recipe = recipe = history.recipe or pack(queue, forms, device)
+    scratch = Memory(recipe.scratch_bytes)
+    if recipe.run(scratch.address, addresses, stream, checks):
+        raise InvalidValue
     return True

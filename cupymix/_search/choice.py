@@ -24,7 +24,7 @@ from cupymix._search.routes.sweep import pair_time
 from cupymix._search.survey import Findings, Survey
 
 _TRIED_QUERIES = 512
-_CELL_ROOM, _MOST_CELL_ROOM = 3 * 2**27, 2**31  # bytes of scratch: the first beside twice those of the points
+_CELL_ROOM, _MOST_CELL_ROOM = 3 * 2**29, 2**32  # bytes of scratch: the first beside twice those of the points
 _CELL_POINTS, _CELL_RANKS = 1024, 16  # in an average cell: at least so many, and so many times the rank
 _FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have many cells and rounds
 

@@ -17,7 +17,7 @@ from cupymix.cluster._points import Array
 from cupymix.distances import SegmentSums
 
 _RTOL = 4e-6  # A silhouette is a ratio of two means, so its error is twice theirs. Their sums add 7e-7.
-_TILE_COLUMNS, _GPU_TILE_ENTRIES, _HOST_TILE_ENTRIES = 2**15, 2**28, 2**24
+_TILE_COLUMNS, _GPU_TILE_ENTRIES, _HOST_TILE_ENTRIES = 2**15, 2**29, 2**24
 
 
 def _cluster_numbers(labels: Any, count: int) -> Array:
@@ -27,10 +27,9 @@ def _cluster_numbers(labels: Any, count: int) -> Array:
         raise ValueError(f"labels has shape {labels.shape}, but X has {count} rows; give each row one label")
     if labels.dtype.kind == "O" or (labels != labels).any():
         refuse_missing(labels, "labels")
-    names, numbers = np.unique(labels, return_inverse=True)
-    if not 2 <= len(names) < count:
+    if not 2 <= len(names := np.unique(labels)) < count:
         raise ValueError(f"a silhouette needs at least 2 clusters, and fewer than the {count} rows, not {len(names)}")
-    return numbers
+    return names.searchsorted(labels).astype(np.min_scalar_type(len(names)))  # NumPy sorts short integers faster.
 
 
 class _SortedClusters:
@@ -39,14 +38,14 @@ class _SortedClusters:
     def __init__(self, points: Array, numbers: Array, metric: str) -> None:
         self._xp = xp = module_of(points)
         order, sizes = numbers.argsort(kind="stable"), np.bincount(numbers)
-        self._order, self._numbers, self._sizes = map(xp.asarray, (order, numbers[order], sizes))
+        self._order, self._numbers, self._sizes = map(xp.asarray, (order, numbers[order].astype(np.int64), sizes))
         self._points, self._tiles = points[self._order], []
         # Squares may leave float32's range where the rows do not.
         dtype = "float64" if metric == "sqeuclidean" else narrowest_float(points.dtype)
         starts = sizes.cumsum() - sizes
         for left in range(0, len(points), _TILE_COLUMNS):
             columns = slice(left, left + _TILE_COLUMNS)
-            first, last = numbers[order[columns][[0, -1]]]
+            first, last = numbers[order[columns][[0, -1]]].tolist()
             segments = SegmentSums(
                 self._points[columns], np.maximum(starts[first : last + 1] - left, 0), metric, _RTOL, dtype
             )
@@ -56,7 +55,8 @@ class _SortedClusters:
         xp, own = self._xp, self._numbers[rows]
         sums, places = xp.zeros((len(own), len(self._sizes))), xp.arange(len(own))
         for clusters, segments in self._tiles:
-            sums[:, clusters] += segments.of(self._points[rows])
+            # The first rows meet every point, so later ones need not wait for a check.
+            sums[:, clusters] += segments.of(self._points[rows], checks=rows.start == 0)
         inner = sums[places, own] / xp.maximum(self._sizes[own] - 1, 1)
         sums /= self._sizes
         sums[places, own] = np.inf

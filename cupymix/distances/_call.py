@@ -16,7 +16,7 @@ from cupymix.distances import _cpu, _cuda
 from cupymix.distances._plan import DistanceProblem
 from cupymix.distances._streamed import Tiled, point_bytes
 
-_WAITS = "it waits for the GPU; pass check_finite=False and leave return_info=False"
+CHECK_WAITS = "it waits for the GPU; pass check_finite=False and leave return_info=False"
 
 
 class Request(NamedTuple):
@@ -47,7 +47,9 @@ class Call:
         if device is None or (out and out.device is None):
             result, outcome = self._to_host(device)
         else:
-            with OnDevice(device, self._operands, _WAITS if self._check_finite or self._report else None) as stream:
+            with OnDevice(
+                device, self._operands, CHECK_WAITS if self._check_finite or self._report else None
+            ) as stream:
                 result, view = (
                     (None, out.array) if out else results.empty_on_device(self._shape, self._dtype, self._like)
                 )

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from ctypes import Structure, c_int64
 from typing import Any, NamedTuple
@@ -12,8 +11,9 @@ from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.card import card_of
 from cupymix._cuda.kernel import compile_all, load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
+from cupymix._cuda.packed import PackedCall
 from cupymix._cuda.sources import Source
-from cupymix._cuda.streams import HostFlag, read_back
+from cupymix._cuda.streams import read_back
 from cupymix._metrics import METRICS
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import run_length
@@ -68,8 +68,7 @@ class Pipeline:
     def __init__(self, plan: Plan, problem: DistanceProblem, inputs: tuple[View, ...], out: View, device: int) -> None:
         self.plan, self._problem, self._out, self._device = plan, problem, out, device
         accuracy, loop = problem.accuracy, plan.loop
-        self.layout = layout = Layout()
-        layout.reserve(_STATUS_BYTES)
+        layout = Layout()
         metric = METRICS[accuracy.metric]
         self._reader = RowReader(
             inputs,
@@ -94,13 +93,19 @@ class Pipeline:
         if plan.weights:
             form = problem.matrices, features, plan.compute_dtype, PARTS[plan.route], plan.weights
             self.preparers = [Preparer(self._schedule, *form, layout, device) for _ in range(plan.runs)]
-        self.after_inspection = 1 if plan.runs == 1 else plan.runs + 1  # launches
-        self.launches = LaunchSequence(self._describe, bases=3 + len(inputs) + self.more_bases)
+        self.status_offset = layout.reserve(_STATUS_BYTES)
+        self.call = PackedCall(
+            LaunchSequence(self._describe, bases=4 + len(inputs) + self.more_bases),
+            scratch_bytes=layout.size,
+            zeroed_bytes=0 if self.preparers else layout.size - self.status_offset,  # They clear the status themselves.
+            after_inspection=1 if plan.runs == 1 else plan.runs + 1,
+            device=device,
+        )
 
     def _describe(self, bases: Sequence[int]) -> list[Launch]:
-        scratch, host_flag, out, *inputs = bases
-        problem, plan, schedule = self._problem, self.plan, self._schedule
-        reporter, pairs = structs.Reporter(scratch, host_flag), self._reader.pairs(inputs, scratch)
+        scratch, _, host_flag, out, *inputs = bases
+        problem, plan, schedule, status = self._problem, self.plan, self._schedule, scratch + self.status_offset
+        reporter, pairs = structs.Reporter(status, host_flag), self._reader.pairs(inputs, scratch)
         launches = self._reader.launches(inputs, scratch, reporter)
 
         matrix_stride, row_stride, column_stride = (stride // self._out.dtype.itemsize for stride in self._out.strides)
@@ -116,7 +121,7 @@ class Pipeline:
         blocks = (
             schedule.tiles if plan.route == "direct_tiles" else min(ceil_div(entries, _BLOCK_PAIRS[plan.route]), 2**20)
         )
-        job = DirectJob(pairs, output, scratch, problem.matrices, schedule)
+        job = DirectJob(pairs, output, status, problem.matrices, schedule)
         return [*launches, Launch(load_kernel(source, plan.route, self._device), (blocks,), TEAM_THREADS, (job,))]
 
     def _preparation(self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter) -> list[Launch]:
@@ -133,7 +138,7 @@ class Pipeline:
     def _products(
         self, loop: Loop, source: Source, pairs: structs.RowPairs, output: Output, scratch: int
     ) -> list[Launch]:
-        products = [preparer.product(scratch, scratch) for preparer in self.preparers]
+        products = [preparer.product(scratch, scratch + self.status_offset) for preparer in self.preparers]
         arguments = [ExpandedArguments(pairs, *preparer.terms(scratch), output) for preparer in self.preparers]
         tiles, runs = self._schedule.tiles, self.plan.runs
         kernel = load_kernel(source, "expanded" if runs == 1 else "add_squares", self._device, loop.shared_bytes)
@@ -178,30 +183,15 @@ def pipeline_for(
 def compute(
     problem: DistanceProblem, arrays: list[Any], device: int, stream: Any, check: bool, report: bool
 ) -> Outcome:
-    return run(*pipeline_for(problem, arrays, device), device, stream, check, report)
+    return run(*pipeline_for(problem, arrays, device), stream, check, report)
 
 
-def run(pipeline: Pipeline, addresses: list[int], device: int, stream: Any, check: bool, report: bool) -> Outcome:
-    """Queues a pipeline's launches.
-
-    The check waits only for the kernels that read the inputs; the distances are queued behind them
-    first, and stand down by themselves if it fails.
-    """
-    scratch = Memory(pipeline.layout.size, "prepared points; pass the rows in blocks")
-    if not pipeline.preparers:  # which clear the status themselves
-        sys.modules["cupy"].cuda.runtime.memsetAsync(scratch.address, 0, _STATUS_BYTES, stream.ptr)
-    if check:
-        flag = HostFlag.cleared(device)
-        pipeline.launches.queue(
-            (scratch.address, flag.address, *addresses), (-pipeline.after_inspection, flag.writers_are_queued)
-        )
-        if flag.wait(device):
-            return Outcome(True)
-    else:
-        pipeline.launches.queue((scratch.address, 0, *addresses))
-    if not report:
-        return Outcome(False)
-    status = read_back(structs.Status(), scratch.address, stream)
+def run(pipeline: Pipeline, addresses: list[int], stream: Any, check: bool, report: bool) -> Outcome:
+    """Queues a pipeline's launches. A report waits for them all."""
+    scratch = Memory(pipeline.call.scratch_bytes, "prepared points; pass the rows in blocks")
+    if (refused := pipeline.call.run(scratch.address, addresses, stream, check)) or not report:
+        return Outcome(refused)
+    status = read_back(structs.Status(), scratch.address + pipeline.status_offset, stream)
     route = pipeline.plan.route
     if route == "three_products" and not status.has_low_parts:
         route = "one_product"

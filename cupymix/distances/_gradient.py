@@ -7,23 +7,40 @@ import torch
 from cupymix._metrics import METRICS
 from cupymix._operators.addresses import array_of, on_its_stream
 from cupymix._operators.arguments import distance_dtype
+from cupymix._operators.replays import Replay
 from cupymix._operators.slopes import through_normalising, unit_rows
+from cupymix._pairs.recipes import pack
 from cupymix.distances import _gradient_blocks
-from cupymix.distances._gradient_cuda import fill_gradient
+from cupymix.distances._gradient_cuda import fill_gradient, plan_gradient
 
 
 def gradient_dtype(grad: Any, x: Any, y: Any) -> Any:
     return torch.promote_types(grad.dtype, distance_dtype(x, y))
 
 
+def _arrays(out: Any, grad: Any, distances: Any, x: Any, y: Any) -> list[Any]:
+    """As `fill_gradient` takes them."""
+    return [array_of(out, 2), array_of(grad, 3), array_of(distances, 3), array_of(x, 2), array_of(y, 2)]
+
+
 def _by_kernels(grad: Any, distances: Any, x: Any, y: Any, layout: str, squared: bool) -> Any:
     """Computes the gradient of Euclidean distances or their squares on a GPU, for a matrix or a stack."""
-    out, device = x.new_empty(x.shape, dtype=gradient_dtype(grad, x, y)), x.get_device()
-    rows = [side.flatten(0, -2) for side in (x, y, out)]
-    with on_its_stream(device) as stream:
-        arrays = [array_of(grad, 3), array_of(distances, 3), *(array_of(side, 2) for side in rows)]
-        fill_gradient(arrays, layout, device, stream, squared=squared)
+    shape, (x, y) = x.shape, (side.flatten(0, -2) for side in (x, y))
+    out = x.new_empty(shape, dtype=gradient_dtype(grad, x, y))
+    with on_its_stream(device := x.get_device()) as stream:
+        fill_gradient(_arrays(out.flatten(0, -2), grad, distances, x, y), layout, device, stream, squared=squared)
     return out
+
+
+def packed_gradient(grad: Any, distances: Any, x: Any, y: Any, metric: str, layout: str) -> Replay | None:
+    """The launches of `gradient_of_x` for matrices, if it needs nothing else."""
+    if (kind := METRICS[metric]).on_sphere or kind.on_unit_rows:
+        return None
+    out, device = x.new_empty(x.shape, dtype=gradient_dtype(grad, x, y)), x.get_device()
+    arrays = _arrays(out, grad, distances, x, y)
+    plan = plan_gradient(arrays, layout, device, squared=not kind.takes_root)
+    call = pack(plan.queue, [(0, array.dtype, array.shape, array.strides) for array in arrays], device)
+    return Replay(call, out.shape, out.dtype)
 
 
 def _has_kernels(tensor: Any) -> bool:

@@ -106,7 +106,7 @@ class GradientPlan(NamedTuple):
 
     def queue(self, work: CheckedWork, arrays: Sequence[Any]) -> None:
         """`arrays` are those of `fill_gradient`."""
-        grad, distances, x, y, out = arrays
+        out, grad, distances, x, y = arrays
         with work.step():
             own, other = (read_rows(work, rows, self.compute_dtype) for rows in (x, y))
             pairs, matrices = own.against(other), len(grad)
@@ -157,16 +157,21 @@ def _trusts_tensor_cores(device: int) -> bool:
     return rounds_as_modelled(plan_loop(card_of(device), 1, 1, "sm80"), device)
 
 
+def plan_gradient(arrays: Sequence[Any], layout: str, device: int, *, squared: bool) -> GradientPlan:
+    out, grad, *_ = arrays
+    plan = GradientPlan(_NAMES[out.itemsize], _NAMES[grad.itemsize], layout, squared, out.shape[1], True)
+    if plan.uses_tensor_cores and (current_switches().route == "direct_tiles" or not _trusts_tensor_cores(device)):
+        return plan._replace(may_use_tensor_cores=False)
+    return plan
+
+
 def fill_gradient(arrays: Sequence[Any], layout: str, device: int, stream: Any, *, squared: bool) -> None:
     """Queues the gradient of X, without waiting.
 
-    `arrays` are CuPy's or placeholders, and none is empty: the incoming gradient and the distances, each of shape
-    (matrices, n, m), or if condensed (1, 1, pairs); the rows of all the matrices of X, and of Y; and a contiguous
-    result of X's shape, whose dtype the rows are subtracted in.
+    `arrays` are CuPy's or placeholders, and none is empty: a contiguous result of X's shape, whose dtype the rows are
+    subtracted in; the incoming gradient and the distances, each of shape (matrices, n, m), or if condensed
+    (1, 1, pairs); and the rows of all the matrices of X, and of Y.
     """
-    grad, *_, out = arrays
-    plan = GradientPlan(_NAMES[out.itemsize], _NAMES[grad.itemsize], layout, squared, out.shape[1], True)
-    if plan.uses_tensor_cores and (current_switches().route == "direct_tiles" or not _trusts_tensor_cores(device)):
-        plan = plan._replace(may_use_tensor_cores=False)
+    plan = plan_gradient(arrays, layout, device, squared=squared)
     if not ran_from_recipe(plan, plan.queue, arrays, device, stream, checks=False):
         plan.queue(CheckedWork(device, stream, checks=False), arrays)

@@ -4,13 +4,17 @@ from typing import Any
 
 import torch
 
+from cupymix._cuda.placeholders import Placeholder
 from cupymix._metrics import checked_metric
+from cupymix._operators.addresses import array_of
 from cupymix._operators.arguments import distance_dtype, on_one_device, stack_of, written_to
 from cupymix._operators.mapping import as_stack
 from cupymix._operators.operator import Operator
-from cupymix.distances._call import Call
-from cupymix.distances._gradient import gradient_dtype, gradient_of_x
-from cupymix.distances._requests import checked_tolerance, request_for, result_type
+from cupymix._operators.replays import Replay
+from cupymix.distances._call import CHECK_WAITS, Call
+from cupymix.distances._cuda import pipeline_for
+from cupymix.distances._gradient import gradient_dtype, gradient_of_x, packed_gradient
+from cupymix.distances._requests import checked_tolerance, request_for, request_for_arrays, result_type
 
 _OPTIONS = "str metric, float? rtol, ScalarType dtype, bool check_finite"
 
@@ -28,6 +32,15 @@ def _pdist(x: Any, metric: str, rtol: float | None, dtype: Any, check_finite: bo
 _gradient = Operator(
     "distance_gradient", "(Tensor grad, Tensor distances, Tensor x, Tensor y, str metric, str layout) -> Tensor"
 ).computed_by(gradient_of_x)
+
+
+def _packed_cdist(x: Any, y: Any, metric: str, rtol: float | None, dtype: Any, check_finite: bool) -> Replay:
+    inputs = [array_of(side, 2) for side in (x, y) if side is not None]
+    layout = "SYMMETRIC" if y is None else "FULL"
+    problem, shape, result = request_for_arrays(inputs[0], inputs[-1], metric, rtol, dtype, layout)
+    out = Placeholder(0, result, shape, (shape[1] * result.itemsize, result.itemsize))
+    pipeline, _ = pipeline_for(problem, [out, *inputs], x.get_device())
+    return Replay(pipeline.call, shape, dtype, CHECK_WAITS if check_finite else None)
 
 
 def _options(x: Any, y: Any, metric: str, rtol: Any, dtype: Any, check_finite: bool) -> tuple[Any, ...]:
@@ -87,7 +100,9 @@ def _pdist_backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
 _cdist.set_fake(_empty_matrix)
 _cdist.set_gradient(_save_cdist, _cdist_backward)
 _cdist.set_vmap(as_stack)
+_cdist.set_replay(_packed_cdist)
 _pdist.set_fake(_empty_pairs)
 _pdist.set_gradient(_save_pdist, _pdist_backward)
 _gradient.set_fake(_empty_gradient)
 _gradient.set_vmap(as_stack)
+_gradient.set_replay(packed_gradient)

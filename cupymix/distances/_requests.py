@@ -27,12 +27,18 @@ def request_for(
     if Y is not None:
         inputs.append(take_points("Y", Y, stacks=True))
         check_paired_frames(X, Y)
-    metric, layout = checked_metric(metric), "CONDENSED" if condensed else "SYMMETRIC" if Y is None else "FULL"
-    x, y = inputs[0].array, inputs[-1].array
-    exact_in_float32 = fits_float32(x.dtype) and fits_float32(y.dtype)
+    layout = "CONDENSED" if condensed else "SYMMETRIC" if Y is None else "FULL"
+    return request_for_arrays(inputs[0].array, inputs[-1].array, metric, rtol, dtype, layout), inputs
+
+
+def request_for_arrays(
+    x: Any, y: Any, metric: str, rtol: float | None, dtype: DTypeLike | None, layout: str
+) -> Request:
+    """Of the arrays it needs only the dtypes and shapes."""
+    metric, exact_in_float32 = checked_metric(metric), fits_float32(x.dtype) and fits_float32(y.dtype)
     result = ("float32" if exact_in_float32 else "float64") if dtype is None else result_type(dtype)
     tolerance = None if rtol is None else checked_tolerance(rtol)
-    return _request_for_shapes(x.shape, y.shape, metric, tolerance, result, layout, exact_in_float32), inputs
+    return _request_for_shapes(x.shape, y.shape, metric, tolerance, result, layout, exact_in_float32)
 
 
 def result_type(dtype: DTypeLike) -> str:

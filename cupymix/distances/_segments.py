@@ -98,20 +98,24 @@ class SegmentSums:
             self._tables[width] = [module_of(self._y).asarray(table, np.int64) for table in tables]
         return self._tables[width]
 
-    def of(self, x: Any) -> Any:
-        """Returns each row's sum of distances to each segment, in float64. Raises `InvalidValue` or `ValueError`."""
+    def of(self, x: Any, *, checks: bool) -> Any:
+        """Returns each row's sum of distances to each segment, in float64.
+
+        If it `checks` the values of both sides, it waits for the GPU, and may raise `InvalidValue` or `ValueError`.
+        """
         (metric, rtol, dtype), y = self._options, self._y
         if (xp := module_of(x)) is np:
-            return np.add.reduceat(cdist(x, y, metric, rtol=rtol, dtype=dtype), self._starts, axis=1, dtype=np.float64)
+            matrix = cdist(x, y, metric, rtol=rtol, dtype=dtype, check_finite=checks)
+            return np.add.reduceat(matrix, self._starts, axis=1, dtype=np.float64)
         # The epilogue needs the matrix too, for the entries that it repairs.
         problem, matrix = request_for(x, y, metric, rtol, dtype)[0].problem, xp.empty((len(x), len(y)), dtype)
         kind = _Summing if len(y) >= _LEAST_MEAN_LENGTH * len(self._starts) else _cuda.Pipeline
-        pipeline, addresses = _cuda.pipeline_for(problem, [matrix, x, y], device := x.device.id, kind)
+        pipeline, addresses = _cuda.pipeline_for(problem, [matrix, x, y], x.device.id, kind)
         values, starts = matrix, self._placed_starts
         if kind is _Summing and (loop := pipeline.plan.loop) and _has_epilogue(pipeline.plan):
             cuts, first_pieces, starts = self._pieces(TILE // 2 if loop.name == "float64" else TILE)
             values = xp.empty((len(x), len(cuts) - 1))
             addresses += cuts.data.ptr, first_pieces.data.ptr, values.data.ptr, values.shape[1]
-        if _cuda.run(pipeline, addresses, device, xp.cuda.get_current_stream(), check=True, report=False).refused:
+        if _cuda.run(pipeline, addresses, xp.cuda.get_current_stream(), checks, report=False).refused:
             raise InvalidValue
         return _sum_columns(values, starts)

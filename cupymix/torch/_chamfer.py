@@ -1,6 +1,5 @@
 """The chamfer distance, with PyTorch3D's signature."""
 
-import functools
 from typing import Any
 
 import torch
@@ -118,6 +117,6 @@ def chamfer_distance(
     how = Reduction(not single_directional, point_reduction, batch_reduction)
     is_usual = batch_reduction and point_reduction != "max" and weights is None and not has_normals and norm == 2
     if is_usual and suits(x, y, x_lengths, y_lengths):
-        return fused_loss(x, y, x_lengths, y_lengths, how, functools.partial(_composed, how=how)), None
+        return fused_loss(x, y, x_lengths, y_lengths, how, _composed), None
     normals = (x_normals, y_normals) if has_normals else (None, None)
     return _composed(x, y, x_lengths, y_lengths, how, normals, weights, norm, abs_cosine)

@@ -4,7 +4,6 @@ PyTorch's operations would take ten times as long to launch as these kernels tak
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from ctypes import Structure, c_double, c_uint32
 from typing import Any, NamedTuple
@@ -16,13 +15,14 @@ from cupymix._cuda.arguments import Pointer, ceil_div, fields
 from cupymix._cuda.kernel import load_kernel
 from cupymix._cuda.launches import Launch, LaunchSequence
 from cupymix._cuda.sources import Source
-from cupymix._operators.addresses import are_ordinary, on_its_stream, pytorchs_memory
+from cupymix._operators.addresses import are_ordinary, launching_on, on_its_stream, pytorchs_memory
 from cupymix.torch._clouds import per_cloud, real_rows
 
 _THREADS, _BLOCK_ROWS, _MOST_FEATURES = 128, 256, 4  # as in the kernels
 
-_MOST_COMPARED_PAIRS = 2**30  # Past so many, in all the clouds, the search's tree should be faster.
-_MOST_PAIRS = 2**36  # The gradient reads a cloud's indices once for every 64 rows.
+# Measured on an H100: past so many pairs in all the clouds, or so many rows in one, the search is faster.
+_MOST_COMPARED_PAIRS, _MOST_COMPARED_ROWS = 3 * 2**30, 2**16
+_MOST_PAIRS, _MOST_ROWS = 2**36, 2**18  # In the gradient, a warp reads a whole cloud's indices for its 64 rows.
 
 
 class Side(Structure):
@@ -56,112 +56,104 @@ def suits(x: Any, y: Any, *lengths: Any) -> bool:
     """Whether the kernels can take these clouds, whose shapes have been checked."""
     if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
         return False
+    (clouds, x_rows, features), y_rows = x.shape, y.shape[1]
     return (
         x.dtype is y.dtype is torch.float32
         and _has_kernels(x)
-        and 0 < x.shape[2] <= _MOST_FEATURES
-        and 0 < _pairs(x, y) <= _MOST_PAIRS
-        and max(x.shape[1], y.shape[1]) < 2**30
+        and 0 < features <= _MOST_FEATURES
+        and 0 < clouds * x_rows * y_rows <= _MOST_PAIRS
+        and max(x_rows, y_rows) <= _MOST_ROWS
         and are_ordinary([x, y, *filter(torch.is_tensor, lengths)])
     )
 
 
-def _pairs(x: Any, y: Any) -> int:
-    return int(math.prod(x.shape[:2]) * y.shape[1])
+class _Plan:
+    """The launches for clouds of two shapes, which work in one int64 tensor: the nearest rows, then the blocks' sums.
+
+    Their bases are that tensor, the loss or its gradient, and then for x and for y the points, lengths and gradient.
+    """
+
+    def __init__(self, x_shape: Sequence[int], y_rows: int, how: Reduction, device: int) -> None:
+        (clouds, x_rows, features), self.how, self._device = x_shape, how, device
+        self.compares = clouds * x_rows * y_rows <= _MOST_COMPARED_PAIRS and max(x_rows, y_rows) <= _MOST_COMPARED_ROWS
+        self.blocks = clouds * (ceil_div(x_rows, _BLOCK_ROWS) + ceil_div(y_rows, _BLOCK_ROWS))
+        self.words = clouds * (x_rows + y_rows * how.both_ways) + self.blocks
+
+        def describe(names: Sequence[str], bases: Sequence[int]) -> list[Launch]:
+            found, loss, *of_sides = bases
+            job = Chamfer(block_sums=found + 8 * (self.words - self.blocks), loss=loss, clouds=clouds)
+            job.factor, job.takes_means = 1 / clouds if how.over_clouds == "mean" else 1, how.over_points == "mean"
+            for side, rows, its_bases in zip(job.sides, (x_rows, y_rows), (of_sides[:3], of_sides[3:]), strict=True):
+                (side.points, side.lengths, side.gradient), side.rows = its_bases, rows
+                side.blocks = ceil_div(rows, _BLOCK_ROWS)
+            job.sides[0].nearest, job.sides[1].nearest = found, (found + 8 * clouds * x_rows) * how.both_ways
+            source, grids = chamfer_source(features), {"sum_loss": (1,)}
+            return [
+                Launch(load_kernel(source, name, device), grids.get(name, (self.blocks,)), _THREADS, (job,))
+                for name in names
+            ]
+
+        with on_its_stream(device):
+            self.forward, self.backward = (
+                LaunchSequence(functools.partial(describe, names), bases=8)
+                for names in (["find_and_sum" if self.compares else "sum_squares", "sum_loss"], ["differentiate"])
+            )
+
+    def queue(self, launches: LaunchSequence, *tensors: Any) -> None:
+        with launching_on(self._device):
+            launches.queue([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
 
 
-def _blocks(x_shape: Sequence[int], y_rows: int) -> int:
-    return x_shape[0] * (ceil_div(x_shape[1], _BLOCK_ROWS) + ceil_div(y_rows, _BLOCK_ROWS))
-
-
-@functools.lru_cache(maxsize=256)
-def _launches(
-    names: tuple[str, ...], x_shape: Sequence[int], y_rows: int, how: Reduction, device: int
-) -> LaunchSequence:
-    """Its bases are those of `Side`, for x and then y; the blocks' sums; and the loss."""
-    (clouds, x_rows, features), blocks = x_shape, _blocks(x_shape, y_rows)
-    kernels = [load_kernel(chamfer_source(features), name, device) for name in names]
-
-    def describe(bases: Sequence[int]) -> list[Launch]:
-        sides = [
-            Side(*its_bases, rows, ceil_div(rows, _BLOCK_ROWS))
-            for its_bases, rows in ((bases[:4], x_rows), (bases[4:8], y_rows))
-        ]
-        factor = 1 / clouds if how.over_clouds == "mean" else 1
-        job = Chamfer(tuple(sides), *bases[8:], factor, clouds, how.over_points == "mean")
-        grids = [(1 if name == "sum_loss" else blocks,) for name in names]
-        return [Launch(kernel, grid, _THREADS, (job,)) for kernel, grid in zip(kernels, grids, strict=True)]
-
-    return LaunchSequence(describe, bases=10)
-
-
-def _queue(names: tuple[str, ...], how: Reduction, tensors: Sequence[Any], *more: int) -> None:
-    """`tensors` are the members of `Side`, for x and then y. Each but the points may be None."""
-    x, y = tensors[0], tensors[4]
-    with on_its_stream(device := x.get_device()):
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-        _launches(names, x.shape, y.shape[1], how, device).queue([*addresses, *more])
+_plan_for = functools.lru_cache(maxsize=256)(_Plan)
 
 
 def _searched(own: Any, other: Any, lengths: Any) -> Any:
     with pytorchs_memory(own):
-        return neighbors.nearest(own, other, mask=real_rows("lengths", lengths, other), check_finite=False)[1]
+        return neighbors.nearest(own, other, mask=real_rows("lengths", lengths, other), check_finite=False)[1].flatten()
 
 
 class _Loss(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, x: Any, y: Any, x_lengths: Any, y_lengths: Any, how: Reduction, composed: Any) -> Any:
-        names: tuple[str, ...] = "sum_squares", "sum_loss"
-        ways = [(x, y, y_lengths), (y, x, x_lengths)][: 1 + how.both_ways]
-        if _pairs(x, y) <= _MOST_COMPARED_PAIRS:
-            names, nearest = (
-                ("find_nearest", *names),
-                [own.new_empty(own.shape[:2], dtype=torch.int64) for own, *_ in ways],
-            )
+    def forward(ctx: Any, x: Any, y: Any, x_lengths: Any, y_lengths: Any, plan: _Plan, composed: Any) -> Any:
+        if plan.compares:
+            found = x.new_empty(plan.words, dtype=torch.int64)
         else:
-            nearest = [_searched(*way) for way in ways]
-        nearest += [None] * (not how.both_ways)
-        loss, sums = x.new_empty(()), x.new_empty(_blocks(x.shape, y.shape[1]), dtype=torch.float64)
-        _queue(
-            names,
-            how,
-            (x, x_lengths, nearest[0], None, y, y_lengths, nearest[1], None),
-            sums.data_ptr(),
-            loss.data_ptr(),
-        )
-        ctx.save_for_backward(x, x_lengths, nearest[0], y, y_lengths, nearest[1])
-        ctx.how, ctx.composed = how, composed
+            ways = [(x, y, y_lengths), (y, x, x_lengths)][: 1 + plan.how.both_ways]
+            found = torch.cat([*(_searched(*way) for way in ways), x.new_empty(plan.blocks, dtype=torch.int64)])
+        plan.queue(plan.forward, found, loss := x.new_empty(()), x, x_lengths, None, y, y_lengths, None)
+        ctx.save_for_backward(x, y, x_lengths, y_lengths, found)
+        ctx.plan, ctx.composed = plan, composed
         return loss
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[:2]
+        (x, y, x_lengths, y_lengths, found), wanted, plan = ctx.saved_tensors, ctx.needs_input_grad[:2], ctx.plan
         if torch.is_grad_enabled() or not are_ordinary([grad]):  # for a second derivative, or a batch of gradients
-            return *_by_autograd(ctx.composed, saved, wanted, grad), *[None] * 4
-        of_x, of_y = (
-            torch.empty_like(points) if wants else None for points, wants in zip(saved[::3], wanted, strict=True)
-        )
-        grad = grad.resolve_neg()
-        _queue(("differentiate",), ctx.how, (*saved[:3], of_x, *saved[3:], of_y), 0, grad.data_ptr())
-        return of_x, of_y, *[None] * 4
+            loss_of = functools.partial(ctx.composed, x_lengths=x_lengths, y_lengths=y_lengths, how=plan.how)
+            return *_by_autograd(loss_of, (x, y), wanted, grad), None, None, None, None
+        of_x, of_y = torch.empty_like(x) if wanted[0] else None, torch.empty_like(y) if wanted[1] else None
+        plan.queue(plan.backward, found, grad.resolve_neg(), x, x_lengths, of_x, y, y_lengths, of_y)
+        return of_x, of_y, None, None, None, None
 
 
-def _by_autograd(composed: Callable[..., Any], saved: Sequence[Any], wanted: Sequence[bool], grad: Any) -> list[Any]:
+def _by_autograd(loss_of: Callable[..., Any], clouds: Sequence[Any], wanted: Sequence[bool], grad: Any) -> list[Any]:
     keeps_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        sides = [points.view_as(points) for points in saved[::3]]  # x and y may be one tensor.
+        sides = [points.view_as(points) for points in clouds]  # x and y may be one tensor.
         inputs = [points for points, wants in zip(sides, wanted, strict=True) if wants]
-        found = iter(torch.autograd.grad(composed(*sides, *saved[1::3])[0], inputs, grad, create_graph=keeps_graph))
+        found = iter(torch.autograd.grad(loss_of(*sides)[0], inputs, grad, create_graph=keeps_graph))
     return [next(found) if wants else None for wants in wanted]
+
+
+def _as_int64(name: str, lengths: Any, x: Any) -> Any:
+    return None if lengths is None else per_cloud(name, lengths, x).long().contiguous()
 
 
 def fused_loss(x: Any, y: Any, x_lengths: Any, y_lengths: Any, how: Reduction, composed: Callable[..., Any]) -> Any:
     """Computes the loss by the kernels.
 
-    composed(x, y, x_lengths, y_lengths) gives the same loss from PyTorch's operations, as the first of a pair.
+    composed(x, y, x_lengths, y_lengths, how) gives the same loss from PyTorch's operations, as the first of a pair.
     """
-    lengths = [
-        None if values is None else per_cloud(name, values, x).long().contiguous()
-        for name, values in (("x_lengths", x_lengths), ("y_lengths", y_lengths))
-    ]
-    return _Loss.apply(x.resolve_neg().contiguous(), y.resolve_neg().contiguous(), *lengths, how, composed)
+    lengths = _as_int64("x_lengths", x_lengths, x), _as_int64("y_lengths", y_lengths, x)
+    plan = _plan_for(x.shape, y.shape[1], how, x.get_device())
+    return _Loss.apply(x.resolve_neg().contiguous(), y.resolve_neg().contiguous(), *lengths, plan, composed)

@@ -17,13 +17,14 @@ DEVICE int vector_of(const Share& share, int v) { return (share.chunk * VECTORS 
 DEVICE void add_to_sums(const Gradient& job, const Share& share, int half, const Vector<Real> (&values)[VECTORS]) {
   if (!share.has_row(job, half)) return;
   Pack<double, WIDTH>* sums = reinterpret_cast<Pack<double, WIDTH>*>(share.sums(job, half));
+  Pack<double, WIDTH> before[VECTORS];  // All are read first, so that their latencies overlap.
+#pragma unroll
+  for (int v = 0; v < VECTORS; ++v) before[v] = vector_of(share, v) < job.pairs.vectors ? sums[vector_of(share, v)] : Pack<double, WIDTH>{};
 #pragma unroll
   for (int v = 0; v < VECTORS; ++v) {
-    if (vector_of(share, v) >= job.pairs.vectors) continue;
-    Pack<double, WIDTH> sum = sums[vector_of(share, v)];
 #pragma unroll
-    for (int k = 0; k < WIDTH; ++k) sum.at[k] += values[v].at[k];
-    sums[vector_of(share, v)] = sum;
+    for (int k = 0; k < WIDTH; ++k) before[v].at[k] += values[v].at[k];
+    if (vector_of(share, v) < job.pairs.vectors) sums[vector_of(share, v)] = before[v];
   }
 }
 

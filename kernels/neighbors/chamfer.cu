@@ -61,6 +61,33 @@ DEVICE double reference_square(const Point& a, const Point& b) {
   return square;
 }
 
+struct Nearest {
+  double square = infinity<double>();
+  i64 row = -1;
+
+  // By the reference, among every `step`-th row from `begin` whose plain square is within the limit.
+  static DEVICE Nearest among(const Point& query, float limit, const Side& other, u32 cloud, u32 begin, u32 end, u32 step) {
+    Nearest best;
+#pragma unroll 4
+    for (u32 row = begin; row < end; row += step) {
+      const Point point = other.point(cloud, row);
+      if (!(plain_square(query, point) <= limit)) continue;
+      if (const double square = reference_square(query, point); square < best.square) best = {square, row};
+    }
+    return best;
+  }
+
+  DEVICE Nearest over_warp() const {
+    Nearest best = *this;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+      const Nearest theirs = {__shfl_xor_sync(ALL_LANES, best.square, distance), __shfl_xor_sync(ALL_LANES, best.row, distance)};
+      if (theirs.square < best.square || (theirs.square == best.square && theirs.row < best.row)) best = theirs;
+    }
+    return best;
+  }
+};
+
 // One query's least plain square in any run of points, which run that is, and the least in any other.
 struct RunMinima {
   static constexpr u32 LENGTH = 16;
@@ -73,24 +100,26 @@ struct RunMinima {
     least = fminf(least, square);
   }
 
-  // Takes the reference of every point whose plain square may be a tie with the least. Usually one run holds them all.
+  // Takes the reference of every point whose plain square may be a tie with the least. Usually one run holds them all;
+  // if not, the query's whole warp goes through the cloud again.
   DEVICE i64 nearest(const Point& query, const Side& other, u32 cloud) const {
     const float limit = __fmaf_ru(least, 1 + 0x1p-19f, 0x1p-110f);  // A plain square has six roundings, and may underflow.
-    const u32 length = other.length(cloud), end = second > limit ? min(first + LENGTH, length) : length;
-    double best = infinity<double>();
-    i64 found = -1;
-#pragma unroll 4
-    for (u32 row = second > limit ? first : 0; row < end; ++row) {
-      const Point point = other.point(cloud, row);
-      if (!(plain_square(query, point) <= limit)) continue;
-      if (const double square = reference_square(query, point); square < best) best = square, found = row;
+    const u32 length = other.length(cloud);
+    i64 found = Nearest::among(query, limit, other, cloud, first, min(first + LENGTH, length), 1).row;
+    for (u32 lanes = __ballot_sync(ALL_LANES, second <= limit); lanes; lanes &= lanes - 1) {
+      const int lane = __ffs(lanes) - 1;
+      Point its = {};
+#pragma unroll
+      for (int k = 0; k < FEATURES; ++k) its.at[k] = __shfl_sync(ALL_LANES, query.at[k], lane);
+      const Nearest best = Nearest::among(its, __shfl_sync(ALL_LANES, limit, lane), other, cloud, lane_index(), length, WARP).over_warp();
+      if (lane == lane_index()) found = best.row;
     }
     return found;
   }
 };
 
 // Compares every pair.
-extern "C" __global__ __launch_bounds__(THREADS) void find_nearest(const __grid_constant__ Chamfer job) {
+DEVICE void find_nearest(const Chamfer& job) {
   constexpr u32 STAGED = 8 * THREADS;
   __shared__ Point staged[STAGED];
   const Share share(job);
@@ -124,7 +153,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void find_nearest(const __grid_
   }
 #pragma unroll
   for (u32 i = 0, row = first_row; i < THREAD_ROWS; ++i, row += THREADS)
-    if (row < length) own.nearest[i64(share.cloud) * own.rows + row] = minima[i].nearest(queries[i], other, share.cloud);
+    if (const i64 found = minima[i].nearest(queries[i], other, share.cloud); row < length) own.nearest[i64(share.cloud) * own.rows + row] = found;
 }
 
 // Returns the total in thread 0.
@@ -137,7 +166,7 @@ DEVICE double sum_in_block(double value) {
 }
 
 // A row that finds nothing in a cloud that has points is not finite, or they are not, and then neither is the loss.
-extern "C" __global__ __launch_bounds__(THREADS) void sum_squares(const __grid_constant__ Chamfer job) {
+DEVICE void sum_own_squares(const Chamfer& job) {
   const Share share(job);
   const Side &own = job.sides[share.side], &other = job.sides[1 - share.side];
   const u32 end = own.nearest && other.length(share.cloud) ? min(share.first_row + BLOCK_ROWS, own.length(share.cloud)) : 0;
@@ -148,6 +177,14 @@ extern "C" __global__ __launch_bounds__(THREADS) void sum_squares(const __grid_c
   }
   sum = sum_in_block(sum);
   if (threadIdx.x == 0) job.block_sums[blockIdx.x] = sum * job.weight(share.side, share.cloud);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS) void sum_squares(const __grid_constant__ Chamfer job) { sum_own_squares(job); }
+
+// A thread sums for the rows whose nearest it has found, so no barrier is needed.
+extern "C" __global__ __launch_bounds__(THREADS) void find_and_sum(const __grid_constant__ Chamfer job) {
+  find_nearest(job);
+  sum_own_squares(job);
 }
 
 // One block runs this.

@@ -181,7 +181,7 @@ GRADIENTS = """
 from cupymix.distances._gradient_cuda import fill_gradient
 
 def gradient(grad, distances, x, y, layout):
-    arrays = [grad, distances, x, y, cupy.empty_like(x)]
+    arrays = [cupy.empty_like(x), grad, distances, x, y]
     fill_gradient(arrays, layout, 0, cupy.cuda.get_current_stream(), squared=False)
 
 for n, m, features, dtype in [(1, 1, 1, "f4"), (63, 65, 3, "f4"), (65, 1100, 20, "f4"),

@@ -47,5 +47,7 @@ def test_sums_over_segments_of_the_columns(clusters, starts, engines):
     others = [Engine(True, "direct_tiles"), *[Engine(True, "float64")] * (len(engines) > 1)]
     for engine in *engines, *others:
         with engine.active():
-            found = SegmentSums(engine.put(y), np.array(starts), "euclidean", 4e-6, "float32").of(engine.put(x))
+            found = SegmentSums(engine.put(y), np.array(starts), "euclidean", 4e-6, "float32").of(
+                engine.put(x), checks=True
+            )
         np.testing.assert_allclose(found.get(), wanted, rtol=4.7e-6)

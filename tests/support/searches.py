@@ -1,6 +1,7 @@
 """Points of many kinds to search, with their exact neighbours."""
 
 import itertools
+import sys
 
 import numpy as np
 
@@ -57,6 +58,8 @@ class Case:
 def forget_plans():
     plan._usable_plan.cache_clear()
     recipes._history.cache_clear()
+    if replays := sys.modules.get("cupymix._operators.replays"):  # which needs PyTorch
+        replays._history.cache_clear()
 
 
 def drawn_points(kind, count, features, random):

@@ -7,14 +7,6 @@ torch = pytest.importorskip("torch")
 from cupymix.torch import _fused_chamfer, chamfer_distance  # noqa: E402
 
 
-@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("cuda", marks=pytest.mark.gpu)])
-def card(request):
-    torch.manual_seed(0)
-    if request.param == "cpu":
-        request.getfixturevalue("kernels_on_cpu")
-    return request.param
-
-
 def by_every_pair(x, y, lengths, single_directional=False, point_reduction="mean", batch_reduction="mean"):
     total = 0 * (x[:, :0].sum() + y[:, :0].sum()).double()
     for own, other, n, m in zip(x.double(), y.double(), *lengths, strict=True):
@@ -43,6 +35,7 @@ def check(card, x, y, lengths=None, **options):
 )
 def test_padded_clouds(card, options, is_searched, monkeypatch):
     monkeypatch.setattr(_fused_chamfer, "_MOST_COMPARED_PAIRS", 0 if is_searched else 2**30)
+    monkeypatch.setattr(_fused_chamfer, "_plan_for", _fused_chamfer._Plan)
     x, y, lengths = torch.randn(4, 300, 3), torch.randn(4, 1100, 3), ([300, 0, 257, 5], [1100, 9, 1025, 0])
     for side, its_lengths in zip((x, y), lengths, strict=True):
         side[torch.arange(side.shape[1]) >= torch.tensor(its_lengths)[:, None]] = torch.nan
