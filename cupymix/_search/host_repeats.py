@@ -15,7 +15,9 @@ from cupymix._search.reference import Array, taken
 
 _VALUES_AT_ONCE = 2**18
 _FIRST_FEATURES, _FEW_ROWS = 4, 8
-_SAMPLED_POINTS = 256  # for each query
+_SAMPLED_POINTS, _LEAST_STEP = 256, 32  # for each query; and between them
+_LEAST_TIED_SHARE = 1 / 8  # of the points. Fewer references take less time than finding the repeats would.
+_MOST_HIDDEN_SHARE = 1 / 4
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # The leading bits of a product with it depend on all of the other factor.
 
 
@@ -73,17 +75,30 @@ class Repeats:
         return pairs._replace(queries=queries[order].repeat(lengths[lists]))
 
 
-def _with_copies_hidden(index: host.Index, rows: Array, copies: int) -> host.Index:
-    """Returns an index in which BLAS finds only the first so many copies of each of those rows. It needs no sort."""
-    index = host.Index(index.rows, index.metric, index.centre)
-    shares = index.prepared.shares
-    for row in rows:
-        alike, equal = np.flatnonzero(shares == shares[row]), []
-        for some in np.array_split(alike, 1 + len(alike) * index.rows.shape[1] // _VALUES_AT_ONCE):
-            is_same = taken(index.rows, some) == index.rows[row]
+def _later_copies(rows: Array, repeated: Array, copies: int) -> Array:
+    """The numbers of all but the first so many copies of each of the repeated rows. It needs no sort."""
+    later = []
+    for row in rows[repeated]:
+        feature, equal = abs(row).argmax(), []
+        alike = np.flatnonzero(rows[:, feature] == row[feature])
+        for some in np.array_split(alike, 1 + len(alike) * len(row) // _VALUES_AT_ONCE):
+            is_same = taken(rows, some) == row
             equal.append(some if is_same.all() else some[is_same.all(axis=1)])
-        index.prepared.operand[np.concatenate(equal)[copies:], -1] = np.inf  # in place of their norms
-    return index
+        later.append(np.concatenate(equal)[copies:])
+    return np.concatenate(later)
+
+
+def _visit_without(
+    unwanted: Array, goal: Nearest, index: host.Index, x: Array, rules: host.Rules, take: Callable[[host.Pairs], None]
+) -> None:
+    """Hides a few points from BLAS; or, if they are many or the tree is wanted, searches a copy of the others."""
+    if len(unwanted) < _MOST_HIDDEN_SHARE * len(index.rows) and not host_tree.suits(goal, index, x, rules):
+        index = host.Index(index.rows, index.metric, index.centre)
+        index.prepared.operand[unwanted, -1] = np.inf  # in place of their norms
+        return host.Search(index, index.queries(x), rules).visit(goal, take)
+    kept = np.delete(np.arange(len(index.rows)), unwanted)
+    index = host.Index(taken(index.rows, kept), index.metric)
+    return host_tree.visit(goal, index, x, rules, lambda found: take(found._replace(points=kept[found.points])))
 
 
 def visit(
@@ -98,19 +113,16 @@ def visit(
     # With labels, the first copies of a row may be excluded ones.
     if isinstance(goal, Within) or rules.labels or not (goal.k and len(queries)):
         return host_tree.visit(goal, index, x, rules, take)
-    # Few queries suffer only from repeats so many that a sample shows them.
-    step = len(index.rows) // (_SAMPLED_POINTS * len(queries))
     is_new, index.is_new = index.is_new, False
-    sampled = index.repeats is host.UNKNOWN and step >= 2 and Repeats.among(index.rows[::step], compares=False)
-    if (
-        sampled
-        and is_new
-        and not host_tree.suits(goal, index, queries, rules)
-        and len(common := sampled.common()) <= _FEW_ROWS
-    ):
-        index = _with_copies_hidden(index, step * common, goal.k)
-        return host.Search(index, index.queries(queries), rules).visit(goal, take)
-    if sampled or (index.repeats is host.UNKNOWN and step < 2):
+    if index.repeats is host.UNKNOWN and len(index.rows) >= _LEAST_STEP * len(queries):
+        # Few queries suffer only from runs so long that a sample shows them.
+        step = max(_LEAST_STEP, len(index.rows) // (_SAMPLED_POINTS * len(queries)))
+        sampled = Repeats.among(index.rows[::step], compares=False)
+        if not sampled or step * sampled.sizes.max() * len(queries) < _LEAST_TIED_SHARE * len(index.rows):
+            return host_tree.visit(goal, index, x, rules, take)
+        if is_new and len(common := sampled.common()) <= _FEW_ROWS:
+            return _visit_without(_later_copies(index.rows, step * common, goal.k), goal, index, queries, rules, take)
+    if index.repeats is host.UNKNOWN:
         index.repeats = Repeats.among(index.rows)
     if not isinstance(index.repeats, Repeats):
         return host_tree.visit(goal, index, x, rules, take)

@@ -8,8 +8,7 @@ import numpy as np
 
 from cupymix.cluster._points import Array
 
-LEAST_BATCHED_CENTRES = 512
-
+_LEAST_BATCHED_CENTRES = 512
 _BATCH_SHARE = 1 / 3  # of the centres that are chosen, or of those still to choose if they are fewer
 _MOST_SQUARES = 2**24  # in a round
 
@@ -24,7 +23,7 @@ def _drawn(costs: Any, uniforms: Any) -> Any:
 
 def picks_in_round(chosen: int, clusters: int, most: float) -> int:
     """Returns how many centres the next round tries to pick, once so many are chosen."""
-    wanted = _BATCH_SHARE * min(chosen, clusters - chosen) if clusters >= LEAST_BATCHED_CENTRES else 1
+    wanted = _BATCH_SHARE * min(chosen, clusters - chosen) if clusters >= _LEAST_BATCHED_CENTRES else 1
     return max(1, int(min(math.ceil(wanted), most)))
 
 

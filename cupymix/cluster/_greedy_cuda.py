@@ -14,7 +14,7 @@ from cupymix._cuda.streams import read_count
 from cupymix._pairs.resident import CheckedWork, DeviceRows
 from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.structs import Rows
-from cupymix.cluster._greedy import LEAST_BATCHED_CENTRES, picks_in_round
+from cupymix.cluster._greedy import picks_in_round
 from cupymix.cluster._points import Array
 from cupymix.cluster._seeding import MOST_TRIALS
 from cupymix.distances import cdist
@@ -65,13 +65,11 @@ def _in_turn(work: CheckedWork, rows: DeviceRows, weights: int, firsts: Any, uni
     return chosen
 
 
-def _in_rounds(work: CheckedWork, rows: DeviceRows, weights: int, first: int, uniforms: Array) -> Array:
-    """Picks several centres at a time for one problem. Each round waits to learn how many it has kept."""
+def _in_rounds(work: CheckedWork, rows: DeviceRows, weights: int, first: int, uniforms: Array, most: int) -> Array:
+    """Picks up to `most` centres at a time for one problem. Each round waits to learn how many it has kept."""
     cupy, (_, clusters, trials), count = sys.modules["cupy"], uniforms.shape, len(rows)
     _, source = seeding_sources(rows.compute_dtype)
     blocks, runs = ceil_div(count, _THREADS), ceil_div(count, _RUN_ROWS)
-    most_squares = min(_MOST_SQUARES, capacity.planned_bytes(work.device) / 64)
-    most = picks_in_round(clusters // 2, clusters, min(_THREADS, most_squares // (count * trials)))
 
     def squares_to(some: Array, out: Array = None) -> Array:
         return cdist(some, rows.values, "sqeuclidean", rtol=_RTOL, out=out, check_finite=False)
@@ -101,6 +99,9 @@ def _in_rounds(work: CheckedWork, rows: DeviceRows, weights: int, first: int, un
 def greedy_rows(work: CheckedWork, rows: DeviceRows, weights: Array | None, firsts: Any, uniforms: Any) -> Array:
     """Returns the rows that are picked. The first of each problem, and the uniforms of its trials, are on the host."""
     address, placed = 0 if weights is None else weights.data.ptr, sys.modules["cupy"].asarray(uniforms)
-    if len(uniforms) == 1 and uniforms.shape[1] >= LEAST_BATCHED_CENTRES:
-        return _in_rounds(work, rows, address, int(firsts[0]), placed)
+    problems, clusters, trials = uniforms.shape
+    most_squares = min(_MOST_SQUARES, capacity.planned_bytes(work.device) / 64)
+    most = picks_in_round(clusters // 2, clusters, min(_THREADS, most_squares // (len(rows) * trials)))
+    if problems == 1 and most > 1:
+        return _in_rounds(work, rows, address, int(firsts[0]), placed, most)
     return _in_turn(work, rows, address, firsts, placed)

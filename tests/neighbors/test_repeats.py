@@ -59,9 +59,11 @@ def test_the_hosts_references_do_not_grow_with_the_square_of_the_repeats(feature
 
 
 @pytest.mark.parametrize("common", [1, 3, 40])
-def test_few_queries_among_many_copies(common):
+@pytest.mark.parametrize(("features", "queries", "step"), [(20, 3, 3), (20, 9, 9), (3, 90, 9)])
+def test_few_queries_among_many_copies(common, features, queries, step):
     random = rng(common)
-    points = random.standard_normal((6000, 20), f4)
-    points[1::3] = points[:common][random.integers(common, size=2000)]
-    points[2::30] = -points[0]  # as long as a repeated row, and not equal to it
-    Case([Engine(False)], np.vstack([points[:2], -points[:1]]) + f4(0.01), points).knn(1, 7, 300)
+    points = random.standard_normal((6000, features), f4)
+    points[1::step] = points[:common][random.integers(common, size=len(points[1::step]))]
+    points[2::30] = points[0].clip(max=0) if points[0].min() < -points[0].max() else points[0].clip(min=0)
+    near = np.vstack([points[2], points[: queries - 1]]) + f4(0.01)  # That row shares its greatest value with a copy.
+    Case([Engine(False)], near, points).knn(1, 7, 300)
