@@ -21,10 +21,10 @@ CLOSE_SHARE = 3 / 32
 
 # As in kernels/distances/gradient.cuh and split_rows.cuh.
 _SIDE, _THREADS, _GROUP_FEATURES, _GROUP_BYTES, _SCALE_BYTES = 64, 128, 16, 4096, 8
-_BLOCK_ROWS, _ROW_THREADS, _ROW_WARPS = 64, 256, 8
+_ROW_THREADS, _ROW_WARPS = 256, 8
 _NAMES = {4: "float32", 8: "float64"}  # A dtype takes as long to tell its own as a launch does.
 _BLOCKS, _NARROW_BLOCKS = 2, 3  # that share a multiprocessor
-_WAVES = 3  # Columns are cut into spans until the blocks fill the card so often.
+_WAVES = 2  # Columns are cut into spans until the blocks fill the card so often.
 
 
 class PairValues(Structure):
@@ -124,7 +124,7 @@ class GradientPlan(NamedTuple):
 
     def _share_out(self, job: Gradient, card: Card) -> int:
         """Fills in how the work is cut, and returns the number of blocks."""
-        job.row_blocks, tiles = ceil_div(job.pairs.x.count, _BLOCK_ROWS), ceil_div(job.pairs.y.count, _SIDE)
+        job.row_blocks, tiles = ceil_div(job.pairs.x.count, _SIDE), ceil_div(job.pairs.y.count, _SIDE)
         job.chunks = ceil_div(self._vectors, 4 * self._thread_vectors)
         blocks = job.matrices * job.row_blocks * job.chunks
         resident = card.multiprocessors * (_NARROW_BLOCKS if self.is_narrow else _BLOCKS)

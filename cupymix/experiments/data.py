@@ -136,10 +136,10 @@ _GROWERS = {"tile": _tiled, "jitter": _jittered, "blend": _blended}
 
 
 def _patches(pixels: Array, width: int, rng: np.random.Generator) -> Array:
-    """All the square patches of an image's eight turns and flips, shuffled."""
+    """All the square patches of an image's eight turns and flips, shuffled, with its brightest value as 1."""
     if len(pixels) % width or min(width, len(pixels) // width) < _PATCH_SIDE:
         raise Skipped(f"{len(pixels)} pixels make no image that is {width} wide and holds a patch")
-    image = pixels.reshape(-1, width, pixels.shape[1])
+    image = pixels.reshape(-1, width, pixels.shape[1]) / np.float32(pixels.max() or 1)
     views = (np.rot90(side, turns) for side in (image, image[::-1]) for turns in range(4))
     windows = (np.lib.stride_tricks.sliding_window_view(view, (_PATCH_SIDE,) * 2, axis=(0, 1)) for view in views)
     return rng.permutation(np.concatenate([each.reshape(-1, each[0, 0].size) for each in windows]))

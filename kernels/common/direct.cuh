@@ -1,4 +1,4 @@
-// The direct formula, sum of (x - y)^2, for a few pairs, many pairs or a whole tile.
+// The direct formula, sum of (x - y)^2, for a few pairs or a whole tile.
 //
 // Rounding: each form subtracts, squares and adds by FMA within a block of `block_vectors`, and adds
 // the blocks in order. `chain_length` on the host bounds the additions that any term passes through.
@@ -113,95 +113,6 @@ DEVICE void sum_densely(Fragment<Real, COLUMNS>& sums, Team team, StagedRows<Rea
 #pragma unroll
         for (int j = 0; j < sums.WIDTH; ++j) sums.at[i][j] += block.at[i][j];
     }
-  }
-}
-
-// A pair within a patch.
-struct PairCode {
-  u16 bits;
-  static DEVICE PairCode of(int row, int column) { return {u16(row * TILE + column)}; }
-  DEVICE int row() const { return bits / TILE; }
-  DEVICE int column() const { return bits % TILE; }
-};
-
-// Up to four pairs of one row, which is then read once for them all. The first always exists.
-struct alignas(8) Fan {
-  static constexpr int PAIRS = 4;
-  static constexpr u8 ABSENT = TILE;  // which reads as column 0
-  u8 columns[PAIRS];
-  u32 row;
-};
-
-// A thread's share of a chunk, on its way to shared memory. In registers, it can arrive while the last chunk is in use.
-template <int COLUMNS, class Real>
-struct FetchedChunk {
-  static constexpr int ROWS_AT_ONCE = TEAM_THREADS / CHUNK_VECTORS;
-  Vector<Real> x[TILE / ROWS_AT_ONCE], y[COLUMNS / ROWS_AT_ONCE];
-
-  DEVICE void fetch(Team team, const RowPairs<Real>& pairs, const Patch& patch, int first_vector) {
-    team.begin_phase();
-    const int vector = first_vector + team.thread() % CHUNK_VECTORS, top = team.thread() / CHUNK_VECTORS;
-    const auto fetch_side = [&](auto& to, const Rows<Real>& rows, i64 first, int present) {
-      const Vector<Real>* from = rows.row(patch.matrix, first + top) + vector;
-#pragma unroll
-      for (int i = 0; i < sizeof to / 16; ++i, from += ROWS_AT_ONCE * rows.row_stride * i64(sizeof(Real)) / 16)
-        to[i] = vector < pairs.vectors && top + i * ROWS_AT_ONCE < present ? *from : Vector<Real>{};
-    };
-    fetch_side(x, pairs.x, patch.first_row, patch.rows);
-    fetch_side(y, pairs.y, patch.first_column, patch.columns);
-  }
-
-  DEVICE void stage(Team team, StagedRows<Real>& staged) const {
-    const int vector = team.thread() % CHUNK_VECTORS, top = team.thread() / CHUNK_VECTORS;
-    team.sync();  // What was there has been read.
-#pragma unroll
-    for (int i = 0; i < sizeof x / 16; ++i) staged.x[top + i * ROWS_AT_ONCE][vector] = x[i];
-#pragma unroll
-    for (int i = 0; i < sizeof y / 16; ++i) staged.y[top + i * ROWS_AT_ONCE][vector] = y[i];
-    team.sync();
-  }
-};
-
-// Adds one chunk to the sums of a thread's first `count` fans. A loop for each count has no branch between its loads.
-template <int MOST, class Real, int FANS>
-DEVICE void add_staged_chunk(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team,
-                             const StagedRows<Real>& staged) {
-  if (count < MOST) {
-    if constexpr (MOST > 1) add_staged_chunk<MOST - 1>(sums, fans, count, team, staged);
-    return;
-  }
-#pragma unroll 1
-  for (int step = 0; step < CHUNK_VECTORS; ++step) {
-    // Neighbouring lanes read different vectors, and so different banks, whatever their rows.
-    const int vector = step ^ (team.lane() % CHUNK_VECTORS);
-#pragma unroll
-    for (int f = 0; f < MOST; ++f) {
-      const Vector<Real> x = staged.x[fans[f].row][vector];
-#pragma unroll
-      for (int p = 0; p < Fan::PAIRS; ++p)
-        sums[f][p] = add_squared_differences(sums[f][p], x, Vector<Real>(staged.y[fans[f].columns[p] % TILE][vector]));
-    }
-  }
-}
-
-// Scattered pairs of a patch, from shared memory. `count` fans are needed; it is the same for a whole warp.
-template <int COLUMNS, class Real, int FANS>
-DEVICE void sum_fans(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team, StagedRows<Real>& staged,
-                     const RowPairs<Real>& pairs, const Patch& patch) {
-  Real block[FANS][Fan::PAIRS] = {};
-  FetchedChunk<COLUMNS, Real> next;
-  next.fetch(team, pairs, patch, 0);
-#pragma unroll 1
-  for (int end = CHUNK_VECTORS;; end += CHUNK_VECTORS) {
-    next.stage(team, staged);
-    if (end < pairs.vectors) next.fetch(team, pairs, patch, end);
-    add_staged_chunk<FANS>(block, fans, count, team, staged);
-    if (end % pairs.block_vectors && end < pairs.vectors) continue;
-#pragma unroll
-    for (int f = 0; f < FANS; ++f)
-#pragma unroll
-      for (int p = 0; p < Fan::PAIRS; ++p) sums[f][p] += block[f][p], block[f][p] = 0;
-    if (end >= pairs.vectors) return;
   }
 }
 

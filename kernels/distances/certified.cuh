@@ -13,7 +13,9 @@ struct Rejections {
 
   DEVICE int count() const { return __popc(bits[0]) + __popc(bits[1]) + __popc(bits[2]) + __popc(bits[3]); }
 
-  DEVICE bool any() const { return bits[0] | bits[1] | bits[2] | bits[3]; }
+  DEVICE u32 in_any_row() const { return bits[0] | bits[1] | bits[2] | bits[3]; }
+
+  DEVICE bool any() const { return in_any_row(); }
 
   static DEVICE u32 left_of(int column, Team team) {
     const int in_group = column % GROUP_COLUMNS - team.column(0);
@@ -42,25 +44,35 @@ struct Rejections {
   // Each lane of a quad looks after the fans of one of the quad's rows. This is the number of that row's pairs.
   DEVICE int in_own_row(Team team) const { return sum_over_lanes(counts(), QUAD) >> 8 * (team.lane() % QUAD) & 0xFF; }
 
-  // Writes those of the quad's fans that fall within the first `room`. The own row's start at `first`, which may be negative.
-  DEVICE void list_fans(Fan* fans, int first, int room, Team team) const {
-    const int own = team.lane() % QUAD, pairs = in_own_row(team);
+  // Writes those of the quad's fans that fall within the list. The own row's start at `first`, which may be negative.
+  template <int FANS>
+  DEVICE void list_fans(FanList<FANS>& list, int first, int in_own_row, Team team) const {
+    const int own = team.lane() % QUAD;
     const auto put = [&](int place, int column) {
-      if (u32(place) < room * Fan::PAIRS) fans[place / Fan::PAIRS].columns[place % Fan::PAIRS] = column;
+      if (u32(place) < sizeof list.columns) list.columns[place] = column;
     };
-    for (int fan = max(first, 0); fan < min(first + ceil_div(pairs, Fan::PAIRS), room); ++fan) fans[fan].row = team.row(own);
-    for (int pair = pairs; pair % Fan::PAIRS; ++pair) put(first * Fan::PAIRS + pair, Fan::ABSENT);
+#pragma unroll 1
+    for (int fan = max(first, 0); fan < min(first + ceil_div(in_own_row, Fan::PAIRS), FANS); ++fan) list.rows[fan] = team.row(own);
+#pragma unroll
+    for (int spare = 0; spare < Fan::PAIRS - 1; ++spare)
+      if (spare < u32(-in_own_row) % Fan::PAIRS) put(first * Fan::PAIRS + in_own_row + spare, Fan::ABSENT);
     u32 before = 0;  // in the quad's earlier lanes
 #pragma unroll
     for (int lane = 0; lane < QUAD - 1; ++lane) {
       const u32 theirs = __shfl_sync(ALL_LANES, counts(), lane, QUAD);
       before += lane < own ? theirs : 0;
     }
+    int places[QUAD];
 #pragma unroll
-    for (int i = 0; i < QUAD; ++i) {
-      int place = __shfl_sync(ALL_LANES, first, i, QUAD) * Fan::PAIRS + (before >> 8 * i & 0xFF);
-      for (u32 left = bits[i]; left; left &= left - 1) put(place++, team.column(__ffs(left) - 1));
-    }
+    for (int i = 0; i < QUAD; ++i) places[i] = __shfl_sync(ALL_LANES, first, i, QUAD) * Fan::PAIRS + (before >> 8 * i & 0xFF);
+    // One loop serves the four rows, since each step waits for the last of its own row.
+    for (Rejections left = *this; left.any();)
+#pragma unroll
+      for (int i = 0; i < QUAD; ++i) {
+        const int j = 31 - __clz(left.bits[i]);
+        put(j < 0 ? -1 : places[i]++, team.column(j & 31));
+        left.bits[i] &= ~(1u << (j & 31));
+      }
   }
 };
 
@@ -74,6 +86,7 @@ struct CertifiedDistances {
 
   struct Memory {
     Terms<Estimate> x, y;
+    UsedRows used;
     int warp_counts[TEAM_WARPS];
   };
 
@@ -173,8 +186,10 @@ struct CertifiedDistances {
 
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
+    const int in_own_row = rejected.in_own_row(team);
+    memory.used.note(team, in_own_row, rejected.in_any_row());
     int before;  // This and the total count fans in their upper halves, and pairs in their lower.
-    const int total = count_across_team(ceil_div(rejected.in_own_row(team), Fan::PAIRS) << 16 | rejected.count(), before);
+    const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before);
     const int pairs = total & 0xFFFF, fans = total >> 16;
     Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
@@ -187,12 +202,12 @@ struct CertifiedDistances {
     } else {
 #pragma unroll 1
       for (int left = fans, after = fans - (before >> 16); left > 0; left -= Recomputer::PASS_FANS) {
-        const int count = min(left, Recomputer::PASS_FANS);
         team.begin_phase();
-        team.sync();  // The last pass's rows have been read.
-        rejected.list_fans(workspace.queue.fans, left - after, count, team);
+        FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
+        if (left < fans) team.sync();  // The last pass's rows have been read.
+        rejected.list_fans(workspace.queue.fans, left - after, in_own_row, team);
         team.sync();
-        recomputer.many_pairs<COLUMNS>(patch, count);
+        recomputer.many_pairs(patch, min(left, Recomputer::PASS_FANS), first_chunk);
       }
     }
     recomputer.settle_marks(patch);

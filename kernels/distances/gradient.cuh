@@ -16,6 +16,14 @@ constexpr int WIDTH = 16 / sizeof(Real);
 
 DEVICE int column_in_tile(int lane_in_quad, int c) { return c / 4 * 16 + 4 * lane_in_quad + c % 4; }
 
+using TileValues = float[2][LANE_COLUMNS];
+
+// Those of a thread. Past the end, the last row is read again, and its sums are dropped.
+struct TwoRows {
+  i64 first;
+  bool has_second;
+};
+
 // A value for each pair. A condensed array has only its `column_stride`.
 struct PairValues {
   const Result* data;
@@ -28,27 +36,41 @@ struct PairValues {
 
   DEVICE PairValues transposed() const { return {data, matrix_stride, column_stride, row_stride}; }
 
-  // Reads a row's values in this lane's columns of a tile, with zeros past the last column.
-  DEVICE void read_tile(i64 matrix, i64 row, i64 tile, i64 columns, float (&values)[LANE_COLUMNS]) const {
+  // Reads two rows' values in this lane's columns of a tile, with zeros past the last column.
+  DEVICE void read_tile(i64 matrix, TwoRows rows, i64 tile, i64 columns, TileValues& values) const {
     const i64 first = tile * TILE_COLUMNS + column_in_tile(threadIdx.x % QUAD, 0);
-    const int left = min(columns - first, i64(TILE_COLUMNS));
-    const Result* from = data + matrix * matrix_stride + row * row_stride + first * column_stride;
-    if (LAYOUT == CONDENSED) {
-#pragma unroll
-      for (int c = 0; c < LANE_COLUMNS; ++c) values[c] = column_in_tile(0, c) < left ? at(0, row, first + column_in_tile(0, c), columns) : 0;
-    } else if (column_stride == 1 && u64(from) % 16 == 0 && left > column_in_tile(0, LANE_COLUMNS - 1)) {
-#pragma unroll
-      for (int c = 0; c < LANE_COLUMNS; c += 4) {
-        const Pack<Result, 4> run = *reinterpret_cast<const Pack<Result, 4>*>(from + column_in_tile(0, c));
-#pragma unroll
-        for (int k = 0; k < 4; ++k) values[c + k] = run.at[k];
-      }
-    } else {
+    const int left = min(columns - first, i64(TILE_COLUMNS)), step = rows.has_second;
+    const bool is_whole = LAYOUT != CONDENSED && left > column_in_tile(0, LANE_COLUMNS - 1);
+    const Result* from = data + matrix * matrix_stride + rows.first * row_stride + first * column_stride;
+    const auto each_column = [&](auto read) {
 #pragma unroll
       for (int c = 0; c < LANE_COLUMNS; ++c) {
-        values[c] = column_in_tile(0, c) < left ? *from : 0;
+        read(c);
         from += (column_in_tile(0, c + 1) - column_in_tile(0, c)) * column_stride;
       }
+    };
+    if (is_whole && column_stride == 1 && (u64(from) | row_stride * sizeof(Result)) % 16 == 0) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half, from += step * row_stride)
+#pragma unroll
+        for (int c = 0; c < LANE_COLUMNS; c += 4) {
+          const Pack<Result, 4> run = *reinterpret_cast<const Pack<Result, 4>*>(from + column_in_tile(0, c));
+#pragma unroll
+          for (int k = 0; k < 4; ++k) values[half][c + k] = run.at[k];
+        }
+    } else if (is_whole && sizeof(Result) == 4 && row_stride == 1 && step && (u64(from) | column_stride * 4) % 8 == 0) {
+      each_column([&](int c) {  // A transposed matrix has the two rows side by side.
+        const float2 both = *reinterpret_cast<const float2*>(from);
+        values[0][c] = both.x, values[1][c] = both.y;
+      });
+    } else {
+      each_column([&](int c) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const int column = column_in_tile(0, c), down = half * step;
+          values[half][c] = column >= left ? 0 : LAYOUT == CONDENSED ? at(0, rows.first + down, first + column, columns) : from[down * row_stride];
+        }
+      });
     }
   }
 };
@@ -66,13 +88,13 @@ struct Gradient {
     return LAYOUT == SYMMETRIC ? own + incoming.at(matrix, column, row, pairs.y.count) : own;
   }
 
-  DEVICE void read_incoming(i64 matrix, i64 row, i64 tile, float (&values)[LANE_COLUMNS]) const {
-    incoming.read_tile(matrix, row, tile, pairs.y.count, values);
+  DEVICE void read_incoming(i64 matrix, TwoRows rows, i64 tile, TileValues& values) const {
+    incoming.read_tile(matrix, rows, tile, pairs.y.count, values);
     if (LAYOUT != SYMMETRIC) return;
-    float mirrored[LANE_COLUMNS];
-    incoming.transposed().read_tile(matrix, row, tile, pairs.y.count, mirrored);
+    TileValues mirrored;
+    incoming.transposed().read_tile(matrix, rows, tile, pairs.y.count, mirrored);
 #pragma unroll
-    for (int c = 0; c < LANE_COLUMNS; ++c) values[c] += mirrored[c];
+    for (int c = 0; c < LANE_COLUMNS; ++c) values[0][c] += mirrored[0][c], values[1][c] += mirrored[1][c];
   }
 
   DEVICE Result distance_at(i64 matrix, i64 row, i64 column) const { return distances.at(matrix, row, column, pairs.y.count); }
@@ -86,14 +108,14 @@ struct Share {
   static DEVICE Share of(const Gradient& job) {
     const u32 thread = thread_index_now(), block = blockIdx.x / job.chunks, span = block % job.spans, rows = block / job.spans;
     const i64 first_tile = i64(span) * job.span_tiles, tiles = ceil_div<i64>(job.pairs.y.count, TILE_COLUMNS);
-    const i64 first_row = i64(rows % job.row_blocks) * BLOCK_ROWS + thread / WARP * 16 + thread % WARP / QUAD;
+    const i64 first_row = i64(rows % job.row_blocks) * BLOCK_ROWS + thread / QUAD * 2;
     return {thread, blockIdx.x % job.chunks, span, rows / job.row_blocks, first_row, first_tile, min(first_tile + job.span_tiles, tiles)};
   }
 
-  DEVICE bool has_row(const Gradient& job, int half) const { return first_row + 8 * half < job.pairs.x.count; }
+  DEVICE bool has_row(const Gradient& job, int half) const { return first_row + half < job.pairs.x.count; }
 
-  // Past the end, the last row is read again, and its sums are dropped.
-  DEVICE i64 row(const Gradient& job, int half) const { return min(first_row + 8 * half, job.pairs.x.count - 1); }
+  DEVICE i64 row(const Gradient& job, int half) const { return min(first_row + half, job.pairs.x.count - 1); }
+  DEVICE TwoRows rows(const Gradient& job) const { return {row(job, 0), has_row(job, 1)}; }
 
   DEVICE double* sums(const Gradient& job, int half) const {
     return job.sums + ((span * job.matrices + matrix) * job.pairs.x.count + row(job, half)) * job.pairs.vectors * WIDTH;

@@ -12,12 +12,11 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void gradient_narrow(co
   const Four x[2] = {*pairs.x.row(share.matrix, share.row(job, 0)), *pairs.x.row(share.matrix, share.row(job, 1))};
   double totals[2][WIDTH] = {};
 
-  float next[2][LANE_COLUMNS];  // g and Y are read a tile ahead.
+  TileValues next;  // g and Y are read a tile ahead.
   Four next_row;
   const auto read_next = [&](i64 tile) {
     next_row = *pairs.y.row(share.matrix, min(tile * TILE_COLUMNS + threadIdx.x % TILE_COLUMNS, pairs.y.count - 1));
-#pragma unroll
-    for (int half = 0; half < 2; ++half) job.read_incoming(share.matrix, share.row(job, half), tile, next[half]);
+    job.read_incoming(share.matrix, share.rows(job), tile, next);
   };
   read_next(share.first_tile);
 

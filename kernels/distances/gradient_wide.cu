@@ -168,14 +168,11 @@ DEVICE void multiply_tile(const SplitWeights& weights, const Fragments* panel, i
 DEVICE FarSums sum_far_pairs(const Gradient& job, const SplitRows& split, const Share& share, i64 first_tile, int tiles, Shared& shared) {
   const RowScale* x_scales = split.x_scales + share.matrix * job.pairs.x.count;
   const RowScale own[2] = {x_scales[share.row(job, 0)], x_scales[share.row(job, 1)]};
-  float g[2][LANE_COLUMNS], distances[2][LANE_COLUMNS];
+  TileValues g, distances;
   const auto read_pairs = [&](i64 tile) {
     const Share now = Share::of(job);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      job.distances.read_tile(now.matrix, now.row(job, half), tile, job.pairs.y.count, distances[half]);
-      job.read_incoming(now.matrix, now.row(job, half), tile, g[half]);
-    }
+    job.distances.read_tile(now.matrix, now.rows(job), tile, job.pairs.y.count, distances);
+    job.read_incoming(now.matrix, now.rows(job), tile, g);
   };
   fetch_scales(split, share, first_tile, shared);
   if (READS_AHEAD) read_pairs(first_tile);

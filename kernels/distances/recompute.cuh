@@ -5,6 +5,7 @@
 #pragma once
 #include "common/compensated.cuh"
 #include "common/status.cuh"
+#include "distances/fans.cuh"
 #include "distances/output.cuh"
 
 using Real = REAL;
@@ -18,14 +19,22 @@ DEVICE Result compensated_distance(const RowPairs<Real>& pairs, u32 matrix, i64 
   return Result((METRIC == COSINE ? square.sum / 2 : square.sum) * square.unit * square.unit);
 }
 
+// A pair within a patch.
+struct PairCode {
+  u16 bits;
+  static DEVICE PairCode of(int row, int column) { return {u16(row * TILE + column)}; }
+  DEVICE int row() const { return bits / TILE; }
+  DEVICE int column() const { return bits % TILE; }
+};
+
 struct Recomputer {
   static constexpr Real MARK = -1;
-  static constexpr int MAX_FEW_PAIRS = 2 * TILE;
+  static constexpr int MAX_FEW_PAIRS = 4 * TILE;
   static constexpr int THREAD_FANS = sizeof(Real) == 4 ? 4 : 2, PASS_FANS = THREAD_FANS * TEAM_THREADS;
 
   union Queue {
     PairCode codes[MAX_FEW_PAIRS];
-    Fan fans[PASS_FANS];
+    FanList<PASS_FANS> fans;
   };
 
   union Workspace {
@@ -67,20 +76,20 @@ struct Recomputer {
 
   // The queue's first `count` fans, with their rows staged in shared memory.
   template <int COLUMNS>
-  DEVICE void many_pairs(const Patch& patch, int count) {
+  DEVICE void many_pairs(const Patch& patch, int count, FetchedChunk<COLUMNS, Real>& first_chunk) {
     Fan fans[THREAD_FANS];
 #pragma unroll
     for (int f = 0; f < THREAD_FANS; ++f) fans[f] = workspace.queue.fans[min(f * TEAM_THREADS + team.thread(), count - 1)];
     Real sums[THREAD_FANS][Fan::PAIRS] = {};
     const int of_warp = ceil_div(count - team.warp() * WARP, TEAM_THREADS);
-    sum_fans<COLUMNS>(sums, fans, of_warp, team, workspace.staged, pairs, patch);
+    sum_fans(sums, fans, of_warp, team, workspace.staged, pairs, first_chunk);
     team.begin_phase();
 #pragma unroll
     for (int f = 0; f < THREAD_FANS; ++f)
 #pragma unroll
       for (int p = 0; p < Fan::PAIRS; ++p)
-        if (f * TEAM_THREADS + team.thread() < count && fans[f].columns[p] != Fan::ABSENT)
-          output.store_entry(patch, fans[f].row, fans[f].columns[p], distance_or_mark(sums[f][p]));
+        if (f * TEAM_THREADS + team.thread() < count && fans[f].column(p) != Fan::ABSENT)
+          output.store_entry(patch, fans[f].row, fans[f].column(p), distance_or_mark(sums[f][p]));
   }
 
   // The queue's first `count` pairs, with their rows read from L2.

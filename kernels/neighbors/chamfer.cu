@@ -50,6 +50,9 @@ DEVICE float plain_square(const Point& a, const Point& b) {
   return square;
 }
 
+// As integers, squares keep their order and NaN comes last; and Hopper compares three integers in one instruction.
+DEVICE float lesser_square(float a, float b) { return __uint_as_float(min(__float_as_uint(a), __float_as_uint(b))); }
+
 // As in reference.cuh.
 DEVICE double reference_square(const Point& a, const Point& b) {
   double square = 0;
@@ -145,7 +148,7 @@ DEVICE void find_nearest(const Chamfer& job) {
       for (u32 j = 0; j < RunMinima::LENGTH; ++j) {
         const Point point = staged[run + j];
 #pragma unroll
-        for (int i = 0; i < THREAD_ROWS; ++i) least[i] = fminf(least[i], plain_square(queries[i], point));
+        for (int i = 0; i < THREAD_ROWS; ++i) least[i] = lesser_square(least[i], plain_square(queries[i], point));
       }
 #pragma unroll
       for (int i = 0; i < THREAD_ROWS; ++i) minima[i].add(least[i], first + run);

@@ -38,6 +38,21 @@ def test_every_share_of_rejected_entries_is_repaired(clusters, features, metric,
             assert found.fallback_fraction > 0.4 / clusters
 
 
+@pytest.mark.parametrize(("features", "dtype"), [(37, "f4"), (70, "f8")])
+@pytest.mark.parametrize("share", [0.2, 0.35])
+def test_repair_reads_all_the_rows_that_it_needs_where_few_are_close(share, features, dtype, engines):
+    random = rng(0)
+    x, y = (1000 * random.standard_normal((rows, features)) for rows in (250, 380))
+    for side in x, y:
+        is_close = random.random(len(side)) < share
+        side[is_close] = 3000 + side[is_close] / 1000
+    x, y = x.astype(dtype), y.astype(dtype)
+    for engine in engines:
+        found = engine.info(x, y, rtol=1e-5)
+        np.testing.assert_allclose(found.distances, distances(x, y, "euclidean"), rtol=1e-5)
+        assert 0.5 < found.fallback_fraction / share**2 < 2
+
+
 @pytest.mark.parametrize("clusters", [200, 10, 2])
 @pytest.mark.parametrize("starts", [[0], [0, 1, 33, 127, 128, 199], range(0, 200, 3)], ids=len)
 def test_sums_over_segments_of_the_columns(clusters, starts, engines):

@@ -148,7 +148,7 @@ def test_patches_blends_and_surfaces_are_what_they_say(tmp_path):
 
     patches = made(patches=7)
     assert len({*map(tuple, patches)}) == 16
-    assert pixels.reshape(6, 7, 2)[:, 1:].transpose(2, 0, 1).ravel().tolist() in patches.tolist()
+    assert (pixels / 42**2).reshape(6, 7, 2)[:, 1:].transpose(2, 0, 1).ravel().tolist() in patches.tolist()
     blends = made(grow="blend", rows=99)
     np.testing.assert_allclose(np.linalg.norm(blends, axis=1), 1)
     assert (blends[:, 1] >= blends[:, 0]).all()
