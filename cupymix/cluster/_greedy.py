@@ -9,7 +9,7 @@ import numpy as np
 from cupymix.cluster._points import Array
 
 _LEAST_BATCHED_CENTRES = 512
-_BATCH_SHARE = 1 / 3  # of the centres that are chosen, or of those still to choose if they are fewer
+_BATCH_SHARE = 1 / 2  # of the centres that are chosen, or of those still to choose if they are fewer
 _MOST_SQUARES = 2**24  # in a round
 
 

@@ -23,7 +23,7 @@ from cupymix.cluster._points import Averages, Movement
 EXACT_SOURCE = Source.of("cluster/exact_sums.cu", REAL="float")
 
 _THREADS, _PIECE_MOVES, _LISTED_BY_THREAD = 128, 64, 8  # as in the kernels
-_BLOCKS_PER_MULTIPROCESSOR = 16  # measured on an H100
+_BLOCKS_PER_MULTIPROCESSOR = 32  # measured on an H100
 
 
 class MovementReport(Structure):

@@ -31,11 +31,26 @@ struct Rejections {
     }
   }
 
-  DEVICE void list(PairCode* codes, Team team) const {
+  // Calls visit(i, place, column) for each entry, where row i's places count up from places[i]. It is also called with
+  // the place -1. One loop serves the four rows, since each step waits for the last of its own row.
+  template <class Visit>
+  DEVICE void for_each(int (&places)[QUAD], Team team, Visit visit) const {
+    for (Rejections left = *this; left.any();)
 #pragma unroll
-    for (int i = 0; i < QUAD; ++i)
-      for (u32 left = bits[i]; left; left &= left - 1)
-        *codes++ = PairCode::of(team.row(i), team.column(__ffs(left) - 1));
+      for (int i = 0; i < QUAD; ++i) {
+        const int j = 31 - __clz(left.bits[i]);
+        visit(i, j < 0 ? -1 : places[i]++, team.column(j & 31));
+        left.bits[i] &= ~(1u << (j & 31));
+      }
+  }
+
+  DEVICE void list(PairCode* codes, int first, Team team) const {
+    int places[QUAD] = {first};
+#pragma unroll
+    for (int i = 1; i < QUAD; ++i) places[i] = places[i - 1] + __popc(bits[i - 1]);
+    for_each(places, team, [&](int i, int place, int column) {
+      if (place >= 0) codes[place] = PairCode::of(team.row(i), column);
+    });
   }
 
   // A byte for each row.
@@ -65,14 +80,7 @@ struct Rejections {
     int places[QUAD];
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) places[i] = __shfl_sync(ALL_LANES, first, i, QUAD) * Fan::PAIRS + (before >> 8 * i & 0xFF);
-    // One loop serves the four rows, since each step waits for the last of its own row.
-    for (Rejections left = *this; left.any();)
-#pragma unroll
-      for (int i = 0; i < QUAD; ++i) {
-        const int j = 31 - __clz(left.bits[i]);
-        put(j < 0 ? -1 : places[i]++, team.column(j & 31));
-        left.bits[i] &= ~(1u << (j & 31));
-      }
+    for_each(places, team, [&](int, int place, int column) { put(place, column); });
   }
 };
 
@@ -186,15 +194,15 @@ struct CertifiedDistances {
 
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
+    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
     const int in_own_row = rejected.in_own_row(team);
     memory.used.note(team, in_own_row, rejected.in_any_row());
     int before;  // This and the total count fans in their upper halves, and pairs in their lower.
     const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before);
     const int pairs = total & 0xFFFF, fans = total >> 16;
-    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
     if (pairs <= MAX_FEW_PAIRS) {
-      rejected.list(workspace.queue.codes + (before & 0xFFFF), team);
+      rejected.list(workspace.queue.codes, before & 0xFFFF, team);
       team.sync();
       recomputer.few_pairs(patch, pairs);
     } else if (fans > MAX_FANS) {

@@ -29,7 +29,7 @@ struct PairCode {
 
 struct Recomputer {
   static constexpr Real MARK = -1;
-  static constexpr int MAX_FEW_PAIRS = 4 * TILE;
+  static constexpr int MAX_FEW_PAIRS = 7 * TILE / 2;
   static constexpr int THREAD_FANS = sizeof(Real) == 4 ? 4 : 2, PASS_FANS = THREAD_FANS * TEAM_THREADS;
 
   union Queue {
