@@ -2,87 +2,10 @@
 // while the tile is still in L2. docs/numerics.md has the argument.
 #pragma once
 #include "common/loop.cuh"
-#include "distances/recompute.cuh"
+#include "distances/rejections.cuh"
 
 using Estimate = Loop::Estimate;
 constexpr int COLUMNS = Loop::COLUMNS;
-
-// A thread's entries that failed the test: bit j of word i stands for `at[i][j]`.
-struct Rejections {
-  u32 bits[QUAD];
-
-  DEVICE int count() const { return __popc(bits[0]) + __popc(bits[1]) + __popc(bits[2]) + __popc(bits[3]); }
-
-  DEVICE u32 in_any_row() const { return bits[0] | bits[1] | bits[2] | bits[3]; }
-
-  DEVICE bool any() const { return in_any_row(); }
-
-  static DEVICE u32 left_of(int column, Team team) {
-    const int in_group = column % GROUP_COLUMNS - team.column(0);
-    const int entries = column / GROUP_COLUMNS * QUAD + max(0, min(in_group, QUAD));
-    return entries >= 32 ? ~0u : (1u << entries) - 1;
-  }
-
-  DEVICE void keep_live(const Patch& patch, Team team) {
-#pragma unroll
-    for (int i = 0; i < QUAD; ++i) {
-      const Span live = live_columns(patch, team.row(i));
-      bits[i] &= left_of(max(live.end, 0), team) & ~left_of(live.begin, team);
-    }
-  }
-
-  // Calls visit(i, place, column) for each entry, where row i's places count up from places[i]. It is also called with
-  // the place -1. One loop serves the four rows, since each step waits for the last of its own row.
-  template <class Visit>
-  DEVICE void for_each(int (&places)[QUAD], Team team, Visit visit) const {
-    for (Rejections left = *this; left.any();)
-#pragma unroll
-      for (int i = 0; i < QUAD; ++i) {
-        const int j = 31 - __clz(left.bits[i]);
-        visit(i, j < 0 ? -1 : places[i]++, team.column(j & 31));
-        left.bits[i] &= ~(1u << (j & 31));
-      }
-  }
-
-  DEVICE void list(PairCode* codes, int first, Team team) const {
-    int places[QUAD] = {first};
-#pragma unroll
-    for (int i = 1; i < QUAD; ++i) places[i] = places[i - 1] + __popc(bits[i - 1]);
-    for_each(places, team, [&](int i, int place, int column) {
-      if (place >= 0) codes[place] = PairCode::of(team.row(i), column);
-    });
-  }
-
-  // A byte for each row.
-  DEVICE u32 counts() const { return __popc(bits[0]) | __popc(bits[1]) << 8 | __popc(bits[2]) << 16 | __popc(bits[3]) << 24; }
-
-  // Each lane of a quad looks after the fans of one of the quad's rows. This is the number of that row's pairs.
-  DEVICE int in_own_row(Team team) const { return sum_over_lanes(counts(), QUAD) >> 8 * (team.lane() % QUAD) & 0xFF; }
-
-  // Writes those of the quad's fans that fall within the list. The own row's start at `first`, which may be negative.
-  template <int FANS>
-  DEVICE void list_fans(FanList<FANS>& list, int first, int in_own_row, Team team) const {
-    const int own = team.lane() % QUAD;
-    const auto put = [&](int place, int column) {
-      if (u32(place) < sizeof list.columns) list.columns[place] = column;
-    };
-#pragma unroll 1
-    for (int fan = max(first, 0); fan < min(first + ceil_div(in_own_row, Fan::PAIRS), FANS); ++fan) list.rows[fan] = team.row(own);
-#pragma unroll
-    for (int spare = 0; spare < Fan::PAIRS - 1; ++spare)
-      if (spare < u32(-in_own_row) % Fan::PAIRS) put(first * Fan::PAIRS + in_own_row + spare, Fan::ABSENT);
-    u32 before = 0;  // in the quad's earlier lanes
-#pragma unroll
-    for (int lane = 0; lane < QUAD - 1; ++lane) {
-      const u32 theirs = __shfl_sync(ALL_LANES, counts(), lane, QUAD);
-      before += lane < own ? theirs : 0;
-    }
-    int places[QUAD];
-#pragma unroll
-    for (int i = 0; i < QUAD; ++i) places[i] = __shfl_sync(ALL_LANES, first, i, QUAD) * Fan::PAIRS + (before >> 8 * i & 0xFF);
-    for_each(places, team, [&](int, int place, int column) { put(place, column); });
-  }
-};
 
 struct CertifiedDistances {
   struct Arguments {
@@ -95,14 +18,15 @@ struct CertifiedDistances {
   struct Memory {
     Terms<Estimate> x, y;
     UsedRows used;
-    int warp_counts[TEAM_WARPS];
+    int warp_counts[2][TEAM_WARPS];  // for a tile's two counts, which no barrier separates
   };
 
   using Workspace = Recomputer::Workspace;
 
-  // Past the first, staging a tile beats reading each pair from L2. Past the second, the dense form takes over.
+  // Measured on an H100. Past the first, staging a tile beats reading each pair from L2; past the second, it pays to
+  // look for twin fans; and past the third, the dense form takes over.
   static constexpr int MAX_FEW_PAIRS = Recomputer::MAX_FEW_PAIRS * COLUMNS / TILE;
-  static constexpr int MAX_FANS = 4 * Recomputer::PASS_FANS;
+  static constexpr int MAX_SINGLE_FANS = 2 * COLUMNS, MAX_FANS = 11 * COLUMNS;
   static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers
 
   const Product& product;
@@ -161,21 +85,21 @@ struct CertifiedDistances {
   }
 
   // Returns the team's total; `before` becomes the total of the threads before this one.
-  DEVICE int count_across_team(int mine, int& before) const {
+  DEVICE int count_across_team(int mine, int& before, int (&warp_counts)[TEAM_WARPS]) const {
     int running = mine;
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
       const int earlier = __shfl_up_sync(ALL_LANES, running, distance);
       if (team.lane() >= distance) running += earlier;
     }
-    if (team.lane() == WARP - 1) memory.warp_counts[team.warp()] = running;
+    if (team.lane() == WARP - 1) warp_counts[team.warp()] = running;
     team.sync();
     int total = 0;
     before = running - mine;
 #pragma unroll
     for (int warp = 0; warp < TEAM_WARPS; ++warp) {
-      total += memory.warp_counts[warp];
-      if (warp < team.warp()) before += memory.warp_counts[warp];
+      total += warp_counts[warp];
+      if (warp < team.warp()) before += warp_counts[warp];
     }
     return total;
   }
@@ -192,31 +116,48 @@ struct CertifiedDistances {
     if (team.any(rejected.any())) repair(patch, rejected);
   }
 
+  // `after` counts the fans from the own row's on.
+  template <int ROWS>
+  DEVICE void repair_fans(Recomputer& recomputer, const Patch& patch, const Rejections& rejected, int twin, int fans, int after) {
+    constexpr int PASS = Recomputer::pass_fans(ROWS);
+#pragma unroll 1
+    for (int left = fans; left > 0; left -= PASS) {
+      team.begin_phase();
+      FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
+      if (left < fans) team.sync();  // The last pass's rows have been read.
+      rejected.list_fans(workspace.queue.fans, left - after, twin, team);
+      team.sync();
+      recomputer.many_pairs<ROWS>(patch, min(left, PASS), first_chunk);
+    }
+  }
+
+  // Repairs by twin fans, if enough rows have a twin, and returns whether it did. They pay only for rows of several chunks.
+  DEVICE bool repair_twins(Recomputer& recomputer, const Patch& patch, Rejections rejected, int single_fans) {
+    if (sizeof(Real) == 8 || single_fans <= MAX_SINGLE_FANS || arguments.pairs.vectors <= CHUNK_VECTORS) return false;
+    const int twin = rejected.join_twins(team), in_own_row = rejected.in_own_row(team);
+    int before;
+    const int fans = count_across_team(ceil_div(in_own_row, Fan::PAIRS), before, memory.warp_counts[1]);
+    if (3 * fans > 2 * min(single_fans, MAX_FANS)) return false;
+    repair_fans<2>(recomputer, patch, rejected, twin, fans, fans - before);
+    return true;
+  }
+
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
     Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
     const int in_own_row = rejected.in_own_row(team);
     memory.used.note(team, in_own_row, rejected.in_any_row());
     int before;  // This and the total count fans in their upper halves, and pairs in their lower.
-    const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before);
+    const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before, memory.warp_counts[0]);
     const int pairs = total & 0xFFFF, fans = total >> 16;
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
     if (pairs <= MAX_FEW_PAIRS) {
       rejected.list(workspace.queue.codes, before & 0xFFFF, team);
       team.sync();
       recomputer.few_pairs(patch, pairs);
-    } else if (fans > MAX_FANS) {
-      recomputer.all_pairs<DENSE_PASS, false>(patch);
-    } else {
-#pragma unroll 1
-      for (int left = fans, after = fans - (before >> 16); left > 0; left -= Recomputer::PASS_FANS) {
-        team.begin_phase();
-        FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
-        if (left < fans) team.sync();  // The last pass's rows have been read.
-        rejected.list_fans(workspace.queue.fans, left - after, in_own_row, team);
-        team.sync();
-        recomputer.many_pairs(patch, min(left, Recomputer::PASS_FANS), first_chunk);
-      }
+    } else if (!repair_twins(recomputer, patch, rejected, fans)) {
+      if (fans > MAX_FANS) recomputer.all_pairs<DENSE_PASS, false>(patch);
+      else repair_fans<1>(recomputer, patch, rejected, Fan::ABSENT, fans, fans - (before >> 16));
     }
     recomputer.settle_marks(patch);
   }

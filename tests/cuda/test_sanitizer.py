@@ -32,6 +32,9 @@ for route in [("three_products",), ("three_products", "sm80"), ("float64",), ("d
 # Several tiles to a persistent block, and rows that take several warps to prepare.
 cupymix.cdist(blobs(2176, 20, 999), blobs(2176, 20, 999))
 cupymix.cdist(blobs(130, 600, 50), blobs(129, 600, 50))
+# Single fans of several chunks, and twin fans in several passes.
+for count in 25, 3:
+    cupymix.cdist(blobs(130, 70, count), blobs(200, 70, count))
 # Features in runs.
 x = blobs(130, 3100, 999)
 cupymix.cdist(x[:128], x, "cosine"), cupymix.pdist(x, "sqeuclidean")

@@ -53,6 +53,23 @@ def test_repair_reads_all_the_rows_that_it_needs_where_few_are_close(share, feat
         assert 0.5 < found.fallback_fraction / share**2 < 2
 
 
+@pytest.mark.parametrize("twins", [0, 0.5, 1])
+@pytest.mark.parametrize("arc", [2.5, 6])
+def test_rows_that_are_close_to_nearly_the_same_columns(arc, twins, engines):
+    """On a far circle, each row has rejected pairs of its own, unless it copies the row before."""
+    random = rng(1)
+    angles = arc * random.random(330) ** 3
+    angles[1::2] = np.where(random.random(165) < twins, angles[::2], angles[1::2])
+    rows = random.standard_normal((330, 45))
+    rows[:, :2] += 1e4 * np.c_[np.cos(angles), np.sin(angles)]
+    x, y = rows[:140].astype("f4"), rows[140:].astype("f4")
+    for engine in engines:
+        for other in y, None:
+            found = engine.info(x, other)
+            np.testing.assert_allclose(found.distances, distances(x, other, "euclidean"), rtol=1e-5)
+            assert 0.05 < found.fallback_fraction < 0.4
+
+
 @pytest.mark.parametrize("clusters", [200, 10, 2])
 @pytest.mark.parametrize("starts", [[0], [0, 1, 33, 127, 128, 199], range(0, 200, 3)], ids=len)
 def test_sums_over_segments_of_the_columns(clusters, starts, engines):
