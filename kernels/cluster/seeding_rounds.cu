@@ -1,6 +1,7 @@
 // A round of greedy k-means++ that picks several centres, each the best of its own trials. docs/methods.md describes it.
 // Between `draw_trials` and `sum_potentials`, the host has `cdist` fill `tried`.
 #include "cluster/drawing.cuh"
+#include "common/block_sum.cuh"
 
 using Real = REAL;
 constexpr int RUN_ROWS = 16 * THREADS, WARPS = THREADS / WARP;
@@ -29,18 +30,6 @@ struct Round {
   DEVICE u32 runs() const { return ceil_div(rows.count, i64(RUN_ROWS)); }
 };
 
-// Thread 0 gets the block's sum. It may follow another call at once.
-DEVICE double sum_over_block(double value) {
-  __shared__ double of_warps[WARPS];
-  value = sum_over_lanes(value, WARP);
-  __syncthreads();
-  if (lane_index() == 0) of_warps[threadIdx.x / WARP] = value;
-  __syncthreads();
-  double total = 0;
-  for (const double part : of_warps) total += part;
-  return total;
-}
-
 // A thread owns a row, which the last round's centres may have brought nearer.
 extern "C" __global__ __launch_bounds__(THREADS) void lower_squares(const __grid_constant__ Round job) {
   const i64 row = blockIdx.x * i64(THREADS) + threadIdx.x;
@@ -51,7 +40,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void lower_squares(const __grid
     for (u32 i = 0; i < job.progress->kept; ++i) square = fmin(square, job.tried[job.progress->winners[i] * job.tried_stride + row]);
     job.squares[row] = square, potential = weighted(job.weights, square, row);
   }
-  potential = sum_over_block(potential);
+  potential = sum_over_block<WARPS>(potential);
   if (threadIdx.x == 0) job.potentials[blockIdx.x] = potential;
 }
 
@@ -84,7 +73,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void sum_potentials(const __gri
 #pragma unroll
   for (u32 t = 0; t < MOST_TRIALS; ++t) {
     if (t >= job.trials) break;
-    const double potential = sum_over_block(sums[t]);
+    const double potential = sum_over_block<WARPS>(sums[t]);
     if (threadIdx.x == 0) job.trial_potentials[i64(first_trial + t) * job.runs() + run] = potential;
   }
 }

@@ -1,5 +1,6 @@
 // The chamfer loss of float32 clouds and its gradient, in so few launches that a small training step does not wait for
 // the host. Sums are in float64 and in a fixed order. Constant: FEATURES, at most 4.
+#include "common/block_sum.cuh"
 #include "common/ptx.cuh"
 
 constexpr int THREADS = 128, THREAD_ROWS = 2, BLOCK_ROWS = THREAD_ROWS * THREADS;
@@ -159,15 +160,6 @@ DEVICE void find_nearest(const Chamfer& job) {
     if (const i64 found = minima[i].nearest(queries[i], other, share.cloud); row < length) own.nearest[i64(share.cloud) * own.rows + row] = found;
 }
 
-// Returns the total in thread 0.
-DEVICE double sum_in_block(double value) {
-  __shared__ double of_warps[THREADS / WARP];
-  value = sum_over_lanes(value, WARP);
-  if (lane_index() == 0) of_warps[threadIdx.x / WARP] = value;
-  __syncthreads();
-  return (of_warps[0] + of_warps[1]) + (of_warps[2] + of_warps[3]);
-}
-
 // A row that finds nothing in a cloud that has points is not finite, or they are not, and then neither is the loss.
 DEVICE void sum_own_squares(const Chamfer& job) {
   const Share share(job);
@@ -178,13 +170,13 @@ DEVICE void sum_own_squares(const Chamfer& job) {
     const i64 nearest = own.nearest[i64(share.cloud) * own.rows + row];
     sum += nearest < 0 ? not_a_number() : reference_square(own.point(share.cloud, row), other.point(share.cloud, nearest));
   }
-  sum = sum_in_block(sum);
+  sum = sum_over_block<THREADS / WARP>(sum);
   if (threadIdx.x == 0) job.block_sums[blockIdx.x] = sum * job.weight(share.side, share.cloud);
 }
 
 extern "C" __global__ __launch_bounds__(THREADS) void sum_squares(const __grid_constant__ Chamfer job) { sum_own_squares(job); }
 
-// A thread sums for the rows whose nearest it has found, so no barrier is needed.
+// A thread sums for the rows whose nearest it has found, so it need not wait for the others.
 extern "C" __global__ __launch_bounds__(THREADS) void find_and_sum(const __grid_constant__ Chamfer job) {
   find_nearest(job);
   sum_own_squares(job);
@@ -196,7 +188,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void sum_loss(const __grid_cons
 #pragma unroll 8
   for (u32 block = threadIdx.x; block < job.clouds * (job.sides[0].blocks + job.sides[1].blocks); block += THREADS)
     sum += job.block_sums[block];
-  sum = sum_in_block(sum);
+  sum = sum_over_block<THREADS / WARP>(sum);
   if (threadIdx.x == 0) *job.loss = sum;
 }
 
