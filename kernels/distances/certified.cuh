@@ -18,15 +18,14 @@ struct CertifiedDistances {
   struct Memory {
     Terms<Estimate> x, y;
     UsedRows used;
-    int warp_counts[2][TEAM_WARPS];  // for a tile's two counts, which no barrier separates
+    int warp_counts[TEAM_WARPS];
   };
 
   using Workspace = Recomputer::Workspace;
 
-  // Measured on an H100. Past the first, staging a tile beats reading each pair from L2; past the second, it pays to
-  // look for twin fans; and past the third, the dense form takes over.
+  // Measured on an H100. Past the first, staging a tile beats reading each pair from L2; past the second, the dense form wins.
   static constexpr int MAX_FEW_PAIRS = Recomputer::MAX_FEW_PAIRS * COLUMNS / TILE;
-  static constexpr int MAX_SINGLE_FANS = 2 * COLUMNS, MAX_FANS = 11 * COLUMNS;
+  static constexpr int MAX_FANS = 11 * COLUMNS;
   static constexpr int DENSE_PASS = 256 / sizeof(Real);  // columns whose two fragments fit in registers
 
   const Product& product;
@@ -85,21 +84,21 @@ struct CertifiedDistances {
   }
 
   // Returns the team's total; `before` becomes the total of the threads before this one.
-  DEVICE int count_across_team(int mine, int& before, int (&warp_counts)[TEAM_WARPS]) const {
+  DEVICE int count_across_team(int mine, int& before) const {
     int running = mine;
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
       const int earlier = __shfl_up_sync(ALL_LANES, running, distance);
       if (team.lane() >= distance) running += earlier;
     }
-    if (team.lane() == WARP - 1) warp_counts[team.warp()] = running;
+    if (team.lane() == WARP - 1) memory.warp_counts[team.warp()] = running;
     team.sync();
     int total = 0;
     before = running - mine;
 #pragma unroll
     for (int warp = 0; warp < TEAM_WARPS; ++warp) {
-      total += warp_counts[warp];
-      if (warp < team.warp()) before += warp_counts[warp];
+      total += memory.warp_counts[warp];
+      if (warp < team.warp()) before += memory.warp_counts[warp];
     }
     return total;
   }
@@ -116,48 +115,31 @@ struct CertifiedDistances {
     if (team.any(rejected.any())) repair(patch, rejected);
   }
 
-  // `after` counts the fans from the own row's on.
-  template <int ROWS>
-  DEVICE void repair_fans(Recomputer& recomputer, const Patch& patch, const Rejections& rejected, int twin, int fans, int after) {
-    constexpr int PASS = Recomputer::pass_fans(ROWS);
-#pragma unroll 1
-    for (int left = fans; left > 0; left -= PASS) {
-      team.begin_phase();
-      FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
-      if (left < fans) team.sync();  // The last pass's rows have been read.
-      rejected.list_fans(workspace.queue.fans, left - after, twin, team);
-      team.sync();
-      recomputer.many_pairs<ROWS>(patch, min(left, PASS), first_chunk);
-    }
-  }
-
-  // Repairs by twin fans, if enough rows have a twin, and returns whether it did. They pay only for rows of several chunks.
-  DEVICE bool repair_twins(Recomputer& recomputer, const Patch& patch, Rejections rejected, int single_fans) {
-    if (sizeof(Real) == 8 || single_fans <= MAX_SINGLE_FANS || arguments.pairs.vectors <= CHUNK_VECTORS) return false;
-    const int twin = rejected.join_twins(team), in_own_row = rejected.in_own_row(team);
-    int before;
-    const int fans = count_across_team(ceil_div(in_own_row, Fan::PAIRS), before, memory.warp_counts[1]);
-    if (3 * fans > 2 * min(single_fans, MAX_FANS)) return false;
-    repair_fans<2>(recomputer, patch, rejected, twin, fans, fans - before);
-    return true;
-  }
-
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
     Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
     const int in_own_row = rejected.in_own_row(team);
     memory.used.note(team, in_own_row, rejected.in_any_row());
     int before;  // This and the total count fans in their upper halves, and pairs in their lower.
-    const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before, memory.warp_counts[0]);
+    const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before);
     const int pairs = total & 0xFFFF, fans = total >> 16;
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
     if (pairs <= MAX_FEW_PAIRS) {
       rejected.list(workspace.queue.codes, before & 0xFFFF, team);
       team.sync();
       recomputer.few_pairs(patch, pairs);
-    } else if (!repair_twins(recomputer, patch, rejected, fans)) {
-      if (fans > MAX_FANS) recomputer.all_pairs<DENSE_PASS, false>(patch);
-      else repair_fans<1>(recomputer, patch, rejected, Fan::ABSENT, fans, fans - (before >> 16));
+    } else if (fans > MAX_FANS) {
+      recomputer.all_pairs<DENSE_PASS, false>(patch);
+    } else {
+#pragma unroll 1
+      for (int left = fans, after = fans - (before >> 16); left > 0; left -= Recomputer::PASS_FANS) {
+        team.begin_phase();
+        FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
+        if (left < fans) team.sync();  // The last pass's rows have been read.
+        rejected.list_fans(workspace.queue.fans, left - after, in_own_row, team);
+        team.sync();
+        recomputer.many_pairs(patch, min(left, Recomputer::PASS_FANS), first_chunk);
+      }
     }
     recomputer.settle_marks(patch);
   }

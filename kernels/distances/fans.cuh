@@ -3,21 +3,19 @@
 #pragma once
 #include "common/direct.cuh"
 
-// Up to four pairs of one row, which is then read once for them all. The first always exists. A twin fan has two rows
-// with the same columns, as rows of one cluster have, and reads each column once for both.
+// Up to four pairs of one row, which is then read once for them all. The first always exists.
 struct Fan {
   static constexpr int PAIRS = 4;
-  static constexpr u8 ABSENT = TILE;  // which reads as row or column 0
-  u32 columns, rows;                  // with a byte for each
+  static constexpr u8 ABSENT = TILE;  // which reads as column 0
+  u32 columns, row;  // The first has a byte for each pair.
 
   DEVICE int column(int pair) const { return columns >> 8 * pair & 0xFF; }
-  DEVICE int row(int twin) const { return rows >> 8 * twin & 0xFF; }
 };
 
 template <int FANS>
 struct FanList {
   alignas(Fan::PAIRS) u8 columns[FANS * Fan::PAIRS];
-  u16 rows[FANS];
+  u8 rows[FANS];
 
   DEVICE Fan operator[](int fan) const { return {reinterpret_cast<const u32*>(columns)[fan], rows[fan]}; }
 };
@@ -100,8 +98,8 @@ struct FetchedChunk {
 };
 
 // Adds one chunk to the sums of a thread's first `count` fans. A loop for each count has no branch between its loads.
-template <int MOST, class Real, int FANS, int ROWS>
-DEVICE void add_staged_chunk(Real (&sums)[FANS][ROWS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team,
+template <int MOST, class Real, int FANS>
+DEVICE void add_staged_chunk(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team,
                              const StagedRows<Real>& staged) {
   if (count < MOST) {
     if constexpr (MOST > 1) add_staged_chunk<MOST - 1>(sums, fans, count, team, staged);
@@ -113,24 +111,19 @@ DEVICE void add_staged_chunk(Real (&sums)[FANS][ROWS][Fan::PAIRS], const Fan (&f
     const int vector = step ^ (team.lane() % CHUNK_VECTORS);
 #pragma unroll
     for (int f = 0; f < MOST; ++f) {
-      Vector<Real> x[ROWS];
+      const Vector<Real> x = staged.x[fans[f].row][vector];
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r) x[r] = staged.x[fans[f].row(r) % TILE][vector];
-#pragma unroll
-      for (int p = 0; p < Fan::PAIRS; ++p) {
-        const Vector<Real> y = staged.y[fans[f].column(p) % TILE][vector];
-#pragma unroll
-        for (int r = 0; r < ROWS; ++r) sums[f][r][p] = add_squared_differences(sums[f][r][p], x[r], y);
-      }
+      for (int p = 0; p < Fan::PAIRS; ++p)
+        sums[f][p] = add_squared_differences(sums[f][p], x, Vector<Real>(staged.y[fans[f].column(p) % TILE][vector]));
     }
   }
 }
 
 // `count` of a thread's fans are needed; it is the same for a whole warp. `next` is the first chunk.
-template <int COLUMNS, class Real, int FANS, int ROWS>
-DEVICE void sum_fans(Real (&sums)[FANS][ROWS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team, StagedRows<Real>& staged,
+template <int COLUMNS, class Real, int FANS>
+DEVICE void sum_fans(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team, StagedRows<Real>& staged,
                      const RowPairs<Real>& pairs, FetchedChunk<COLUMNS, Real>& next) {
-  Real block[FANS][ROWS][Fan::PAIRS] = {};
+  Real block[FANS][Fan::PAIRS] = {};
 #pragma unroll 1
   for (int end = CHUNK_VECTORS, block_end = pairs.block_vectors;; end += CHUNK_VECTORS) {
     next.stage(team, staged);
@@ -140,9 +133,7 @@ DEVICE void sum_fans(Real (&sums)[FANS][ROWS][Fan::PAIRS], const Fan (&fans)[FAN
 #pragma unroll
     for (int f = 0; f < FANS; ++f)
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r)
-#pragma unroll
-        for (int p = 0; p < Fan::PAIRS; ++p) sums[f][r][p] += block[f][r][p], block[f][r][p] = 0;
+      for (int p = 0; p < Fan::PAIRS; ++p) sums[f][p] += block[f][p], block[f][p] = 0;
     if (end >= pairs.vectors) return;
     block_end += pairs.block_vectors;
   }

@@ -30,13 +30,11 @@ struct PairCode {
 struct Recomputer {
   static constexpr Real MARK = -1;
   static constexpr int MAX_FEW_PAIRS = 7 * TILE / 2;
-
-  // That a team takes in one pass, if they have so many rows each. Registers set the limit.
-  static DEVICE constexpr int pass_fans(int rows) { return (sizeof(Real) == 8 ? 2 : (__CUDA_ARCH__ < 1000 ? 5 : 4) - rows) * TEAM_THREADS; }
+  static constexpr int THREAD_FANS = sizeof(Real) == 4 ? 4 : 2, PASS_FANS = THREAD_FANS * TEAM_THREADS;
 
   union Queue {
     PairCode codes[MAX_FEW_PAIRS];
-    FanList<4 * TEAM_THREADS> fans;
+    FanList<PASS_FANS> fans;
   };
 
   union Workspace {
@@ -77,25 +75,21 @@ struct Recomputer {
   }
 
   // The queue's first `count` fans, with their rows staged in shared memory.
-  template <int ROWS, int COLUMNS>
+  template <int COLUMNS>
   DEVICE void many_pairs(const Patch& patch, int count, FetchedChunk<COLUMNS, Real>& first_chunk) {
-    constexpr int THREAD_FANS = pass_fans(ROWS) / TEAM_THREADS;
     Fan fans[THREAD_FANS];
 #pragma unroll
     for (int f = 0; f < THREAD_FANS; ++f) fans[f] = workspace.queue.fans[min(f * TEAM_THREADS + team.thread(), count - 1)];
-    Real sums[THREAD_FANS][ROWS][Fan::PAIRS] = {};
+    Real sums[THREAD_FANS][Fan::PAIRS] = {};
     const int of_warp = ceil_div(count - team.warp() * WARP, TEAM_THREADS);
     sum_fans(sums, fans, of_warp, team, workspace.staged, pairs, first_chunk);
     team.begin_phase();
 #pragma unroll
     for (int f = 0; f < THREAD_FANS; ++f)
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-        if (f * TEAM_THREADS + team.thread() >= count || (r && fans[f].row(r) == Fan::ABSENT)) continue;
-#pragma unroll
-        for (int p = 0; p < Fan::PAIRS; ++p)
-          if (fans[f].column(p) != Fan::ABSENT) output.store_entry(patch, fans[f].row(r), fans[f].column(p), distance_or_mark(sums[f][r][p]));
-      }
+      for (int p = 0; p < Fan::PAIRS; ++p)
+        if (f * TEAM_THREADS + team.thread() < count && fans[f].column(p) != Fan::ABSENT)
+          output.store_entry(patch, fans[f].row, fans[f].column(p), distance_or_mark(sums[f][p]));
   }
 
   // The queue's first `count` pairs, with their rows read from L2.

@@ -54,35 +54,18 @@ struct Rejections {
   // Each lane of a quad looks after the fans of one of the quad's rows. This is the number of that row's pairs.
   DEVICE int in_own_row(Team team) const { return sum_over_lanes(counts(), QUAD) >> 8 * (team.lane() % QUAD) & 0xFF; }
 
-  // Pairs off the warp's rows that have the same columns, and clears the second of each two. Returns the row that is
-  // then to follow the own one, or Fan::ABSENT.
-  DEVICE int join_twins(Team team) {
-    u32 of_own_row[QUAD] = {};
-#pragma unroll
-    for (int i = 0; i < QUAD; ++i)
-#pragma unroll
-      for (int lane = 0; lane < QUAD; ++lane)
-        if (const u32 word = __shfl_sync(ALL_LANES, bits[i], lane, QUAD); i == team.lane() % QUAD) of_own_row[lane] = word;
-    const auto half = [&](int first) { return u64(of_own_row[first]) << 32 | of_own_row[first + 1]; };
-    const u32 alike = __match_any_sync(ALL_LANES, half(0)) & __match_any_sync(ALL_LANES, half(2));
-    const u32 seconds = __ballot_sync(ALL_LANES, lanes_before(alike) % 2), later = alike >> team.lane() >> 1;
-#pragma unroll
-    for (int i = 0; i < QUAD; ++i) bits[i] = seconds >> team.row(i) % WARP & 1 ? 0 : bits[i];
-    return later ? team.thread() + __ffs(later) : Fan::ABSENT;
-  }
-
   // Writes those of the quad's fans that fall within the list. The own row's start at `first`, which may be negative.
   template <int FANS>
-  DEVICE void list_fans(FanList<FANS>& list, int first, int twin, Team team) const {
-    const int own = team.lane() % QUAD, pairs = in_own_row(team);
+  DEVICE void list_fans(FanList<FANS>& list, int first, int in_own_row, Team team) const {
+    const int own = team.lane() % QUAD;
     const auto put = [&](int place, int column) {
       if (u32(place) < sizeof list.columns) list.columns[place] = column;
     };
 #pragma unroll 1
-    for (int fan = max(first, 0); fan < min(first + ceil_div(pairs, Fan::PAIRS), FANS); ++fan) list.rows[fan] = twin << 8 | team.row(own);
+    for (int fan = max(first, 0); fan < min(first + ceil_div(in_own_row, Fan::PAIRS), FANS); ++fan) list.rows[fan] = team.row(own);
 #pragma unroll
     for (int spare = 0; spare < Fan::PAIRS - 1; ++spare)
-      if (spare < u32(-pairs) % Fan::PAIRS) put(first * Fan::PAIRS + pairs + spare, Fan::ABSENT);
+      if (spare < u32(-in_own_row) % Fan::PAIRS) put(first * Fan::PAIRS + in_own_row + spare, Fan::ABSENT);
     u32 before = 0;  // in the quad's earlier lanes
 #pragma unroll
     for (int lane = 0; lane < QUAD - 1; ++lane) {

@@ -32,8 +32,8 @@ for route in [("three_products",), ("three_products", "sm80"), ("float64",), ("d
 # Several tiles to a persistent block, and rows that take several warps to prepare.
 cupymix.cdist(blobs(2176, 20, 999), blobs(2176, 20, 999))
 cupymix.cdist(blobs(130, 600, 50), blobs(129, 600, 50))
-# Single fans of several chunks, and twin fans in several passes.
-for count in 25, 3:
+# Fans of several chunks, in one pass and in several.
+for count in 25, 5:
     cupymix.cdist(blobs(130, 70, count), blobs(200, 70, count))
 # Features in runs.
 x = blobs(130, 3100, 999)

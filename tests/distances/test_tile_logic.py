@@ -53,13 +53,11 @@ def test_repair_reads_all_the_rows_that_it_needs_where_few_are_close(share, feat
         assert 0.5 < found.fallback_fraction / share**2 < 2
 
 
-@pytest.mark.parametrize("twins", [0, 0.5, 1])
 @pytest.mark.parametrize("arc", [2.5, 6])
-def test_rows_that_are_close_to_nearly_the_same_columns(arc, twins, engines):
-    """On a far circle, each row has rejected pairs of its own, unless it copies the row before."""
+def test_rows_that_each_reject_other_columns(arc, engines):
+    """They lie unevenly on a large circle."""
     random = rng(1)
     angles = arc * random.random(330) ** 3
-    angles[1::2] = np.where(random.random(165) < twins, angles[::2], angles[1::2])
     rows = random.standard_normal((330, 45))
     rows[:, :2] += 1e4 * np.c_[np.cos(angles), np.sin(angles)]
     x, y = rows[:140].astype("f4"), rows[140:].astype("f4")

@@ -173,12 +173,6 @@ REDUCTION(__reduce_min_sync, min(total, value))
 REDUCTION(__reduce_max_sync, max(total, value))
 
 inline unsigned __ballot_sync(unsigned lanes, bool holds) { return __reduce_or_sync(lanes, unsigned(holds) << threadIdx.x % 32); }
-inline unsigned __match_any_sync(unsigned, uint64_t value) {
-  const auto& values = cpu_card::exchange(value);
-  unsigned lanes = 0;
-  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned(values[lane] == value) << lane;
-  return lanes;
-}
 inline bool __any_sync(unsigned lanes, bool holds) { return __ballot_sync(lanes, holds); }
 inline bool __all_sync(unsigned lanes, bool holds) { return __ballot_sync(lanes, holds) == ~0u; }
 
