@@ -6,7 +6,7 @@ shrinks by no more than two centres move (Hamerly, 2010).
 """
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cupymix._search.reference import Array, taken
 
 # A block of estimates is read twice, so it should stay in the cache. But BLAS needs some hundred rows to run at speed.
 _CACHED_ENTRIES, _MOST_ENTRIES, _BLAS_ROWS = 2**19, 2**21, 256
+_MOST_ROWS, _FEW_CENTRES = 2**14, 24  # The first keeps a block's temporaries in the cache too.
 _LEAST_MOVE = 1e-150  # More than a move can lose to underflow.
 
 
@@ -41,35 +42,44 @@ class Closest(NamedTuple):
         return np.asarray(margins)
 
 
-def _two_least(x: Array, y: Array) -> tuple[Array, Array, Array]:
+def _two_least(x: Array, y: Array, memory: Array) -> tuple[Array, Array, Array]:
     """Returns the place of the least entry in each row of x y^T, that entry, and the least of the others."""
-    labels, least, second = np.empty(len(x), np.int64), np.empty(len(x)), np.empty(len(x))
-    height = max(1, min(len(x), max(_CACHED_ENTRIES // len(y), _BLAS_ROWS), _MOST_ENTRIES // len(y)))
-    starts, of_thread = np.arange(height) * len(y), threading.local()
-
-    def fill(rows: slice) -> None:
-        if not hasattr(of_thread, "memory"):
-            of_thread.memory = np.empty((height, len(y)))
-        block = np.matmul(x[rows], y.T, out=of_thread.memory[: len(labels[rows])])
-        entries, firsts = block.ravel(), starts[: len(block)]
-        places = firsts + block.argmin(axis=1, out=labels[rows])
-        least[rows], entries[places] = entries[places], np.inf
-        second[rows] = entries[firsts + block.argmin(axis=1)]  # which is faster than `min` on short rows
-
-    for_each_block(fill, [slice(top, top + height) for top in range(0, len(x), height)])
-    return labels, least, second
+    entries, rows = memory[: len(x) * len(y)], np.arange(len(x))
+    if len(y) <= _FEW_CENTRES:  # NumPy is slow along short rows, so these are laid out a centre at a time.
+        block = np.matmul(y, x.T, out=entries.reshape(len(y), len(x)))
+        least = block.min(axis=0)
+        labels = ((block == least) * np.arange(len(y), dtype=np.uint8)[:, None]).max(axis=0).astype(np.int64)
+        entries[labels * len(x) + rows] = np.inf
+        return labels, least, block.min(axis=0)
+    block, firsts = np.matmul(x, y.T, out=entries.reshape(len(x), len(y))), rows * len(y)
+    places = firsts + (labels := block.argmin(axis=1))
+    least, entries[places] = entries[places], np.inf
+    return labels, least, entries[firsts + block.argmin(axis=1)]  # which is faster than `min` on short rows
 
 
 def closest(index: host.Index, queries: host.Queries, chosen: Array | None = None) -> Closest:
     """Labels the chosen queries, or all of them. Callers silence floating-point warnings."""
-    operand, shares = queries.prepared.operand, queries.prepared.shares
-    if chosen is not None:
-        operand, shares = taken(operand, chosen), shares.take(chosen)
-    labels, least, second = _two_least(operand, index.prepared.operand)
-    errors, slack = shares + index.prepared.shares.max(), _slack(index.rows.shape[1])
-    margins = np.sqrt(second - errors) * (1 - slack) - np.sqrt(least + errors) * (1 + slack)
+    x, y, count = queries.prepared, index.prepared, len(queries.rows if chosen is None else chosen)
+    labels, margins, of_thread = np.empty(count, np.int64), np.empty(count), threading.local()
+    height = min(max(_CACHED_ENTRIES // len(y.operand), _BLAS_ROWS), _MOST_ENTRIES // len(y.operand), _MOST_ROWS) or 1
+    greatest_share, slack = y.shares.max(), _slack(index.rows.shape[1])
+
+    def prepared(rows: Any) -> cpu.Prepared:
+        if chosen is None:
+            return cpu.Prepared(x.operand[rows], x.shares[rows])
+        return cpu.Prepared(taken(x.operand, chosen[rows]), x.shares.take(chosen[rows]))
+
+    def fill(rows: slice) -> None:
+        if not hasattr(of_thread, "memory"):
+            of_thread.memory = np.empty(min(height, count) * len(y.operand))
+        some = prepared(rows)
+        labels[rows], least, second = _two_least(some.operand, y.operand, of_thread.memory)
+        errors = some.shares + greatest_share
+        margins[rows] = np.sqrt(second - errors) * (1 - slack) - np.sqrt(least + errors) * (1 + slack)
+
+    for_each_block(fill, [slice(top, top + height) for top in range(0, count, height)])
     if len(in_doubt := np.flatnonzero(~(margins > 0))):
         rows = queries.rows[in_doubt if chosen is None else chosen[in_doubt]]
-        search = host.Search(index, host.Queries(rows, cpu.Prepared(operand[in_doubt], shares[in_doubt])))
+        search = host.Search(index, host.Queries(rows, prepared(in_doubt)))
         search.visit(Nearest(1), lambda found: labels.put(in_doubt[found.queries], found.points))
     return Closest(labels, margins)

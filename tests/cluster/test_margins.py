@@ -51,7 +51,7 @@ def test_cosine_margins_follow_the_centres_directions():
 
 def test_a_small_move_searches_for_few_rows(monkeypatch):
     x, counts, two_least = rng(0).random((5000, 3)), [], host_closest._two_least
-    monkeypatch.setattr(host_closest, "_two_least", lambda x, y: counts.append(len(x)) or two_least(x, y))
+    monkeypatch.setattr(host_closest, "_two_least", lambda x, *more: counts.append(len(x)) or two_least(x, *more))
     labeller = labelling.HostLabeller(x, "euclidean")
     for centres in x[:8], x[:8] + 1e-3, x[:9]:
         assert (labeller.labels(centres) == exact_labels(x, centres)).all()
