@@ -72,7 +72,7 @@ def picked_in_rounds(points, weights, first, uniforms):
     squares = cdist(points[[first]], points, "sqeuclidean")[0]
     while len(chosen) < clusters:
         winners, running = [], np.cumsum(weights * squares)
-        for pick in range(drawn, drawn := drawn + math.ceil(min(len(chosen), clusters - len(chosen)) / 3)):
+        for pick in range(drawn, drawn := drawn + math.ceil(min(len(chosen), clusters - len(chosen)) / 2)):
             shifted = (uniforms[pick % clusters] + pick // clusters * (5**0.5 - 1) / 2) % 1
             trials = running.searchsorted(shifted * running[-1], "right")
             winners.append(
