@@ -24,7 +24,8 @@ from cupymix._search.routes.sweep import pair_time
 from cupymix._search.survey import Findings, Survey
 
 _TRIED_QUERIES = 512
-_CELL_ROOM, _MOST_CELL_ROOM = 3 * 2**29, 2**32  # bytes of scratch: the first beside twice those of the points
+# Cells' scratch is twice the points' bytes and so many for each query, counting the queries within a range.
+_QUERY_ROOM, _LEAST_QUERIES, _MOST_QUERIES, _MOST_CELL_ROOM = 1536, 2**18, 2**20, 2**32
 _CELL_POINTS, _CELL_RANKS = 1024, 16  # in an average cell: at least so many, and so many times the rank
 _FORCED_CELL_POINTS, _FORCED_BLOCK_POINTS = 100, 512  # so that small tests have many cells and rounds
 
@@ -172,7 +173,8 @@ class Choice:
 
     def _cells_plan(self, shape: SearchShape, kept: Kept | None) -> Cells:
         cells, size = self._points.cells, 16 * self._points.rows.vectors * len(self._points.rows)
-        room = int(min(_CELL_ROOM + 2 * size, _MOST_CELL_ROOM, capacity.planned_bytes(self._work.device) // 8))
+        wanted = 2 * size + _QUERY_ROOM * min(max(shape.queries, _LEAST_QUERIES), _MOST_QUERIES)
+        room = int(min(wanted, _MOST_CELL_ROOM, capacity.planned_bytes(self._work.device) // 8))
         return Cells(
             shape, self._work.card, self._dense.loop, room, cells.count if cells else _cell_count(self._shape), kept
         )
