@@ -4,6 +4,8 @@ task: neighbors
 data:
   - {name: gaussian, label: gaussian, rows: [1, 16, 64], y_rows: 1048576, features: [768, 128], k: 10}
   - {name: gaussian, label: many queries, rows: 8192, y_rows: 1048576, features: 768, k: 10}
+  - {file: $CUPYMIX_TEST_DATA/minilm_sentences.npz, label: embeddings, grow: blend, rows: [1, 64], y_rows: 1048576, k: 10, dtype: float32, optional: true}
+  - {name: blobs, label: far blobs, spread: 100, rows: [1, 64], y_rows: 1048576, features: 128, k: 10}
 methods:
   - {name: NearestNeighbors, metric: [euclidean, cosine, inner_product]}
   - {name: torch.product}
