@@ -34,7 +34,8 @@ _LEAST_CELL_POINTS = 2**15
 _LEAST_HALVED_POINTS, _LEAST_HALVED_FEATURES, _BLOCK_POINTS = 2**15, 33, 4096
 _LEAST_SURVEYED_TIME = 1.5e6  # of a sweep
 _LEAST_DOUBTED_WORK = 2**36  # pairs times features, which the scan takes 8 ms for
-_CELLS_TIME = 0.6e6  # that the launches of a search by cells take
+_CELLS_TIME = 0.6e6  # that the launches of building cells, of their trial or of a search by them each take
+_TIGHT_SLOWDOWN = 4  # of a sweep in tight clusters, whose neighbours one frame cannot tell apart
 _CODE_TIME, _SCAN_TIME, _QUERIES_IN_A_PASS = 0.35e-3, 2.5e-3, 32  # for a feature of a point
 _MOST_WASTED_SHARE = 0.03  # of a sweep's time, that may be spent on what the survey does not promise will pay
 # What cells cost a query, in pairs of a sweep: for a pair, for a cell, and whatever it keeps.
@@ -84,8 +85,12 @@ def _wants_cells(shape: SearchShape, points: PreparedPoints | None) -> bool:
     if points.cells:
         is_fine = points.cells.count * _CELL_RANKS * shape.rank <= 2 * shape.points
         return is_fine and (findings.is_tight or _sweep_time(shape) > _CELLS_TIME)
-    share = 3 if findings.is_tight else 1 if findings.has_structure else _MOST_WASTED_SHARE
-    return _cell_count(shape) >= 16 and _build_time(shape) < share * _sweep_time(shape)
+    if _cell_count(shape) < 16:
+        return False
+    if not findings.has_structure:
+        return _build_time(shape) < _MOST_WASTED_SHARE * _sweep_time(shape)
+    slowdown = 1 + (_TIGHT_SLOWDOWN - 1) * findings.tightness
+    return _build_time(shape) + 2 * _CELLS_TIME < slowdown * _sweep_time(shape)
 
 
 def _cells_beat_reading(shape: SearchShape, points: PreparedPoints | None) -> bool:
@@ -111,6 +116,11 @@ def _can_halve(shape: SearchShape) -> bool:
 
 def _wants_half(shape: SearchShape) -> bool:
     return _can_halve(shape) and shape.points >= _LEAST_HALVED_POINTS and shape.features >= _LEAST_HALVED_FEATURES
+
+
+def may_take_tree(shape: SearchShape, device: int) -> bool:
+    """Whether a choice may end with the tree, which does not inspect values as a sweep's rounding does."""
+    return Tree.outruns_a_sweep(shape) or bool(tree_on_trial(shape, device))
 
 
 def is_open(shape: SearchShape, points: PreparedPoints | None, device: int) -> bool:
@@ -143,6 +153,8 @@ class Choice:
             return trial
         if self._shape.has_table or not (self._dense.uses_panels or _cells_beat_reading(self._shape, self._points)):
             return self._dense
+        if not trial and self._tree_beats_cells():
+            return usable_plan(self._shape._replace(has_tree=True), self._work.device)
         return self.cells() or self._query_cells() or self._half_sweep() or self._dense
 
     def tree_wins(self, plan: Scan) -> bool:
@@ -151,6 +163,11 @@ class Choice:
         wins = GpuSearch(self._work, plan, self._queries, self._points, self._rules).try_out(plan.wins_trial)
         self._points.tree = self._points.tree if wins else None
         return wins
+
+    def _tree_beats_cells(self) -> bool:
+        """Whether tight clusters are better left to the tree, which is the quicker to build."""
+        is_possible = not (self._forced or self._points.cells) and Tree.outruns_a_sweep(self._shape)
+        return is_possible and self._survey().is_tight
 
     def _survey(self) -> Findings:
         """Looks at the points, and numbers their copies if they have any or it costs next to nothing."""

@@ -23,7 +23,7 @@ from cupymix._search.inputs import CHECK_WAITS, device_array, explain_refusal
 from cupymix._search.masks import Visible
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.plan import tree_on_trial, usable_plan
+from cupymix._search.plan import usable_plan
 from cupymix._search.prepared import PreparedPoints
 from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope
@@ -102,7 +102,8 @@ class OnGpu(Placed):
         def queue(work: CheckedWork, arrays: Sequence[Any]) -> PreparedPoints | None:
             """Returns the points that it has searched."""
             (queries, points, radii, mask), plan = arrays[:4], usable_plan(shape, device)
-            inspect = scope.checks and bool(is_idle or not plan.inspects_values or tree_on_trial(shape, device))
+            is_inspected = plan.inspects_values and not (is_idle or (waits and choice.may_take_tree(shape, device)))
+            inspect = scope.checks and not is_inspected
             points = kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect)
             queries = (
                 points.as_queries(work, index.metric)

@@ -15,7 +15,7 @@ from cupymix._search.stored import source_for
 _QUERIES, _HASHED_POINTS = 128, 8192
 _THREADS, _COMPARED_POINTS, _SEEN_HASHES = 1024, 2048, 2**14  # as in kernels/neighbors/survey.cu
 
-_MOST_NEAR_SHARE, _LEAST_FAR_SHARE = 0.25, 0.25
+_MOST_NEAR_SHARE, _TIGHT_FAR_SHARE = 0.25, 0.25
 
 
 class Tally(Structure):
@@ -36,9 +36,14 @@ class Findings(NamedTuple):
     """What is known of the points' clusters and repeats."""
 
     has_structure: bool = False  # Most points are much farther from a query than its nearest.
-    is_tight: bool = False  # Many are so much farther that one frame is too coarse to tell the nearest apart.
+    tightness: float = 0  # from 0 if none is very much farther, to 1 if many are
     has_repeats: bool = False
     cells_lose: bool = False  # for the k nearest, as a trial has shown
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether one frame is too coarse to tell the nearest apart."""
+        return self.tightness == 1
 
 
 class Survey:
@@ -62,7 +67,7 @@ class Survey:
 
     def findings(self) -> Findings:
         tally, pairs = self._tally.wait(), _QUERIES * self._job.compared
-        is_tight = tally.far > _LEAST_FAR_SHARE * pairs
+        tightness = min(tally.far / (_TIGHT_FAR_SHARE * pairs), 1)
         # As many as there would be if one row in eight had a twin.
         has_repeats = tally.repeats >= max(4, self._job.hashed**2 / (8 * self._points))
-        return Findings(is_tight or tally.near < _MOST_NEAR_SHARE * pairs, is_tight, has_repeats)
+        return Findings(tightness == 1 or tally.near < _MOST_NEAR_SHARE * pairs, tightness, has_repeats)

@@ -160,6 +160,16 @@ def test_a_large_search_of_rows_with_no_structure_waits_once_more_and_builds_not
     assert set(record.of("wait")) == {"an event"}
 
 
+@pytest.mark.parametrize(
+    ("features", "tightness", "launch"),
+    [(9, 0, "list_hits"), (9, 1, "walk"), (30, 0, "list_hits"), (30, 0.5, "keep_cells"), (30, 1, "keep_cells")],
+)
+def test_a_short_search_builds_only_what_its_clusters_repay(features, tightness, launch, card, monkeypatch):
+    monkeypatch.setattr(Survey, "findings", lambda self, wait=Survey.findings: wait(self) and Findings(True, tightness))
+    record = card.warm(cupymix.knn, card.rows(8192, features), card.rows(2**20, features), k=16)
+    assert {"list_hits", "walk", "keep_cells"} & set(record.of("launch")) == {launch}
+
+
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize("features", [3, 64])
 def test_a_batchs_launches_and_memory_do_not_grow_with_its_clouds(ragged, features, card):

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy.spatial import cKDTree
 
 import cupymix
 from cupymix._search import choice
 from cupymix._search.routes.cells import Cells
 from cupymix._search.routes.filter import Filter
 from cupymix._search.routes.half import HalfSweep
+from cupymix._search.routes.tree import Tree
 from tests.support.batches import Batch
 from tests.support.engines import Engine
 from tests.support.problems import DATA_SETS
@@ -114,6 +116,21 @@ def test_a_sample_tells_whether_cells_win(cupy, spread, wanted, routes):
     assert (cupymix.knn(points[:50_000], points, k=8)[1] == exact[:50_000]).all()
     assert (cupymix.NearestNeighbors(n_neighbors=8).fit(points).kneighbors(points[:20_000])[1] == exact[:20_000]).all()
     assert routes == wanted
+
+
+def test_tight_clusters_in_few_features_take_the_tree_and_are_still_checked(cupy, routes):
+    queries, points = np.split(blobs(2**20 + 8192, 9, 10, 100, rng(0)).astype(f4), [8192])
+    points[::20] = points[0]
+    wanted = cKDTree(points).query(queries, 16)[0]
+    queries, points = cupy.asarray(queries), cupy.asarray(points)
+    distances, indices = cupymix.knn(queries, points, k=16)
+    assert routes == [Tree]
+    np.testing.assert_allclose(distances.get(), wanted, rtol=1e-5)
+    with DENSE.active():
+        assert (indices == cupymix.knn(queries, points, k=16)[1]).all()
+    queries[77, 3] = np.nan
+    with pytest.raises(ValueError, match="77"):
+        cupymix.knn(queries, points, k=16)
 
 
 def test_streamed_blocks_take_cells_within_their_memory(pool_limit, routes):

@@ -118,6 +118,12 @@ class Tree(Scan):
         return is_possible and trial < _MOST_TRIAL_SHARE * shape.queries * _dense_time(shape)
 
     @staticmethod
+    @functools.lru_cache(maxsize=1024)
+    def outruns_a_sweep(shape: SearchShape) -> bool:
+        """Whether, once it is built, it finds the nearest sooner than a sweep does on any data of this shape."""
+        return _can_serve(shape) and shape.rank > 0 and _worst_steps(shape) < _even_steps(shape)
+
+    @staticmethod
     def sources(shape: SearchShape, loop: Loop) -> tuple[Source, ...]:
         if not _can_serve(shape):
             return ()
