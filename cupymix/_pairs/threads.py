@@ -1,6 +1,7 @@
 """Sharing out blocks of the CPU's work. BLAS would spread only the products, and leave all else to one core."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,17 +26,17 @@ def thread_count() -> int:
     return min((int(library["num_threads"]) for library in _blas().info()), default=1)
 
 
-def for_each_block(work: Callable[[Block], None], blocks: Sequence[Block], *, in_order: bool = False) -> None:
+def for_each_block(work: Callable[[Block], None], blocks: Sequence[Block], *, most_threads: float = math.inf) -> None:
     """Calls `work` on each block from several threads, with floating-point warnings silenced.
 
-    `in_order` takes them one at a time.
+    One thread takes them in order.
     """
 
     def quietly(block: Block) -> None:
         with np.errstate(all="ignore"):
             work(block)
 
-    threads = min(thread_count(), len(blocks)) if len(blocks) > 1 and not in_order else 1
+    threads = int(min(thread_count(), len(blocks), most_threads)) if min(len(blocks), most_threads) > 1 else 1
     if threads == 1 or not _changing_blas.acquire(blocking=False):
         for block in blocks:
             quietly(block)

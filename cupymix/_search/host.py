@@ -282,7 +282,7 @@ class Search:
             if self._rules.advance:
                 self._rules.advance(rows.stop - rows.start)
 
-        for_each_block(search_block, all_rows, in_order=is_within)
+        for_each_block(search_block, all_rows, most_threads=1 if is_within else np.inf)
 
     def _within(self, rows: slice, blocks: list[slice]) -> Pairs:
         parts, total, limits = [], 0, self._rules.of(rows).greatest_squares(self._index.metric, rows.stop - rows.start)

@@ -58,12 +58,23 @@ def suits(goal: Nearest | Within, index: host.Index, x: Array, rules: host.Rules
     return bool(is_sure) or _share_visited(goal, index, x, rules) < _MOST_SHARE_VISITED
 
 
+def _build_tree(index: host.Index) -> None:
+    from scipy.spatial import cKDTree
+
+    if index.tree is None:
+        index.tree = cKDTree(index.rows.astype(np.float64), balanced_tree=False)
+
+
+def nearest_with_margins(index: host.Index, x: Array) -> tuple[Array, Array]:
+    """Returns a likely nearest point for each row, and a lower bound on how much farther every other point is."""
+    _build_tree(index)
+    distances, points = index.tree.query(x, 2, workers=min(thread_count(), ceil_div(len(x), _LEAST_QUERIES)))
+    return points[:, 0], distances[:, 1] * (1 - _RELATIVE_MARGIN) - _widened(distances[:, 0])
+
+
 class _TreeSearch:
     def __init__(self, goal: Nearest | Within, index: host.Index, x: Array | None, rules: host.Rules) -> None:
-        from scipy.spatial import cKDTree
-
-        if index.tree is None:
-            index.tree = cKDTree(index.rows.astype(np.float64), balanced_tree=False)
+        _build_tree(index)
         self._goal, self._index, self._rules, self._skips_self = goal, index, rules, x is None
         self._x = index.rows if x is None else x
         self._rank = min(goal.k + self._skips_self, len(index.rows)) if isinstance(goal, Nearest) else 0
@@ -149,4 +160,4 @@ def visit(
         if rules.advance:
             rules.advance(len(queries))
 
-    return for_each_block(search_block, blocks, in_order=isinstance(goal, Within))
+    return for_each_block(search_block, blocks, most_threads=1 if isinstance(goal, Within) else np.inf)

@@ -1,5 +1,6 @@
 """The points of a k-means fit on the host. Callers silence floating-point warnings."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -61,9 +62,15 @@ class HostPoints(Points):
 
     def sums(self, labels: Array, clusters: int) -> tuple[Array, Array]:
         """Each cluster's weighted sum, and its weight."""
-        weights = np.ones(self.count) if self.weights is None else self.weights
-        members = csc_matrix((weights, labels, np.arange(self.count + 1)), shape=(clusters, self.count))
+        weights, starts = self._columns
+        members = csc_matrix((weights, labels.astype(starts.dtype), starts), shape=(clusters, self.count))
         return members @ self._rows, np.bincount(labels, weights, clusters)
+
+    @functools.cached_property
+    def _columns(self) -> tuple[Array, Array]:
+        """The entries and column starts of a sparse matrix with an entry for each row, in types that SciPy keeps."""
+        starts = np.arange(self.count + 1, dtype=np.int32 if self.count < 2**31 - 1 else np.int64)
+        return np.ones(self.count) if self.weights is None else self.weights, starts
 
     def average(self, labels: Array, centres: Array, spare: Array | None = None) -> Averages:
         sums, totals = self.sums(labels, len(centres))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from cupymix._search import host_closest, labelling
+from cupymix._pairs.switches import switched
+from cupymix._search import labelling
 from cupymix._search.reference import compared_rows
 from tests.support.kmeans_reference import exact_labels
 from tests.support.searches import KINDS, drawn_points
@@ -11,9 +12,9 @@ from tests.support.searches import KINDS, drawn_points
 rng = np.random.default_rng
 
 
-@pytest.fixture(autouse=True)
-def _quiet():
-    with np.errstate(all="ignore"):
+@pytest.fixture(autouse=True, params=[None, "tree"])
+def _by_each_route(request):
+    with np.errstate(all="ignore"), switched(request.param):
         yield
 
 
@@ -50,10 +51,20 @@ def test_cosine_margins_follow_the_centres_directions():
 
 
 def test_a_small_move_searches_for_few_rows(monkeypatch):
-    x, counts, two_least = rng(0).random((5000, 3)), [], host_closest._two_least
-    monkeypatch.setattr(host_closest, "_two_least", lambda x, *more: counts.append(len(x)) or two_least(x, *more))
+    x, found, closest = rng(0).random((5000, 3)), [], labelling.closest
+    monkeypatch.setattr(labelling, "closest", lambda *given: found.append(closest(*given)) or found[-1])
     labeller = labelling.HostLabeller(x, "euclidean")
     for centres in x[:8], x[:8] + 1e-3, x[:9]:
         assert (labeller.labels(centres) == exact_labels(x, centres)).all()
+    counts = [len(each.labels) for each in found]
     assert counts[0] == counts[2] == 5000
     assert 0 < counts[1] < 250
+
+
+@pytest.mark.parametrize("clusters", [700, 1100])
+def test_many_centres_on_a_grid_with_ties(clusters):
+    x = rng(0).integers(14, size=(9000, 3)).astype("f8")
+    labeller, centres = labelling.HostLabeller(x, "euclidean"), x[:clusters].copy()
+    for shift in 0, 0, 0.5, 1e-9:
+        centres[::50] += shift
+        assert (labeller.labels(centres) == exact_labels(x, centres)).all()
