@@ -93,7 +93,8 @@ class DevicePoints(Points):
 
     def assign(self, centres: Array, spare: Array | None = None) -> Array:
         labels = self.xp.empty(self.count, np.int64) if spare is None else spare
-        if spare is None or self._labeller.met_equal_centres:
+        # A stack's centres get no survey, so its first labelling already serves Lloyd's even steps.
+        if (spare is None and self.problems == 1) or self._labeller.met_equal_centres:
             self._labeller.label(centres, labels)
         elif self._labeller.prepare(len(centres)):
             self._repeated(self._labeller.label_again, centres, labels)
