@@ -29,7 +29,7 @@ def thread_count() -> int:
 def for_each_block(work: Callable[[Block], None], blocks: Sequence[Block], *, most_threads: float = math.inf) -> None:
     """Calls `work` on each block from several threads, with floating-point warnings silenced.
 
-    One thread takes them in order.
+    With `most_threads` of 1 or less, it takes them one at a time, in order.
     """
 
     def quietly(block: Block) -> None:

@@ -10,17 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cupymix._cuda.arguments import ceil_div
 from cupymix._pairs import cpu
-from cupymix._pairs.threads import for_each_block, thread_count
+from cupymix._pairs.threads import for_each_block
 from cupymix._search import host, host_tree
 from cupymix._search.goals import Nearest
 from cupymix._search.reference import Array, taken
 
 # A block of estimates is read twice, so it should stay in the cache. But BLAS needs some hundred rows to run at speed.
 _CACHED_ENTRIES, _MOST_ENTRIES, _BLAS_ROWS = 2**19, 2**21, 256
-_LEAST_ROWS, _MOST_ROWS = 2**12, 2**14  # whose margins are found together: so few that temporaries stay in the cache
-_FEW_CENTRES = 24
+_MOST_ROWS, _FEW_CENTRES = 2**14, 24  # The first keeps a block's temporaries in the cache too.
 # In products, what ranking an entry costs, and the least for a thread: threads take turns between NumPy's calls.
 _ENTRY_WORK, _THREAD_WORK = 16, 2**25
 _LEAST_MOVE = 1e-150  # More than a move can lose to underflow.
@@ -61,12 +59,13 @@ def _two_least(x: Array, y: Array, memory: Array) -> tuple[Array, Array, Array]:
     return labels, least, entries[firsts + block.argmin(axis=1)]  # which is faster than `min` on short rows
 
 
-def _prepared(queries: host.Queries, rows: Array | slice) -> cpu.Prepared:
+def _prepared_rows(queries: host.Queries, rows: Array | slice) -> cpu.Prepared:
+    """Returns some of the queries, as BLAS takes them."""
     operand, shares = queries.prepared.operand, queries.prepared.shares
     return cpu.Prepared(operand[rows] if isinstance(rows, slice) else taken(operand, rows), shares[rows])
 
 
-def _by_products(index: host.Index, queries: host.Queries, chosen: Array | None) -> Closest:
+def _closest_by_blas(index: host.Index, queries: host.Queries, chosen: Array | None) -> Closest:
     """Labels and margins from BLAS's estimates. A label holds only if its margin is positive."""
     y, count, (centres, features) = index.prepared, len(queries.rows if chosen is None else chosen), index.rows.shape
     labels, margins, of_thread = np.empty(count, np.int64), np.empty(count), threading.local()
@@ -76,16 +75,13 @@ def _by_products(index: host.Index, queries: host.Queries, chosen: Array | None)
     def fill(rows: slice) -> None:
         if not hasattr(of_thread, "memory"):
             of_thread.memory = np.empty(min(height, count) * centres)
-        x = _prepared(queries, rows if chosen is None else chosen[rows])
-        tops = range(0, len(x.shares), height)
-        found = [_two_least(x.operand[top : top + height], y.operand, of_thread.memory) for top in tops]
-        labels[rows], least, second = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
+        x = _prepared_rows(queries, rows if chosen is None else chosen[rows])
+        labels[rows], least, second = _two_least(x.operand, y.operand, of_thread.memory)
         errors = x.shares + greatest_share
         margins[rows] = np.sqrt(second - errors) * (1 - slack) - np.sqrt(least + errors) * (1 + slack)
 
-    threads = max(min(count * centres * (features + _ENTRY_WORK) // _THREAD_WORK, thread_count()), 1)
-    step = height * ceil_div(min(ceil_div(count, 2 * threads), _LEAST_ROWS) or 1, height)
-    for_each_block(fill, [slice(top, top + step) for top in range(0, count, step)], most_threads=threads)
+    threads = count * centres * (features + _ENTRY_WORK) // _THREAD_WORK
+    for_each_block(fill, [slice(top, top + height) for top in range(0, count, height)], most_threads=threads)
     return Closest(labels, margins)
 
 
@@ -95,9 +91,9 @@ def closest(index: host.Index, queries: host.Queries, chosen: Array | None = Non
         rows = queries.rows if chosen is None else taken(queries.rows, chosen)
         labels, margins = host_tree.nearest_with_margins(index, rows)
     else:
-        labels, margins = _by_products(index, queries, chosen)
+        labels, margins = _closest_by_blas(index, queries, chosen)
     if len(in_doubt := np.flatnonzero(~(margins > 0))):
         numbers = in_doubt if chosen is None else chosen[in_doubt]
-        search = host.Search(index, host.Queries(queries.rows[numbers], _prepared(queries, numbers)))
+        search = host.Search(index, host.Queries(queries.rows[numbers], _prepared_rows(queries, numbers)))
         search.visit(Nearest(1), lambda found: labels.put(in_doubt[found.queries], found.points))
     return Closest(labels, margins)
