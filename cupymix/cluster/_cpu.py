@@ -52,7 +52,7 @@ class HostPoints(Points):
     def subset(self, rows: Array, weights: Array) -> "HostPoints":
         return HostPoints(self._rows[rows], weights, self._metric, self._dtype)
 
-    def assign(self, centres: Array, spare: Array | None = None) -> Array:
+    def assign(self, centres: Array, last: Array | None = None) -> Array:
         if not np.isfinite(centres).all():  # which the movement reports
             return np.zeros(self.count, np.int64)
         return self._labeller.labels(centres)

@@ -1,7 +1,8 @@
 """The points of a k-means fit on a GPU."""
 
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +20,15 @@ from cupymix.cluster._greedy_cuda import greedy_rows, seeding_sources
 from cupymix.cluster._means import EXACT_SOURCE, Averager, ordered_source
 from cupymix.cluster._points import Array, Averages, Points
 
-_KEPT_STEPS = 4
-
 
 def cluster_sources(compute_dtype: str) -> set[Source]:
     return {SORT_SOURCE, EXACT_SOURCE, ordered_source(compute_dtype), *seeding_sources(compute_dtype)}
+
+
+class _Planned(NamedTuple):
+    arrays: tuple[Array, ...]
+    step: Step
+    result: Any
 
 
 class DevicePoints(Points):
@@ -39,7 +44,7 @@ class DevicePoints(Points):
         self._work, self._labeller, self._metric, self._dtype = work, labeller, metric, dtype
         options = {"to_float32": dtype == np.float32, "needs_lengths": METRICS[metric].on_unit_rows}
         self.problems, self._averager = labeller.problems, Averager(work, rows, weights, labeller.problems, **options)
-        self._steps: dict[Any, tuple[Step, Any, tuple[Array, ...]]] = {}
+        self._steps: dict[str, _Planned] = {}
 
     @classmethod
     def of(
@@ -80,21 +85,21 @@ class DevicePoints(Points):
         )
 
     def _repeated(self, queue: Callable[..., Any], *arrays: Array) -> Any:
-        """Lloyd goes back and forth between two sets of arrays, so each of its steps is planned only twice."""
-        key = queue.__name__, *((array.data.ptr, len(array)) for array in arrays)
-        if key in self._steps:
-            self._steps[key][0].repeat()
+        """Lloyd works in place, so each half of its step is planned once, and repeated on the same arrays."""
+        planned = self._steps.pop(queue.__name__, None)
+        if planned and all(map(operator.is_, arrays, planned.arrays)):
+            planned.step.repeat()
         else:
-            if len(self._steps) == _KEPT_STEPS:
-                self._steps.clear()
+            del planned  # Its scratch memory can serve the new step.
             with self._work.step() as step:
-                self._steps[key] = step, queue(*arrays), arrays
-        return self._steps[key][1]
+                planned = _Planned(arrays, step, queue(*arrays))
+        self._steps[queue.__name__] = planned
+        return planned.result
 
-    def assign(self, centres: Array, spare: Array | None = None) -> Array:
-        labels = self.xp.empty(self.count, np.int64) if spare is None else spare
-        # A stack's centres get no survey, so its first labelling already serves Lloyd's even steps.
-        if (spare is None and self.problems == 1) or self._labeller.met_equal_centres:
+    def assign(self, centres: Array, last: Array | None = None) -> Array:
+        labels = self.xp.empty(self.count, np.int64) if last is None else last
+        # A stack's centres get no survey, so its first labelling already serves Lloyd's steps.
+        if (last is None and self.problems == 1) or self._labeller.met_equal_centres:
             self._labeller.label(centres, labels)
         elif self._labeller.prepare(len(centres)):
             self._repeated(self._labeller.label_again, centres, labels)
@@ -112,7 +117,7 @@ class DevicePoints(Points):
         self._work.check()  # After a refusal the labels were never written.
         if spare is None:
             with self._work.step():
-                return self._averager.average(labels, centres, self.xp.empty_like(centres))
+                return self._averager.average(labels, centres.copy(), self.xp.empty_like(centres))
         averages: Averages = self._repeated(self._averager.average, labels, centres, spare)
         return averages
 

@@ -55,7 +55,7 @@ def _assigning(points: Points, labeller: Labeller | None) -> Callable[..., Array
         return points.assign
     rows = points.take(points.xp.arange(points.count))[:, : points.features]
 
-    def assign(centres: Array, spare: Array | None = None) -> Array:
+    def assign(centres: Array, last: Array | None = None) -> Array:
         if not points.xp.isfinite(centres).all():  # which the movement reports
             return points.xp.zeros(points.count, "int64")
         return labeller(rows, centres[:, : points.features])
@@ -77,25 +77,30 @@ def lloyd(
     """
     xp, assign = points.xp, _assigning(points, labeller)
     labels, steps, is_moving, has_empty = assign(centres), 0, np.ones(points.problems, bool), np.zeros(1, bool)
-    spare_centres, spare_labels = xp.empty_like(centres), xp.empty_like(labels)
+    spare = xp.empty_like(centres)
     stays: Array = None  # where the points are: whether each problem has ended
 
-    def step() -> tuple[Averages, Array, Movement]:
-        averages = points.average(labels, centres, spare_centres)
-        if not is_moving.all():
+    def step() -> tuple[Array, Averages, Array, Movement]:
+        """Returns the centres that it began with, the averages, their labels and their movement."""
+        averages = points.average(labels, centres, spare)
+        earlier = spare if averages.means is centres else centres
+        if stays is not None:
             by_problem = points.problems, -1
-            xp.copyto(averages.means.reshape(by_problem), centres.reshape(by_problem), where=stays)
+            xp.copyto(averages.means.reshape(by_problem), earlier.reshape(by_problem), where=stays)
         # Before asking about the movement, so that a GPU has work while the host waits.
-        return averages, assign(averages.means, spare_labels), averages.movement()
+        return earlier, averages, assign(averages.means, labels), averages.movement()
 
     while steps < most_steps and is_moving.any():
-        averages, next_labels, (shifts, empty_clusters) = step()
-        has_empty, is_finite = is_moving & (empty_clusters > 0), not np.isnan(shifts).any()
-        if has_empty.any() and is_finite and _relocate(points, labels, centres, averages.weights, *has_empty.nonzero()):
-            averages, next_labels, (shifts, _) = step()
+        earlier, averages, next_labels, (shifts, empty_clusters) = step()
+        has_empty = is_moving & (empty_clusters > 0)
+        if has_empty.any() and not np.isnan(shifts).any():
+            # Empty clusters are too rare to keep a copy of the labels for.
+            labels = assign(earlier) if next_labels is labels else labels
+            if _relocate(points, labels, earlier, averages.weights, *has_empty.nonzero()):
+                centres, spare = earlier, xp.empty_like(earlier)
+                _, averages, next_labels, (shifts, _) = step()
         if np.isnan(shifts).any():
             raise SumOverflow("a cluster's weighted sum is beyond float64's range; scale X down")
-        spare_centres, spare_labels = centres, labels
         centres, labels, steps = averages.means, next_labels, steps + 1
         was_moving, is_moving = is_moving, is_moving & (shifts > tolerance)
         if is_moving.any() and (is_moving != was_moving).any():

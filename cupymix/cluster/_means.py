@@ -31,7 +31,7 @@ class MovementReport(Structure):
 
 
 class Averaging(Structure):
-    _fields_ = fields(Pointer, "centres means cluster_weights squared_shifts movements") + fields(
+    _fields_ = fields(Pointer, "centres earlier_centres cluster_weights squared_shifts movements") + fields(
         c_int32, "vectors clusters to_float32 needs_lengths"
     )
 
@@ -104,13 +104,13 @@ class Averager:
         least = ~sizes.complement_of_least % 2**32 if sizes.greatest else 0
         return limb_units(*np.array([sizes.greatest, least], np.uint32).view(np.float32).tolist())
 
-    def average(self, labels: Any, centres: Any, means: Any) -> Averages:
-        """Queues the new cluster means. Call it inside `work.step()`."""
+    def average(self, labels: Any, centres: Any, earlier: Any) -> Averages:
+        """Queues the centres' move to their clusters' means, and their copy to `earlier`. Call it in `work.step()`."""
         import cupy
 
         work, rows, clusters = self._work, self._rows, len(centres)
         totals = cupy.empty(clusters)
-        outputs = means.data.ptr, totals.data.ptr, work.scratch(8 * clusters), self._report.address
+        outputs = earlier.data.ptr, totals.data.ptr, work.scratch(8 * clusters), self._report.address
         averaging = Averaging(centres.data.ptr, *outputs, rows.vectors, clusters, *self._options)
         if self._units:
             source, sums = EXACT_SOURCE, self._update_exact_sums(labels, clusters, self._units)
@@ -120,7 +120,7 @@ class Averager:
         threads = min(32 * ceil_div(clusters, 32 * self._problems), 1024)
         work.launch(source, "sum_movement", self._problems, threads, averaging)
         work.do(self._report.writers_are_queued)
-        return Averages(means, totals, self._movement)
+        return Averages(centres, totals, self._movement)
 
     def sums(self, labels: Any, clusters: int) -> tuple[Any, Any]:
         """Queues each cluster's sum and weight, afresh and in order. Call it inside `work.step()`."""

@@ -45,8 +45,8 @@ class Points(Protocol):
 
     def subset(self, rows: Array, weights: Array) -> Self: ...
 
-    def assign(self, centres: Array, spare: Array | None = None) -> Array:
-        """Each point's nearest centre, exactly, as int64. It may be written to `spare`."""
+    def assign(self, centres: Array, last: Array | None = None) -> Array:
+        """Each point's nearest centre, exactly, as int64. It may be written over the labels of Lloyd's `last` step."""
 
     def costs(self, labels: Array, centres: Array) -> Array:
         """In float64: the squared distance to each point's centre, or for cosine the distance."""
@@ -56,7 +56,10 @@ class Points(Protocol):
         return weighted(self, self.costs(labels, centres)).sum()
 
     def average(self, labels: Array, centres: Array, spare: Array | None = None) -> Averages:
-        """Sums are exact, or in float64 and in an order fixed by the labels. Means may be written to `spare`."""
+        """Sums are exact, or in float64 and in an order fixed by the labels.
+
+        Given a `spare`, the means may be written over the centres, whose values then go there.
+        """
 
     def plus_plus(self, firsts: Any, uniforms: Any) -> Array:
         """The rows that greedy k-means++ picks, problem after problem.

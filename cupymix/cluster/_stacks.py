@@ -38,7 +38,7 @@ class _HostProblems(HostPoints):
         super().__init__(np.ascontiguousarray(stack, np.float64).reshape(-1, stack.shape[2]), None, "euclidean", dtype)
         self.problems, self._stack, self._numbers = len(stack), stack, np.arange(len(stack))[:, None]
 
-    def assign(self, centres: Array, spare: Array | None = None) -> Array:
+    def assign(self, centres: Array, last: Array | None = None) -> Array:
         centres = centres.reshape(self.problems, -1, self.features)
         return (nearest(self._stack, centres, check_finite=False)[1] + centres.shape[1] * self._numbers).ravel()
 

@@ -65,10 +65,10 @@ class StreamedPoints(Points):
         chosen = self._rows._replace(array=self._rows.array[rows])
         return StreamedPoints(chosen, weights, self._metric, self._clusters, self._work)
 
-    def assign(self, centres: Array, spare: Array | None = None) -> Array:
-        """Lloyd's loop, which alone gives a spare, will next ask for the sums. Finding them now saves it a pass."""
-        labels, placed = np.empty(self.count, np.int64) if spare is None else spare, self._on_device(centres)
-        sums = None if spare is None else self._no_sums(centres)
+    def assign(self, centres: Array, last: Array | None = None) -> Array:
+        """Lloyd's loop, which alone gives its last labels, will next ask for the sums. Summing now saves a pass."""
+        labels, placed = np.empty(self.count, np.int64), self._on_device(centres)
+        sums = None if last is None else self._no_sums(centres)
 
         def assign_part(some: slice, part: Part) -> None:
             found = part.assign(placed)

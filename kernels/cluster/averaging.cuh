@@ -12,8 +12,8 @@ struct Movement {
 };
 
 struct Averaging {
-  const Vector<Real>* centres;
-  Vector<Real>* means;
+  Vector<Real>* centres;  // which become the means
+  Vector<Real>* earlier_centres;
   double* cluster_weights;
   double* squared_shifts;
   Movement* movements;  // by problem, in pinned host memory
@@ -27,12 +27,14 @@ DEVICE i64 label_of_warp() { return blockIdx.x * i64(THREADS / WARP) + threadIdx
 // A whole warp calls this for its cluster. sums_of(vector) gives the weighted sums of some features.
 template <class SumsOf>
 DEVICE void write_mean(const Averaging& job, i64 label, double weight, SumsOf sums_of) {
-  const Vector<Real>* centre = job.centres + label * job.vectors;
-  Vector<Real>* mean = job.means + label * job.vectors;
+  Vector<Real>* centre = job.centres + label * job.vectors;
+  Vector<Real>* earlier = job.earlier_centres + label * job.vectors;
   double squared_shift = 0;
   bool has_length = false, finite = true;
-  for (int vector = lane_index(); vector < job.vectors && weight > 0; vector += WARP) {
+  for (int vector = lane_index(); vector < job.vectors; vector += WARP) {
     Vector<Real> values = centre[vector];
+    earlier[vector] = values;
+    if (!(weight > 0)) continue;
     const Sums sums = sums_of(vector);
 #pragma unroll
     for (int k = 0; k < WIDTH; ++k) {
@@ -41,10 +43,10 @@ DEVICE void write_mean(const Averaging& job, i64 label, double weight, SumsOf su
       has_length |= rounded != 0, finite &= isfinite(rounded);
       values.at[k] = rounded;
     }
-    mean[vector] = values;
+    centre[vector] = values;
   }
   const bool stays = !(weight > 0) || (job.needs_lengths && !__any_sync(ALL_LANES, has_length));
-  for (int vector = lane_index(); vector < job.vectors && stays; vector += WARP) mean[vector] = centre[vector];
+  for (int vector = lane_index(); vector < job.vectors && stays; vector += WARP) centre[vector] = earlier[vector];
   squared_shift = sum_over_lanes(!finite ? nan("") : stays ? 0 : squared_shift, WARP);
   if (lane_index() == 0) job.squared_shifts[label] = squared_shift, job.cluster_weights[label] = weight;
 }

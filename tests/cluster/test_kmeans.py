@@ -151,6 +151,15 @@ def test_empty_clusters_take_the_farthest_points(planned):
     assert fitted.cluster_centers_.ravel().tolist() == [30, 1, -20]
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_cluster_that_empties_in_a_later_step(planned, dtype):
+    """After one step 6 and 14 are nearer to the outer means, 4 and 17, than to their own. 14 is the farther."""
+    x, centres = np.array([[4], [4], [6], [14], [16], [18]], dtype), np.array([[0], [10], [20]], dtype)
+    steps = [fit(planned, x, 3, init=centres, max_iter=most, tol=0) for most in (1, 2, 9)]
+    assert [step.cluster_centers_[1:, 0].tolist() for step in steps] == [[10, 17], [14, 17], [14, 17]]
+    assert steps[2].labels_.tolist() == [0, 0, 0, 1, 2, 2]
+
+
 @pytest.mark.parametrize("init", INITS)
 @pytest.mark.parametrize("x", [np.repeat(np.eye(3), 20, 0), np.repeat(0.1 * np.eye(3), 20, 0), np.ones((300, 9), f4)])
 def test_too_few_distinct_points_warn_and_stop(planned, init, x):

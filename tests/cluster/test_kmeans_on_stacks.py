@@ -42,6 +42,11 @@ def test_empty_clusters_and_too_few_distinct_rows(tol, planned):
     check_against_a_loop(planned, stack, np.vstack([np.eye(5), np.full((2, 5), 99)]).astype("f4"), tol=tol)
 
 
+def test_a_cluster_that_empties_after_another_problem_has_ended(planned):
+    stack = np.array([[4, 4, 6, 14, 16, 18], [0, 0, 10, 10, 20, 20]], "f4")[..., None]
+    assert check_against_a_loop(planned, stack, np.array([[0], [10], [20]], "f4"), tol=0) == {1, 3}
+
+
 @pytest.mark.parametrize("scale", [1e-200, 1e200, 1e307])
 @pytest.mark.parametrize("tol", [0, 1e-4])
 def test_a_problem_whose_squares_leave_the_range(scale, tol, planned):
