@@ -106,9 +106,9 @@ class HostFlag:
 
     @classmethod
     def cleared(cls, device: int) -> "HostFlag":
-        flags: dict[int, HostFlag] = cls._of_thread.__dict__.setdefault("flags", {})
+        idle: set[HostFlag] = vars(cls._of_thread).setdefault("idle", {}).setdefault(device, set())
         # Taken out while in use: after an interrupted call, a kernel may still write to the old one.
-        flag = flags.pop(device, None) or cls()
+        flag = idle.pop() if idle else cls()
         flag._word.value = 0
         return flag
 
@@ -122,5 +122,5 @@ class HostFlag:
     def wait(self, device: int) -> bool:
         """Whether it is set. The flag is then free for this thread's next call."""
         is_set = self.is_set()
-        self._of_thread.flags[device] = self
+        self._of_thread.idle[device].add(self)  # Freeing it would wait for the whole GPU.
         return is_set

@@ -176,8 +176,6 @@ class Choice:
             return points.findings
         survey = Survey(work, self._queries.rows, points.rows, layout := points.as_one_cloud(shape.queries))
         is_long = self._forced or _reading_time(shape) < _MOST_WASTED_SHARE * _sweep_time(shape)
-        if not is_long:  # The GPU then has work while the host waits, which most searches go on to use.
-            self._dense.prepare(work, points, layout)
         points.findings = survey.findings()
         if is_long or points.findings.has_repeats:
             points.copies, points.identity = CopyNumbers(work, points.rows, layout), object()

@@ -13,7 +13,7 @@ from cupymix._cuda.pipes import download
 from cupymix._cuda.streams import WAITS
 from cupymix._metrics import METRICS
 from cupymix._pairs.recipes import ran_from_recipe
-from cupymix._pairs.resident import CheckedWork, InvalidValue, read_rows
+from cupymix._pairs.resident import CheckedWork, DeviceRows, InvalidValue, read_rows
 from cupymix._search import choice
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import Goal, Nearest, Within, blanks
@@ -25,6 +25,7 @@ from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
 from cupymix._search.plan import usable_plan
 from cupymix._search.prepared import PreparedPoints
+from cupymix._search.routes import Scan
 from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope
 from cupymix._search.stored import storage_of
@@ -125,6 +126,11 @@ class OnGpu(Placed):
                     plan = usable_plan(seen := shape._replace(points=visible.count, has_codes=has_codes), device)
             if waits and choice.is_open(seen, points, device):
                 plan = choice.Choice(work, seen, queries, points, rules).plan()
+                is_usual = key and shape.is_plain and not shape.has_table and plan is usable_plan(shape, device)
+                if is_usual and not (index.is_reused or points.copies or scope.advance):
+                    work.check()
+                    if self._ran_packed((key, shape, form), plan, use, (queries.rows, points.rows), arrays[8:]):
+                        return points
             use(GpuSearch(work, plan, queries, points, rules, scope.advance), arrays[8:])
             return points
 
@@ -132,14 +138,27 @@ class OnGpu(Placed):
         # A recipe's memory lasts for one call, so points that later searches want are prepared without one.
         is_ready = kept and (kept.panels or not usable_plan(shape, device).uses_panels)
         if key and not (is_idle or waits or scope.advance) and (is_ready or not index.is_reused):
-            key = key, shape, form, radius, scope.checks, kept and kept.identity
-            if ran_from_recipe(key, queue, arrays, device, self._stream, checks=scope.checks):
+            whole = key, shape, form, radius, scope.checks, kept and kept.identity
+            if ran_from_recipe(whole, queue, arrays, device, self._stream, checks=scope.checks):
                 return True
         points = queue(work := CheckedWork(device, self._stream, checks=scope.checks), arrays)
         work.finish()
         if points and not shape.is_masked:
             index.keep(work, self.compute_dtype, points)
         return points is not None
+
+    def _ran_packed(self, key: Any, plan: Scan, use: Use, sides: Sequence[DeviceRows], outputs: Sequence[Any]) -> bool:
+        """Queues a plain search of prepared queries and points by its recipe, if it has one.
+
+        After a look at the data the GPU is idle, and would stay so for as long as planning takes.
+        """
+
+        def queue(work: CheckedWork, arrays: Sequence[Any]) -> None:
+            queries, points = (PreparedPoints(DeviceRows(array, plan.shape.features)) for array in arrays[:2])
+            use(GpuSearch(work, plan, queries, points, Rules(self.index.metric)), arrays[2:])
+
+        arrays = [*(rows.array for rows in sides), *outputs]
+        return ran_from_recipe(key, queue, arrays, self.device, self._stream, checks=True)
 
     def _empty(self, shape: results.Shape, dtype: np.dtype[Any]) -> tuple[Any, Any]:
         return results.empty_on_device(shape, dtype, self.like or self.index.points)

@@ -50,8 +50,8 @@ COUNTS = {
     "KNeighborsTransformer": (3, 8, 4),
     "KNeighborsClassifier": (5, 59, 7),
     "KNeighborsRegressor": (3, 18, 5),
-    "KMeans": (19, 29, 14),
-    "kmeans": (48, 70, 27),
+    "KMeans": (19, 28, 14),
+    "kmeans": (48, 69, 27),
     "DBSCAN": (4, 38, 2),
     "silhouette_samples": (3, 29, 3),
     "pairwise_distances": (7, 4, 2),
@@ -158,6 +158,7 @@ def test_a_large_search_of_rows_with_no_structure_waits_once_more_and_builds_not
     record = card.warm(cupymix.knn, card.rows(8192, 128), card.rows(2**20, 128), k=10)
     assert " ".join(record.of("launch")) == f"survey {ROUNDING} {FILTER}"
     assert set(record.of("wait")) == {"an event"}
+    assert len(record.of("allocate")) == 5  # two results, the status, the survey's table, and all of a recipe's scratch
 
 
 @pytest.mark.parametrize(
@@ -187,6 +188,8 @@ def test_a_batchs_launches_and_memory_do_not_grow_with_its_clouds(ragged, featur
 
 def test_a_fitted_index_prepares_its_points_once(card):
     index = cupymix.NearestNeighbors(n_neighbors=10).fit(card.rows(65536, 128))
+    assert card.record.used_bytes < 1.3 * 65536 * 128 * 4  # the rows and their codes, and no panels yet
+    index.kneighbors(card.rows(4096, 128))
     held = card.record.used_bytes
     assert " ".join(card.warm(index.kneighbors, card.rows(4096, 128)).of("launch")) == f"quantise {FILTER}"
     assert card.record.used_bytes == held

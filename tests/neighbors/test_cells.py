@@ -118,6 +118,25 @@ def test_a_sample_tells_whether_cells_win(cupy, spread, wanted, routes):
     assert routes == wanted
 
 
+@pytest.mark.parametrize(
+    ("metric", "features", "dtype"), [("euclidean", 32, "f4"), ("euclidean", 21, "f8"), ("cosine", 32, "f4")]
+)
+def test_repeated_searches_after_a_look_at_the_data(metric, features, dtype, routes, monkeypatch):
+    """The second call of a shape packs the launches that follow the look, and the third replays them."""
+    monkeypatch.setattr(choice, "_LEAST_SURVEYED_TIME", 0)
+    engine = Engine(True)
+    for seed in range(4):
+        queries, points = np.split(rng(seed).standard_normal((2100, features)).astype(dtype), [100])
+        points[:: 2 if seed == 3 else len(points)] = points[0]
+        Batch([engine], queries, points, metric=metric).knn(5)
+        Batch([engine], points, metric=metric).knn(5, include_self=True)
+    assert routes == [Filter] * 8
+    points = rng(4).standard_normal(points.shape).astype(dtype)
+    points[77, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 77, column 3"):
+        engine.search(cupymix.knn, queries, points, k=5, metric=metric)
+
+
 def test_tight_clusters_in_few_features_take_the_tree_and_are_still_checked(cupy, routes):
     queries, points = np.split(blobs(2**20 + 8192, 9, 10, 100, rng(0)).astype(f4), [8192])
     points[::20] = points[0]
