@@ -2,6 +2,10 @@
 //
 // Rounding: each form subtracts, squares and adds by FMA within a block of `block_vectors`, and adds
 // the blocks in order. `chain_length` on the host bounds the additions that any term passes through.
+//
+// Zeros: a sum is -0 if the rows are equal, and +0 if they differ so little that it underflows. Take `fabs` of it.
+// Telling them apart costs nothing. A block is summed downward from +0, where only an underflow can give -0; blocks
+// are subtracted from -0, which only +0 leaves as it is; and two sums add up to -0 only if both are.
 #pragma once
 #include "common/ptx.cuh"
 #include "common/rows.cuh"
@@ -32,12 +36,14 @@ struct StagedRows {
   Vector<Real> x[TILE][CHUNK_VECTORS], y[TILE][CHUNK_VECTORS];
 };
 
-template <class Real>
+constexpr int DOWNWARD = -1;
+
+template <int SIGN = 1, class Real>
 DEVICE Real add_squared_differences(Real sum, const Vector<Real>& x, const Vector<Real>& y) {
 #pragma unroll
   for (int k = 0; k < 16 / sizeof(Real); ++k) {
     const Real difference = x.at[k] - y.at[k];
-    sum = fused(difference, difference, sum);
+    sum = fused(SIGN < 0 ? -difference : difference, difference, sum);
   }
   return sum;
 }
@@ -70,7 +76,7 @@ DEVICE void stage_chunk(Team team, StagedRows<Real>& staged, const RowPairs<Real
   team.sync();
 }
 
-// Every pair of a patch, over the vectors [begin, end).
+// Every pair of a patch, downward over the vectors [begin, end).
 template <class Real, int COLUMNS>
 DEVICE void sum_block_densely(Fragment<Real, COLUMNS>& sums, Team team, StagedRows<Real>& staged,
                               const RowPairs<Real>& pairs, const Patch& patch, int begin, int end) {
@@ -90,20 +96,20 @@ DEVICE void sum_block_densely(Fragment<Real, COLUMNS>& sums, Team team, StagedRo
         const int position = swizzled(team.column(j / QUAD % 2 * QUAD), vector);
         const Vector<Real> y = staged.y[team.column(j)][position];
 #pragma unroll
-        for (int i = 0; i < QUAD; ++i) sums.at[i][j] = add_squared_differences(sums.at[i][j], x[i], y);
+        for (int i = 0; i < QUAD; ++i) sums.at[i][j] = add_squared_differences<DOWNWARD>(sums.at[i][j], x[i], y);
       }
     }
   }
 }
 
-// Every pair of a patch. SHORT_ROWS are one block long; others need a second fragment.
+// Every pair of a patch. SHORT_ROWS are one block long, and their sums stay downward. Others need a second fragment.
 template <bool SHORT_ROWS, class Real, int COLUMNS>
 DEVICE void sum_densely(Fragment<Real, COLUMNS>& sums, Team team, StagedRows<Real>& staged,
                         const RowPairs<Real>& pairs, const Patch& patch) {
   if constexpr (SHORT_ROWS) {
     sum_block_densely(sums, team, staged, pairs, patch, 0, pairs.vectors);
   } else {
-    sums.clear();
+    sums.update([](Real) { return Real(-0.0); });
 #pragma unroll 1
     for (int begin = 0; begin < pairs.vectors; begin += pairs.block_vectors) {
       Fragment<Real, COLUMNS> block;
@@ -111,7 +117,7 @@ DEVICE void sum_densely(Fragment<Real, COLUMNS>& sums, Team team, StagedRows<Rea
 #pragma unroll
       for (int i = 0; i < QUAD; ++i)
 #pragma unroll
-        for (int j = 0; j < sums.WIDTH; ++j) sums.at[i][j] += block.at[i][j];
+        for (int j = 0; j < sums.WIDTH; ++j) sums.at[i][j] -= block.at[i][j];
     }
   }
 }
@@ -124,7 +130,7 @@ DEVICE void sum_listed_pairs(Real (&sums)[PAIRS], const Vector<Real>* const (&x)
                              const Vector<Real>* const (&y)[PAIRS], const RowPairs<Real>& pairs) {
   constexpr int LOADS = 4;  // of each row in flight, as latency is the cost here
 #pragma unroll
-  for (int p = 0; p < PAIRS; ++p) sums[p] = 0;
+  for (int p = 0; p < PAIRS; ++p) sums[p] = -0.0;
 #pragma unroll 1
   for (int begin = 0; begin < pairs.vectors; begin += LOADS * pairs.block_vectors) {
     const int end = min(begin + LOADS * pairs.block_vectors, pairs.vectors);
@@ -142,10 +148,10 @@ DEVICE void sum_listed_pairs(Real (&sums)[PAIRS], const Vector<Real>* const (&x)
 #pragma unroll
       for (int load = 0; load < LOADS; ++load)
 #pragma unroll
-        for (int p = 0; p < PAIRS; ++p) block[p] = add_squared_differences(block[p], x_part[p][load], y_part[p][load]);
+        for (int p = 0; p < PAIRS; ++p) block[p] = add_squared_differences<DOWNWARD>(block[p], x_part[p][load], y_part[p][load]);
     }
 #pragma unroll
-    for (int p = 0; p < PAIRS; ++p) sums[p] += block[p];
+    for (int p = 0; p < PAIRS; ++p) sums[p] -= block[p];
   }
 #pragma unroll
   for (int p = 0; p < PAIRS; ++p) sums[p] = sum_over_lanes(sums[p], LANES_PER_PAIR);

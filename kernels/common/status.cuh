@@ -11,7 +11,7 @@ struct Status {
 };
 
 // Differences of values that are zero or within [SMALL, LARGE] have normal squares and finite sums.
-// Where other values occur, only a sum of squares within [LEAST_SUM, GREATEST_SUM] is trusted.
+// Where other values occur, a sum for rows that differ is trusted only within [LEAST_SUM, GREATEST_SUM].
 template <class Real>
 struct Range;
 

@@ -21,7 +21,7 @@ extern "C" __global__ __launch_bounds__(TEAM_THREADS, 8) void direct_pairs(const
     if (TRIANGULAR && column <= row) {
       if (LAYOUT == SYMMETRIC && column == row) *job.output.address(matrix, row, row) = 0;
     } else if (!has_extremes || is_trusted(sum[0])) {
-      job.output.store_entry(matrix, row, column, from_square(sum[0]));
+      job.output.store_entry(matrix, row, column, from_sum(sum[0]));
     } else {
       job.output.store_entry(matrix, row, column, compensated_distance(pairs, matrix, row, column));
     }

@@ -1,5 +1,5 @@
 // The direct formula for many scattered pairs of a patch, from rows that are staged in shared memory.
-// It rounds as common/direct.cuh says. Reading shared memory bounds it.
+// It rounds, and signs its zeros, as common/direct.cuh says. Reading shared memory bounds it.
 #pragma once
 #include "common/direct.cuh"
 
@@ -97,12 +97,12 @@ struct FetchedChunk {
   }
 };
 
-// Adds one chunk to the sums of a thread's first `count` fans. A loop for each count has no branch between its loads.
+// Takes one chunk from the sums of a thread's first `count` fans. A loop for each count has no branch between its loads.
 template <int MOST, class Real, int FANS>
-DEVICE void add_staged_chunk(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team,
-                             const StagedRows<Real>& staged) {
+DEVICE void subtract_staged_chunk(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team,
+                                  const StagedRows<Real>& staged) {
   if (count < MOST) {
-    if constexpr (MOST > 1) add_staged_chunk<MOST - 1>(sums, fans, count, team, staged);
+    if constexpr (MOST > 1) subtract_staged_chunk<MOST - 1>(sums, fans, count, team, staged);
     return;
   }
 #pragma unroll 1
@@ -114,7 +114,7 @@ DEVICE void add_staged_chunk(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[F
       const Vector<Real> x = staged.x[fans[f].row][vector];
 #pragma unroll
       for (int p = 0; p < Fan::PAIRS; ++p)
-        sums[f][p] = add_squared_differences(sums[f][p], x, Vector<Real>(staged.y[fans[f].column(p) % TILE][vector]));
+        sums[f][p] = add_squared_differences<DOWNWARD>(sums[f][p], x, Vector<Real>(staged.y[fans[f].column(p) % TILE][vector]));
     }
   }
 }
@@ -124,16 +124,20 @@ template <int COLUMNS, class Real, int FANS>
 DEVICE void sum_fans(Real (&sums)[FANS][Fan::PAIRS], const Fan (&fans)[FANS], int count, Team team, StagedRows<Real>& staged,
                      const RowPairs<Real>& pairs, FetchedChunk<COLUMNS, Real>& next) {
   Real block[FANS][Fan::PAIRS] = {};
+#pragma unroll
+  for (int f = 0; f < FANS; ++f)
+#pragma unroll
+    for (int p = 0; p < Fan::PAIRS; ++p) sums[f][p] = -0.0;
 #pragma unroll 1
   for (int end = CHUNK_VECTORS, block_end = pairs.block_vectors;; end += CHUNK_VECTORS) {
     next.stage(team, staged);
     if (end < pairs.vectors) next.fetch(team, pairs, end);
-    add_staged_chunk<FANS>(block, fans, count, team, staged);
+    subtract_staged_chunk<FANS>(block, fans, count, team, staged);
     if (end < block_end && end < pairs.vectors) continue;
 #pragma unroll
     for (int f = 0; f < FANS; ++f)
 #pragma unroll
-      for (int p = 0; p < Fan::PAIRS; ++p) sums[f][p] += block[f][p], block[f][p] = 0;
+      for (int p = 0; p < Fan::PAIRS; ++p) sums[f][p] -= block[f][p], block[f][p] = 0;
     if (end >= pairs.vectors) return;
     block_end += pairs.block_vectors;
   }

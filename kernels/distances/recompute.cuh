@@ -10,7 +10,15 @@
 
 using Real = REAL;
 
-DEVICE bool is_trusted(Real sum) { return sum >= Range<Real>::LEAST_SUM && sum <= Range<Real>::GREATEST_SUM; }
+// Equal rows are common, even beside extreme values: sentence embeddings have dead features near 1e-33.
+template <int SIGN = 1>
+DEVICE bool is_trusted(Real sum) {
+  const bool rows_are_equal = (sign_word(sum) >> 31) != (SIGN == DOWNWARD);
+  const bool is_in_range = (fabs(sum) >= Range<Real>::LEAST_SUM) & (fabs(sum) <= Range<Real>::GREATEST_SUM);
+  return rows_are_equal | is_in_range;  // With `||`, each entry of a fragment would get a branch.
+}
+
+DEVICE Real from_sum(Real sum) { return from_square(fabs(sum)); }
 
 DEVICE Result compensated_distance(const RowPairs<Real>& pairs, u32 matrix, i64 row, i64 column) {
   const ScaledSquare square =
@@ -50,10 +58,11 @@ struct Recomputer {
   bool has_extremes;
   bool marked = false;
 
+  template <int SIGN = 1>
   DEVICE Real distance_or_mark(Real sum) {
-    const bool doubtful = has_extremes && !is_trusted(sum);
+    const bool doubtful = has_extremes && !is_trusted<SIGN>(sum);
     marked |= doubtful;
-    const Real distance = from_square(sum);
+    const Real distance = from_sum(sum);
     return doubtful ? MARK : distance;
   }
 
@@ -66,8 +75,8 @@ struct Recomputer {
       Fragment<Real, PASS> values;
       team.begin_phase();
       sum_densely<SHORT_ROWS>(values, team, workspace.staged, pairs, pass);
-      if (has_extremes) values.update([&](Real sum) { return distance_or_mark(sum); });
-      else values.update([](Real sum) { return from_square(sum); });
+      if (has_extremes) values.update([&](Real sum) { return distance_or_mark<SHORT_ROWS ? DOWNWARD : 1>(sum); });
+      else values.update([](Real sum) { return from_sum(sum); });
       team.sync();  // The staged rows have been read.
       team.begin_phase();
       output.store(values, pass, team, workspace.room, [](int) {});
@@ -80,7 +89,7 @@ struct Recomputer {
     Fan fans[THREAD_FANS];
 #pragma unroll
     for (int f = 0; f < THREAD_FANS; ++f) fans[f] = workspace.queue.fans[min(f * TEAM_THREADS + team.thread(), count - 1)];
-    Real sums[THREAD_FANS][Fan::PAIRS] = {};
+    Real sums[THREAD_FANS][Fan::PAIRS];
     const int of_warp = ceil_div(count - team.warp() * WARP, TEAM_THREADS);
     sum_fans(sums, fans, of_warp, team, workspace.staged, pairs, first_chunk);
     team.begin_phase();

@@ -37,7 +37,7 @@ extern "C" __global__ __launch_bounds__(TEAM_THREADS, 2) void direct(const __gri
     for (int j = 0; j < squares.WIDTH; ++j)
 #pragma unroll
       for (int i = 0; i < QUAD; ++i) {
-        const Real value = profile_of_any(squares.at[i][j] * Real(job.scale));
+        const Real value = profile_of_any(fabs(squares.at[i][j]) * Real(job.scale));
 #pragma unroll
         for (int t = 0; t < TARGETS; ++t) parts[i][t] = fused(value, v[t * TILE + team.column(j)], parts[i][t]);
       }

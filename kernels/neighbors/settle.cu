@@ -97,7 +97,7 @@ DEVICE void sum_directly(TieCandidates& ties, int count, const Search& search) {
     const int entry = first + lane_index() / LANES_PER_PAIR, read = min(entry, count - 1);
     Real sum[1];
     sum_listed_pairs(sum, {pairs.x.row(0, ties.queries[read])}, {pairs.y.row(0, ties.points[read])}, pairs);
-    if (entry == read && lane_index() % LANES_PER_PAIR == 0) ties.squares[entry] = fmin(sum[0], infinity<Real>());  // not NaN
+    if (entry == read && lane_index() % LANES_PER_PAIR == 0) ties.squares[entry] = fmin(fabs(sum[0]), infinity<Real>());  // not NaN
   }
 #endif
 }

@@ -1,9 +1,13 @@
 """Inputs of the kinds that break other libraries."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.support.altered_kernels import altered
+from tests.support.engines import Engine
 from tests.support.reference import HAS_WIDE_FLOATS, assert_within
 
 f4, rng = np.float32, np.random.default_rng
@@ -113,6 +117,37 @@ def test_tiny_differences_among_ordinary_values(engine):
     both = np.vstack([x, y])
     assert_within(engine.cdist(both), both)
     assert_within(engine.pdist(both), both)
+
+
+def repeats_with_a_dead_feature(dtype, features, share):
+    """That share of the rows are equal, but for the last, which differs by so little that its square underflows."""
+    x = rng(0).standard_normal((256, features)).astype(dtype)
+    x[:, -2] = 1e-33 if dtype == "f4" else 1e-200
+    x[rng(1).random(len(x)) < share] = x[-1] = x[0]
+    x[-1, -2] *= 2
+    return x
+
+
+@pytest.mark.parametrize("share", [0.03, 0.25, 1], ids=["few pairs", "fans", "whole tiles"])
+@pytest.mark.parametrize(("dtype", "features"), [("f4", 3), ("f4", 200), ("f8", 200)])
+def test_equal_rows_are_told_from_rows_whose_square_underflows(engine, dtype, features, share):
+    x = repeats_with_a_dead_feature(dtype, features, share)
+    for rows in x, x[-2:]:
+        got, equal = engine.cdist(rows, x.copy()), (rows[:, None] == x).all(axis=2)
+        assert ((got == 0) == equal).all()
+        assert not np.signbit(got).any()
+        assert got[-1, 0] == pytest.approx(x[0, -2], rel=1e-6, abs=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "features"), [("f4", 3), ("f4", 200), ("f8", 200)])
+def test_equal_rows_are_spared_the_slow_compensated_sum(dtype, features):
+    with altered("common/compensated.cuh", "double largest = 0;", "return {49, 1}; double largest = 0;"):
+        for share, first in itertools.product([0.03, 0.25, 1], [0, -2]):
+            x = repeats_with_a_dead_feature(dtype, features, share)
+            got = Engine(True).cdist(x[first:], x.copy())
+            assert (got[(x[first:, None] == x).all(axis=2)] == 0).all()
+            assert got[-1, 0] == 7
 
 
 @pytest.mark.parametrize(
