@@ -1,4 +1,5 @@
-# Octrees against ocnn 2.3, which needs PyTorch and tunes its kernels at first use. Convolutions are 333 on non-empty leaves.
+# Octrees against ocnn 2.3, which needs PyTorch and tunes its kernels for some minutes at first use.
+# Convolutions are 333 on non-empty leaves.
 version: 1
 task: octree
 data:
