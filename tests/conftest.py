@@ -68,16 +68,17 @@ def _params(engines):
 PLANNED = [Engine(False), Engine(True)]
 HALF_ROUTES = [Engine(True, route, loop) for route in ("one_product", "three_products") for loop in (None, "sm80")]
 EXPANDED = [Engine(False, "float64"), *HALF_ROUTES, Engine(True, "float64"), Engine(True, "float64", "sm80")]
+LOCAL = [Engine(True, "local_centres"), Engine(True, "local_centres", "sm80")]
 DIRECT = [Engine(True, "direct_tiles"), Engine(True, "direct_pairs")]
 
 
-@pytest.fixture(params=_params(PLANNED + EXPANDED + DIRECT), scope="session")
+@pytest.fixture(params=_params(PLANNED + EXPANDED + LOCAL + DIRECT), scope="session")
 def engine(request):
     """Every route and loop, and the CPU."""
     return request.param
 
 
-_TOGETHER = [PLANNED[:1], [engine for engine in PLANNED + EXPANDED + DIRECT if engine.gpu]]
+_TOGETHER = [PLANNED[:1], [engine for engine in PLANNED + EXPANDED + LOCAL + DIRECT if engine.gpu]]
 
 
 @pytest.fixture(params=[_TOGETHER[0], pytest.param(_TOGETHER[1], marks=pytest.mark.gpu)], ids=["cpu", "gpu"])

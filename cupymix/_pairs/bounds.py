@@ -8,6 +8,7 @@ import functools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 from cupymix._cuda.arguments import ceil_div
 from cupymix._pairs.rounding import round_up, sqrt_up
@@ -21,6 +22,9 @@ _LIMIT = 4096  # Sums of products of integer vectors shorter than this are exact
 _HALF_ERROR = 2.1e-4  # the usual relative error of rounding a vector to fp16
 _MAX_HALF_FEATURES = 2**17  # keeps offsets within a panel under 2^31
 _LEAST_SLACK = Fraction(1, 2**60)
+
+# (a + b)^2 <= MORE a^2 + MUCH_MORE b^2 takes a small b out of a length without a square root.
+_MORE, _MUCH_MORE = 1 + Fraction(1, 128), Fraction(129)
 
 # Squares within these limits neither overflow nor come near the subnormal range.
 _FLOOR = {"float32": 2.0**-100, "float64": 2.0**-960}
@@ -86,6 +90,71 @@ def _best_theta(arithmetic_error: float, squared_residual: float, room: float) -
     return Fraction(b * room / (b + math.sqrt(b * b + arithmetic_error * b * room)))
 
 
+class _HalfErrors(NamedTuple):
+    """A row's part of the arithmetic error in a squared distance, as weights, and what it is for an ordinary row."""
+
+    features: int
+    length: Fraction  # that rows are scaled to
+    constant: Fraction
+    low: Fraction
+    x_low: Fraction
+    y_whole_error: Fraction
+    norm: Fraction
+    usual_low: float  # in units of the parts, as is the next
+    usual_residual: float
+
+    @classmethod
+    def of(cls, features: int, parts: int, block: int) -> "_HalfErrors":
+        padded, length = padded_features(features, parts), scaled_length(features, parts)
+        gamma = tensor_core_error(padded, block)
+        subnormals = _MUCH_MORE * padded * Fraction(1, 2**28)
+        norm = (padded + 8) * _U64 * _MORE
+        if parts == 1:
+            constant, low, x_low, y_whole_error = gamma * subnormals, Fraction(0), Fraction(0), Fraction(0)
+            norm += (gamma + 8 * _U32) * _MORE
+            usual_low, usual_residual = 0.0, _HALF_ERROR * float(length)
+        else:
+            usual_low, usual_residual = math.sqrt(features / 12), 5e-5 * math.sqrt(features)
+            y_whole_error = Fraction(usual_low / (_HALF_ERROR * float(length)))
+            x_low = 1 / y_whole_error
+            balance = Fraction(usual_low / _LIMIT)
+            # The norm's cross terms, at most 2 |high| |low| + |low|^2, are summed by eights in float32.
+            cross = 10 * _U32
+            low = (2 * gamma + cross) * _MORE / balance + cross
+            constant = 1 + (2 * gamma + cross) * (balance * _MORE * _LIMIT**2 + (balance + 1 / balance) * subnormals)
+        return cls(features, length, constant, low, x_low, y_whole_error, norm, usual_low, usual_residual)
+
+    def usual(self, rounding: int) -> tuple[float, float]:
+        """An ordinary row's arithmetic error and squared residual, over its squared length."""
+        scaled = self.constant + (self.low + self.x_low) * self.usual_low**2
+        return float(scaled / self.length**2 + self.norm + rounding * _U32), float(
+            self.usual_residual / self.length
+        ) ** 2
+
+    def bound(
+        self, theta: Fraction, for_arithmetic: Fraction, for_residual: Fraction, rounding: int, runs: int = 1
+    ) -> Bound:
+        """A share is `for_arithmetic` times these errors, plus `for_residual` times the squared residual.
+
+        `rounding` is 1 if the estimate holds the row's norm, whose roundings then count too, and otherwise 0.
+        """
+        unmeasured_residual = (sqrt_up(self.features) + 4) / 2**22
+        weights = Weights(
+            constant=round_up(for_arithmetic * self.constant + for_residual * _MUCH_MORE * unmeasured_residual**2),
+            residual=round_up(for_residual * _MORE),
+            low=round_up(for_arithmetic * self.low),
+            x_low=round_up(for_arithmetic * self.x_low),
+            y_whole_error=round_up(for_arithmetic * self.y_whole_error),
+            norm=round_up(for_arithmetic * self.norm),
+            rounding=round_up(for_arithmetic * _MORE * rounding),
+            floor=_FLOOR["float32"],
+            greatest_norm=_GREATEST_NORM["float32"] / runs,
+            inverse_length=round_up(1 / self.length),
+        )
+        error, squared_residual = self.usual(rounding)
+        return Bound(weights, float(theta), float(for_arithmetic * error + for_residual * squared_residual))
+
+
 @functools.lru_cache(maxsize=1024)
 def half_bound(accuracy: Accuracy, parts: int, block: int, runs: int = 1) -> Bound | None:
     """The bound for one or three fp16 products, or None if it can vouch for nothing.
@@ -96,50 +165,26 @@ def half_bound(accuracy: Accuracy, parts: int, block: int, runs: int = 1) -> Bou
     room = _slack(tau, Fraction(0), _U32, runs) if tau > 0 else tau
     if room <= _LEAST_SLACK or features > _MAX_HALF_FEATURES:
         return None
-    padded = padded_features(features, parts)
-    length = scaled_length(features, parts)
-    gamma = tensor_core_error(padded, block)
-    # (a + b)^2 <= more a^2 + much_more b^2 takes a small b out of a length without a square root.
-    more, much_more = 1 + Fraction(1, 128), Fraction(129)
-    subnormals = much_more * padded * Fraction(1, 2**28)
-    norm = (padded + 8) * _U64 * more
-
-    if parts == 1:
-        constant, low, x_low, y_whole_error = gamma * subnormals, Fraction(0), Fraction(0), Fraction(0)
-        norm += (gamma + 8 * _U32) * more
-        usual_low, usual_residual = 0.0, _HALF_ERROR * float(length)
-    else:
-        usual_low, usual_residual = math.sqrt(features / 12), 5e-5 * math.sqrt(features)
-        y_whole_error = Fraction(usual_low / (_HALF_ERROR * float(length)))
-        x_low = 1 / y_whole_error
-        balance = Fraction(usual_low / _LIMIT)
-        # The norm's cross terms, at most 2 |high| |low| + |low|^2, are summed by eights in float32.
-        cross = 10 * _U32
-        low = (2 * gamma + cross) * more / balance + cross
-        constant = 1 + (2 * gamma + cross) * (balance * more * _LIMIT**2 + (balance + 1 / balance) * subnormals)
-
-    usual_scaled = constant + (low + x_low) * usual_low**2
-    usual_error = float(usual_scaled / length**2 + norm + _U32)
-    usual_squared_residual = float(usual_residual / length) ** 2
-    theta = _best_theta(usual_error, usual_squared_residual, float(room))
+    errors = _HalfErrors.of(features, parts, block)
+    theta = _best_theta(*errors.usual(rounding=1), float(room))
     slack = _slack(tau, theta, _U32, runs)
     if slack <= _LEAST_SLACK:
         return None
-    for_arithmetic, for_residual = (1 + theta) / slack, 2 * (1 + 1 / theta) / slack
-    unmeasured_residual = (sqrt_up(features) + 4) / 2**22
-    weights = Weights(
-        constant=round_up(for_arithmetic * constant + for_residual * much_more * unmeasured_residual**2),
-        residual=round_up(for_residual * more),
-        low=round_up(for_arithmetic * low),
-        x_low=round_up(for_arithmetic * x_low),
-        y_whole_error=round_up(for_arithmetic * y_whole_error),
-        norm=round_up(for_arithmetic * norm),
-        rounding=round_up(for_arithmetic * more),
-        floor=_FLOOR["float32"],
-        greatest_norm=_GREATEST_NORM["float32"] / runs,
-        inverse_length=round_up(1 / length),
-    )
-    return Bound(weights, float(theta), float(for_arithmetic * usual_error + for_residual * usual_squared_residual))
+    return errors.bound(theta, (1 + theta) / slack, 2 * (1 + 1 / theta) / slack, rounding=1, runs=runs)
+
+
+@functools.lru_cache(maxsize=1024)
+def local_bound(accuracy: Accuracy, block: int) -> Bound | None:
+    """The bound for three products of rows about local centres, or None if it can vouch for nothing."""
+    # Rounding the offsets and their sums costs 12u of the square, and 4u of each row's squared length.
+    tau, theta = accuracy.on_squares("float32"), 10 * _U32
+    if tau <= 0 or (slack := _slack(tau, theta, _U32)) <= _U32 or accuracy.features > _MAX_HALF_FEATURES:
+        return None
+    errors = _HalfErrors.of(accuracy.features, 3, block)
+    # The offsets are of the rows themselves, so a residual meets the other row's length: 2 e |y| <= e^2 / w + w |y|^2.
+    w = Fraction(errors.usual_residual) / errors.length
+    errors = errors._replace(norm=errors.norm + (w + 4 * _U32) * _MORE)
+    return errors.bound(theta, _MORE / slack, (1 / w + 2) * _MORE / slack, rounding=0)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -42,6 +42,8 @@ def _warps_per_slot(octets: int, compute_dtype: str, slots: int, multiprocessors
 
 
 class Preparer:
+    centres_per_matrix = 1
+
     def __init__(
         self,
         schedule: structs.Schedule,
@@ -52,20 +54,21 @@ class Preparer:
         weights: Weights,
         layout: Layout,
         device: int,
+        local_weights: Weights | None = None,
     ) -> None:
         self._source = prepare_source(compute_dtype, parts)
         self._schedule, self._matrices, self._device = schedule, matrices, device
         self._padded = padded_features(features, parts)
         self._steps = panel_steps(features, parts)
         self._small_steps = self._steps * 2 // 3 if parts == 3 else 0
-        self._coefficients = structs.Coefficients(*dataclasses.astuple(weights))
+        self._coefficients = dataclasses.astuple(weights), dataclasses.astuple(local_weights or weights)
         self._panel_counts = schedule.row_panels, schedule.column_panels
 
         feature_bytes, terms_bytes = _FEATURE_BYTES[parts], 12 if parts else 24
         slots = [matrices * count * TILE for count in self._panel_counts]
         self._warps = _warps_per_slot(self._padded // OCTET, compute_dtype, sum(slots), card_of(device).multiprocessors)
         self._blocks = sum(slots) * self._warps // (_WARPS * _WARP_SLOTS)
-        self._centres = layout.reserve(matrices * self._padded * 8)
+        self._centres = layout.reserve(matrices * self.centres_per_matrix * self._padded * 8)
         self._panels = [layout.reserve(slots[side] * self._padded * feature_bytes[side]) for side in (0, 1)]
         self._terms = [layout.reserve(slots[side] * terms_bytes) for side in (0, 1)]
 

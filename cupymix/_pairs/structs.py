@@ -10,7 +10,9 @@ PANEL_RANGE_BYTES = 20
 
 
 class Status(Structure):
-    _fields_ = fields(c_uint32, "refused has_low_parts has_extremes claims") + fields(c_uint64, "rejected")
+    _fields_ = fields(c_uint32, "refused has_low_parts has_extremes claims local_centres") + fields(
+        c_uint64, "rejected"
+    )
 
 
 class Reporter(Structure):
@@ -98,7 +100,7 @@ class Preparation(Structure):
         + fields(Pointer, "centres")
         + fields(Pointer * 2, "panels terms")
         + fields(Reporter, "reporter")
-        + fields(Coefficients, "coefficients")
+        + fields(Coefficients * 2, "coefficients")
         + fields(c_uint32 * 2, "panel_counts")
         + fields(c_uint32, "x_panels")
         + fields(c_int32, "octets")

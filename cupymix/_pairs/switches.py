@@ -9,7 +9,7 @@ from cupymix._pairs.loops import requested_loop
 
 
 class Switches(NamedTuple):
-    route: str | None = None  # taken if its bound is open
+    route: str | None = None  # taken if its bound is open; "local_centres" is three products about those
     loop: str | None = None
     repair_all: bool = False
 

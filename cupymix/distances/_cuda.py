@@ -17,6 +17,7 @@ from cupymix._cuda.streams import read_back
 from cupymix._metrics import METRICS
 from cupymix._pairs import structs
 from cupymix._pairs.bounds import run_length
+from cupymix._pairs.local_centres import LocalPreparer
 from cupymix._pairs.loops import TEAM_THREADS, Loop, TileOrder, plan_order, plan_schedule
 from cupymix._pairs.prepare import Preparer, panel_steps
 from cupymix._pairs.rows import RowReader, View
@@ -33,7 +34,12 @@ class Output(Structure):
 
 
 class ExpandedArguments(Structure):
-    _fields_ = fields(structs.RowPairs, "pairs") + fields(Pointer, "x_terms y_terms") + fields(Output, "output")
+    _fields_ = (
+        fields(structs.RowPairs, "pairs")
+        + fields(Pointer, "x_terms y_terms")
+        + fields(Output, "output")
+        + fields(Pointer, "x_offsets y_offsets")
+    )
 
 
 class RunArguments(Structure):
@@ -89,8 +95,11 @@ class Pipeline:
             steps = panel_steps(features, min(PARTS[plan.route], 1 if integers else 3))
             order = plan_order(loop, steps, ragged=not self._aligned, triangular=triangular)
         self._schedule = plan_schedule(*shape, triangular=triangular, order=order)
-        self.preparers = []  # one for each run of features
-        if plan.weights:
+        self.preparers: list[Preparer] = []  # one for each run of features
+        if plan.weights and plan.local:
+            weights = plan.weights, plan.local
+            self.preparers = [LocalPreparer(self._schedule, features, plan.compute_dtype, *weights, layout, device)]
+        elif plan.weights:
             form = problem.matrices, features, plan.compute_dtype, PARTS[plan.route], plan.weights
             self.preparers = [Preparer(self._schedule, *form, layout, device) for _ in range(plan.runs)]
         self.status_offset = layout.reserve(_STATUS_BYTES)
@@ -143,6 +152,8 @@ class Pipeline:
         tiles, runs = self._schedule.tiles, self.plan.runs
         kernel = load_kernel(source, "expanded" if runs == 1 else "add_squares", self._device, loop.shared_bytes)
         grid = (loop.blocks(tiles, card_of(self._device)),)
+        if isinstance(preparer := self.preparers[0], LocalPreparer):
+            arguments[0].x_offsets, arguments[0].y_offsets = preparer.offsets(scratch)
         if runs == 1:
             return [Launch(kernel, grid, loop.threads, (products[0], arguments[0]))]
         adding = [

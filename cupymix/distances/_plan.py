@@ -11,6 +11,7 @@ from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source
 from cupymix._metrics import METRICS
 from cupymix._pairs.bounds import Bound, Weights, float64_bound, half_bound, run_length
+from cupymix._pairs.local_centres import LocalPlan, local_sources, plan_local_centres
 from cupymix._pairs.loops import Loop, plan_loop
 from cupymix._pairs.prepare import panel_steps, prepare_source
 from cupymix._pairs.rows import C_TYPES, convert_source
@@ -54,6 +55,7 @@ class Plan:
     loop: Loop | None = None
     weights: Weights | None = None
     runs: int = 1  # of features, each with its own products
+    local: LocalPlan | None = None  # if the GPU may take local centres
 
     def source(self, problem: DistanceProblem, *, unit_stride: bool = True) -> Source:
         accuracy = problem.accuracy
@@ -77,7 +79,7 @@ class Plan:
             sources.add(prepare_source(self.compute_dtype, PARTS[self.route]))
             if PARTS[self.route]:
                 sources.add(probe_source(self.loop))
-        return sources
+        return sources.union(local_sources(self.compute_dtype) if self.local else ())
 
 
 def _share(bound: Bound | None) -> float:
@@ -137,7 +139,10 @@ def plan_direct(problem: DistanceProblem) -> Plan:
 def plan_distances(problem: DistanceProblem, card: Card, switches: Switches) -> Plan:
     if METRICS[problem.accuracy.metric].on_sphere:
         return Plan("angles", "float64")
-    route = switches.route if switches.route in _ROUTES else _choose_route(problem, card)
+    forces_local = switches.route == "local_centres"
+    route = "three_products" if forces_local else switches.route
+    if route not in _ROUTES:
+        route = _choose_route(problem, card)
     if route not in PARTS:
         return Plan(route, _direct_type(problem))
     bound, runs = _bound(route, problem.accuracy, card)
@@ -146,7 +151,11 @@ def plan_distances(problem: DistanceProblem, card: Card, switches: Switches) -> 
     weights = dataclasses.replace(bound.weights, floor=math.inf) if switches.repair_all else bound.weights
     steps = panel_steps(run_length(problem.accuracy.features, runs), PARTS[route])
     loop = plan_loop(card, PARTS[route], steps, switches.loop)
-    return Plan(route, _direct_type(problem) if PARTS[route] else "float64", loop, weights, runs)
+    local = None
+    if route == "three_products" and runs == problem.matrices == 1 and not switches.repair_all:
+        shape = problem.rows, problem.columns
+        local = plan_local_centres(problem.accuracy, *shape, bound, product_block(card), card, forced=forces_local)
+    return Plan(route, _direct_type(problem) if PARTS[route] else "float64", loop, weights, runs, local)
 
 
 def sources_for_any_rows(

@@ -9,7 +9,7 @@
 //
 //     Arguments          what the host passes to it
 //     Memory             shared memory that is the team's own throughout
-//     Workspace          shared memory that the loop may use outside `consume`; sync before writing to it
+//     Workspace          shared memory; sync before writing to it. A loop that `BORROWS_WORKSPACE` uses it until `consume`.
 //     a constructor      from (product, arguments, team, memory, workspace)
 //     begin(tile)        called before the tile's products, to start fetching what `consume` needs
 //     consume(tile, first_column, products)

@@ -61,6 +61,7 @@ struct AmpereLoop {
   using Estimate = typename Step::Estimate;
   static constexpr int COLUMNS = Step::COLUMNS;
   using Products = Fragment<Estimate, COLUMNS>;
+  static constexpr bool BORROWS_WORKSPACE = true;
 
   static constexpr int PANEL_STEP_BYTES = Step::X_BYTES;
 

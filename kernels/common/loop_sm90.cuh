@@ -13,6 +13,7 @@ struct HopperLoop {
   using Estimate = float;
   static constexpr int COLUMNS = TILE;
   using Products = Fragment<float, COLUMNS>;
+  static constexpr bool BORROWS_WORKSPACE = false;
 
   static constexpr int TEAMS = 2;
   static constexpr int THREADS = (TEAMS + 1) * TEAM_THREADS;

@@ -22,7 +22,10 @@ DEVICE int y_row_in_slot(int slot) { return slot / 16 * 16 + slot / 2 % 4 * 4 + 
 // What the test needs of a panel's rows, in row order.
 template <class Estimate>
 struct alignas(16) Terms {
-  Estimate norm[TILE];   // the squared length of the represented point
+  union {
+    Estimate norm[TILE];  // the squared length of the represented point
+    u32 home[TILE];       // or, with local centres, the key of the row's own in the other side's `Offsets`
+  };
   Estimate share[TILE];  // the row's share of the threshold; infinite sends the row to repair
   Estimate unit[TILE];   // the data's size of one unit of the parts; for Y, times -2
 };

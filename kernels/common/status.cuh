@@ -7,6 +7,7 @@ struct Status {
   u32 has_low_parts;  // Without any, one product is as good as three.
   u32 has_extremes;   // Some value could make a square overflow or underflow.
   u32 claims;         // of tiles, by persistent blocks
+  u32 local_centres;  // how many the rows are prepared about, or zero if they share one centre
   u64 rejected;       // entries that failed the test
 };
 

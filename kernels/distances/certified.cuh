@@ -3,6 +3,7 @@
 #pragma once
 #include "common/loop.cuh"
 #include "distances/rejections.cuh"
+#include "pairs/offsets.cuh"
 
 using Estimate = Loop::Estimate;
 constexpr int COLUMNS = Loop::COLUMNS;
@@ -13,6 +14,8 @@ struct CertifiedDistances {
     const Terms<Estimate>* x_terms;
     const Terms<Estimate>* y_terms;
     Output output;
+    const Offsets* x_offsets;  // These two are read only if the status has local centres.
+    const Offsets* y_offsets;
   };
 
   struct Memory {
@@ -21,7 +24,12 @@ struct CertifiedDistances {
     int warp_counts[TEAM_WARPS];
   };
 
-  using Workspace = Recomputer::Workspace;
+  union Workspace {
+    struct {
+      Offsets x, y;
+    } offsets;
+    Recomputer::Workspace recomputer;
+  };
 
   // Measured on an H100. Past the first, staging a tile beats reading each pair from L2; past the second, the dense form wins.
   static constexpr int MAX_FEW_PAIRS = Recomputer::MAX_FEW_PAIRS * COLUMNS / TILE;
@@ -33,6 +41,7 @@ struct CertifiedDistances {
   Team team;
   Memory& memory;
   Workspace& workspace;
+  int local_centres = sizeof(Estimate) == 4 ? product.status->local_centres : 0;
 
   DEVICE CertifiedDistances(const Product& product, const Arguments& arguments, Team team, Memory& memory,
                             Workspace& workspace)
@@ -47,29 +56,95 @@ struct CertifiedDistances {
       copy_async_16(shared_address(&memory.x) + offset, x + offset);
       copy_async_16(shared_address(&memory.y) + offset, y + offset);
     }
+    if (local_centres && !Loop::BORROWS_WORKSPACE) fetch_offsets(tile);
+  }
+
+  DEVICE void fetch_offsets(Tile tile) {
+    team.sync();  // The workspace is free.
+    const char* x = reinterpret_cast<const char*>(arguments.x_offsets + tile.row_panel);
+    const char* y = reinterpret_cast<const char*>(arguments.y_offsets + tile.column_panel);
+#pragma unroll 1
+    for (int offset = team.thread() * 16; offset < local_centres * Offsets::CENTRE_BYTES; offset += TEAM_THREADS * 16) {
+      copy_async_16(shared_address(&workspace.offsets.x) + offset, x + offset);
+      copy_async_16(shared_address(&workspace.offsets.y) + offset, y + offset);
+    }
   }
 
   // Turns products into distances and tests them. emit(finish) must call finish(first) as `Output::store` does.
   template <class Emit>
-  DEVICE Rejections estimate(Loop::Products& values, const Patch& patch, int first_column, Emit emit) {
+  DEVICE Rejections estimate(Loop::Products& values, Tile tile, const Patch& patch, int first_column, Emit emit) {
     team.begin_phase();
+    if (local_centres && Loop::BORROWS_WORKSPACE) fetch_offsets(tile);
     wait_for_all_copies();
-    team.sync();  // The terms have arrived, and the workspace is free.
-    const auto four = [](const Estimate* from) { return *reinterpret_cast<const Pack<Estimate, QUAD>*>(from); };
-    const int row = team.row(0);
-    const auto x_norm = four(memory.x.norm + row), x_share = four(memory.x.share + row);
-    const auto x_unit = four(memory.x.unit + row);
+    team.sync();  // The terms and offsets have arrived. Without offsets, the workspace is free.
+    if constexpr (sizeof(Estimate) == 4)
+      if (local_centres) return test_estimates(values, patch, first_column, LocalNorms(*this), emit);
+    return test_estimates(values, patch, first_column, CommonNorms(*this), emit);
+  }
+
+  template <class T>
+  static DEVICE Pack<T, QUAD> four(const T* from) {
+    return *reinterpret_cast<const Pack<T, QUAD>*>(from);
+  }
+
+  // What X and Y add to the products of a thread's four rows and four columns, indexed by row and then column.
+  struct Addends {
+    Estimate x[QUAD][QUAD], y[QUAD][QUAD];
+  };
+
+  struct CommonNorms {
+    const Terms<Estimate>& y;
+    Pack<Estimate, QUAD> x_norm;
+
+    DEVICE CommonNorms(const CertifiedDistances& of) : y(of.memory.y), x_norm(four(of.memory.x.norm + of.team.row(0))) {}
+
+    DEVICE Addends at(int column, bool) const {
+      const auto y_norm = four(y.norm + column);
+      Addends addends;
+#pragma unroll
+      for (int i = 0; i < QUAD; ++i)
+#pragma unroll
+        for (int c = 0; c < QUAD; ++c) addends.x[i][c] = x_norm.at[i], addends.y[i][c] = y_norm.at[c];
+      return addends;
+    }
+  };
+
+  struct LocalNorms {
+    const CertifiedDistances& of;
+    Pack<u32, QUAD> x_home;
+
+    DEVICE LocalNorms(const CertifiedDistances& of) : of(of), x_home(four(of.memory.x.home + of.team.row(0))) {}
+
+    DEVICE Addends at(int column, bool is_last) const {
+      const auto y_home = four(of.memory.y.home + column);
+      Addends addends;
+#pragma unroll
+      for (int k = 0; k < QUAD; ++k) {
+        const Four of_rows = of.workspace.offsets.x.at(y_home.at[k], of.team.row(0));
+        const Four of_columns = of.workspace.offsets.y.at(x_home.at[k], column);
+#pragma unroll
+        for (int j = 0; j < QUAD; ++j) addends.x[j][k] = of_rows.at[j], addends.y[k][j] = of_columns.at[j];
+      }
+      if (is_last) of.team.sync();  // Stores may use the workspace from now on.
+      else __syncwarp();            // or the compiler reads more offsets ahead than the registers hold
+      return addends;
+    }
+  };
+
+  template <class Norms, class Emit>
+  DEVICE Rejections test_estimates(Loop::Products& values, const Patch& patch, int first_column, Norms norms, Emit emit) {
+    const auto x_share = four(memory.x.share + team.row(0)), x_unit = four(memory.x.unit + team.row(0));
     u32 passed[QUAD] = {};
     emit([&](int first) {
       const int column = first_column + team.column(first);
-      const auto y_norm = four(memory.y.norm + column), y_share = four(memory.y.share + column);
-      const auto y_unit = four(memory.y.unit + column);
+      const Addends addends = norms.at(column, first + QUAD == values.WIDTH);
+      const auto y_share = four(memory.y.share + column), y_unit = four(memory.y.unit + column);
 #pragma unroll
       for (int c = 0; c < QUAD; ++c)
 #pragma unroll
         for (int i = 0; i < QUAD; ++i) {
           const Estimate factor = sizeof(Estimate) == 8 ? -2 : x_unit.at[i] * y_unit.at[c];
-          const Estimate square = fused(values.at[i][first + c], factor, x_norm.at[i]) + y_norm.at[c];
+          const Estimate square = fused(values.at[i][first + c], factor, addends.x[i][c]) + addends.y[i][c];
           // The square is finite, so this difference is negative just if it is above the threshold.
           const Estimate shortfall = add_up(x_share.at[i], y_share.at[c]) - square;
           passed[i] = __funnelshift_l(sign_word(shortfall), passed[i], 1);
@@ -109,15 +184,15 @@ struct CertifiedDistances {
 
   DEVICE void consume(Tile tile, int first_column, Loop::Products& values) {
     const Patch patch = patch_at(tile, first_column);
-    const auto store = [&](auto finish) { arguments.output.store(values, patch, team, workspace.room, finish); };
-    const Rejections rejected = estimate(values, patch, first_column, store);
+    const auto store = [&](auto finish) { arguments.output.store(values, patch, team, workspace.recomputer.room, finish); };
+    const Rejections rejected = estimate(values, tile, patch, first_column, store);
     // This barrier also puts the estimates' stores before those of any repair.
     if (team.any(rejected.any())) repair(patch, rejected);
   }
 
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
-    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace, bool(product.status->has_extremes)};
+    Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace.recomputer, bool(product.status->has_extremes)};
     const int in_own_row = rejected.in_own_row(team);
     memory.used.note(team, in_own_row, rejected.in_any_row());
     int before;  // This and the total count fans in their upper halves, and pairs in their lower.
@@ -125,7 +200,7 @@ struct CertifiedDistances {
     const int pairs = total & 0xFFFF, fans = total >> 16;
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
     if (pairs <= MAX_FEW_PAIRS) {
-      rejected.list(workspace.queue.codes, before & 0xFFFF, team);
+      rejected.list(workspace.recomputer.queue.codes, before & 0xFFFF, team);
       team.sync();
       recomputer.few_pairs(patch, pairs);
     } else if (fans > MAX_FANS) {
@@ -136,7 +211,7 @@ struct CertifiedDistances {
         team.begin_phase();
         FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
         if (left < fans) team.sync();  // The last pass's rows have been read.
-        rejected.list_fans(workspace.queue.fans, left - after, in_own_row, team);
+        rejected.list_fans(workspace.recomputer.queue.fans, left - after, in_own_row, team);
         team.sync();
         recomputer.many_pairs(patch, min(left, Recomputer::PASS_FANS), first_chunk);
       }

@@ -18,6 +18,7 @@ DEVICE bool is_trusted(Real sum) {
   return rows_are_equal | is_in_range;  // With `||`, each entry of a fragment would get a branch.
 }
 
+// The distance for a direct sum, whose sign is only a flag.
 DEVICE Real from_sum(Real sum) { return from_square(fabs(sum)); }
 
 DEVICE Result compensated_distance(const RowPairs<Real>& pairs, u32 matrix, i64 row, i64 column) {

@@ -124,6 +124,7 @@ extern "C" __global__ __launch_bounds__(TEAM_THREADS, 2) void certify_sums(const
   Loop::Products sums = {};
 #pragma unroll
   for (int i = 0; i < QUAD; ++i) RowOfSums(runs.distances.output, patch_of(runs.distances, tile), Team{0}, i).add_to(sums.at[i]);
-  // Its first barrier puts these reads before any thread's stores.
-  CertifiedDistances(product, runs.distances, Team{0}, memory, workspace).consume(tile, 0, sums);
+  CertifiedDistances certified(product, runs.distances, Team{0}, memory, workspace);
+  certified.local_centres = 0;  // Runs have none, and saying so leaves out their code.
+  certified.consume(tile, 0, sums);  // Its first barrier puts these reads before any thread's stores.
 }

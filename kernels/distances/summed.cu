@@ -67,7 +67,7 @@ struct SummedDistances {
 
   DEVICE void consume(Tile tile, int first_column, Loop::Products& values) {
     const Patch patch = certified.patch_at(tile, first_column);
-    const Rejections rejected = certified.estimate(values, patch, first_column, [](auto finish) {
+    const Rejections rejected = certified.estimate(values, tile, patch, first_column, [](auto finish) {
 #pragma unroll
       for (int j = 0; j < Loop::Products::WIDTH; j += QUAD) finish(j);
     });

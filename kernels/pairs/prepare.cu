@@ -2,6 +2,7 @@
 // argument. PARTS is the number of fp16 products, or 0 for float64. All that enters a share is
 // rounded upward.
 #include "pairs/centre.cuh"
+#include "pairs/offsets.cuh"
 #include "pairs/slot.cuh"
 #include "pairs/split.cuh"
 
@@ -28,11 +29,11 @@ struct Preparation {
   char* panels[2];
   Terms<Estimate>* terms[2];
   Reporter reporter;
-  Coefficients coefficients;
-  u32 panel_counts[2];  // in a matrix
-  u32 x_panels;         // in all matrices
-  int octets;           // in each part
-  i64 warps_per_slot;   // a power of two
+  Coefficients coefficients[2];  // without and with local centres
+  u32 panel_counts[2];           // in a matrix
+  u32 x_panels;                  // in all matrices
+  int octets;                    // in each part
+  i64 warps_per_slot;            // a power of two
 };
 
 struct RowTerms {
@@ -66,13 +67,13 @@ DEVICE Survey survey(const Slot<Real>& slot, const Batch& first, const Reporter&
 
 #if PARTS == 0
 
-DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Survey& row, const Preparation& job) {
+DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Survey& row, const Coefficients& weights, Status&) {
   slot.for_each_octet(first, [&](int octet, Octet values, const Octet& centre) {
 #pragma unroll
     for (int k = 0; k < OCTET; ++k) values.at[k] -= centre.at[k];
     slot.store(0, octet, values);
   });
-  return {row.squared_length, __fma_ru(job.coefficients.norm, row.squared_length, job.coefficients.floor), 1};
+  return {row.squared_length, __fma_ru(weights.norm, row.squared_length, weights.floor), 1};
 }
 
 #else
@@ -85,8 +86,7 @@ DEVICE float choose_unit(const Survey& row, double inverse_length) {
   return __uint_as_float((__float_as_uint(least) + dropped_bits) & ~dropped_bits);
 }
 
-DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Survey& row, const Preparation& job) {
-  const Coefficients& weights = job.coefficients;
+DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Survey& row, const Coefficients& weights, Status& status) {
   const float unit = choose_unit(row, weights.inverse_length);
   Splitter<PARTS, Real> splitter = {unit, 1 / Real(unit), slot.is_y};
   slot.for_each_octet(first, [&](int octet, const Octet& values, const Octet& centre) {
@@ -98,7 +98,6 @@ DEVICE RowTerms write_parts(const Slot<Real>& slot, const Batch& first, const Su
   const Lengths lengths = slot.total(splitter.lengths);
   if (slot.lane) return {};
 
-  Status& status = *job.reporter.status;
   if (PARTS == 3 && lengths.low > 0 && !status.has_low_parts) status.has_low_parts = 1;
   double scaled = __fma_ru(weights.residual, lengths.residual, __fma_ru(weights.low, lengths.low, weights.constant));
   scaled = slot.is_y ? __fma_ru(weights.y_whole_error, lengths.whole_error, scaled)
@@ -141,16 +140,20 @@ extern "C" __global__ __launch_bounds__(PREPARE_WARPS * WARP, 2) void prepare(co
   slot.lanes = warps * SLOT_LANES;
   slot.octets = job.octets;
 
-  // A row too long to estimate is stored as the centre, so that every estimate stays finite.
   Batch first = slot.load(0);
+  Terms<Estimate>& terms = job.terms[is_y][panel];
+  const bool is_local = PARTS == 3 && job.reporter.status->local_centres;
+  if (is_local) slot.centre += Offsets::centre(terms.home[in_panel]) * job.octets;
+  const Coefficients& weights = job.coefficients[is_local];
+
+  // A row too long to estimate is stored as the centre, so that every estimate stays finite.
   Survey surveyed = survey(slot, first, job.reporter);
-  const bool too_long = !(surveyed.squared_length <= Real(job.coefficients.greatest_norm));
+  const bool too_long = !(surveyed.squared_length <= Real(weights.greatest_norm));
   if (too_long) slot.vectors = 0, first = {}, surveyed = {};
-  const RowTerms found = write_parts(slot, first, surveyed, job);
+  const RowTerms found = write_parts(slot, first, surveyed, weights, *job.reporter.status);
 
   if (slot.lane) return;
-  Terms<Estimate>& terms = job.terms[is_y][panel];
-  terms.norm[in_panel] = found.norm;
+  if (!is_local) terms.norm[in_panel] = found.norm;
   terms.share[in_panel] = too_long ? infinity<Estimate>() : found.share;
   terms.unit[in_panel] = is_y ? -2 * found.unit : found.unit;
 }

@@ -16,7 +16,7 @@ from cupymix._cuda import compiler
 from cupymix._cuda.card import Card
 from cupymix._cuda.sources import Source, kernel_root
 from cupymix._groups import reduce, sort
-from cupymix._pairs import structs
+from cupymix._pairs import local_centres, structs
 from cupymix._pairs.rows import DTYPES
 from cupymix._pairs.sweeps import sweep_loop
 from cupymix._pairs.switches import Switches
@@ -294,6 +294,7 @@ SIZES = {
     "neighbors/tree_walk.cu": {"Item": ITEM_BYTES, "Counters": COUNTERS_BYTES},
     "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},
     "neighbors/code_scores.cu": {"CodeTerms": codes.TERMS_BYTES, "StripBest": code_route.STRIP_BEST_BYTES},
+    "pairs/offsets.cu": {"Offsets": local_centres.OFFSETS_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }
 
@@ -384,6 +385,8 @@ SHARED_DECLARATIONS = {
         },
         [],
     ),
+    "pairs/local_centres.cu": (named(local_centres, "CentreChoice"), []),
+    "pairs/offsets.cu": (named(local_centres, "Tabulation"), []),
     "pairs/probe.cu": (
         {
             "Product": structs.Product,

@@ -43,7 +43,7 @@ def test_real_data(real_data, every_engine, record_property):
     for engine in every_engine:
         rtol = 1e-3 if engine.route == "one_product" else None
         # The fp16 routes cannot meet float64's default, so they are asked for float32.
-        dtype = "f4" if PARTS.get(engine.route) else None
+        dtype = "f4" if PARTS.get(engine.route) or engine.route == "local_centres" else None
         got = engine.cdist(queries, None if queries is points else points, rtol=rtol, dtype=dtype)
         share = max(
             share_of_tolerance(got[top : top + 8], exact[top : top + 8], rtol=rtol) for top in range(0, len(got), 8)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from cupymix._metrics import ANY_WIDTH
 from cupymix._pairs import self_test
-from cupymix._pairs.bounds import float64_bound, half_bound, run_length, scaled_length
+from cupymix._pairs.bounds import float64_bound, half_bound, local_bound, run_length, scaled_length
 from cupymix._pairs.rounding import round_up, sqrt_up
 from cupymix._pairs.tolerance import Accuracy, checked_accuracy
 from tests.support import adversaries, emulator
@@ -84,6 +84,21 @@ def test_half_weights_are_never_below_what_the_argument_needs(accuracy, parts, b
     assert Fraction(bound.weights.inverse_length) * scaled_length(features, parts) >= 1
 
 
+@given(accuracies, st.sampled_from([8, 16]))
+def test_local_weights_are_never_below_what_the_argument_needs(accuracy, block):
+    bound, tau = local_bound(accuracy, block), accuracy.on_squares("float32")
+    slack = tau / (1 + tau) - 12 * U
+    if bound is None:
+        assert slack < 2 * U
+        return
+    error = {name: Fraction(weight) * slack for name, weight in dataclasses.asdict(bound.weights).items()}
+    gamma = 10 * U * (math.ceil(accuracy.features / 16) * 16 // block)
+    in_float64 = 4 * (accuracy.features + 8) * U64
+    assert (error["residual"] - 2) * (error["norm"] - 4 * U - in_float64) >= 1
+    assert error["x_low"] * error["y_whole_error"] >= 1
+    assert (error["constant"] - 1) * error["low"] >= (2 * gamma * 4096) ** 2
+
+
 @given(accuracies)
 def test_float64_weights_are_never_below_what_the_argument_needs(accuracy):
     bound, r = float64_bound(accuracy), accuracy.features
@@ -149,6 +164,36 @@ def test_emulated_sums_of_runs_are_within_their_bounds(model, kind, features, ru
     of_bound, of_tolerance = emulated_errors(model, kind, features, 3, runs=runs, rows=3)
     assert max(of_bound.max(), of_tolerance.max()) <= 1
     record_property("emulated estimates, in runs", float(of_bound.max()))
+
+
+def errors_about_local_centres(model, kind, features, **changed_weights):
+    """As `emulated_errors`. The centres lie at all distances, and a row's need not be its nearest."""
+    accuracy, rng = Accuracy("sqeuclidean", 1e-5, "float32", features), np.random.default_rng(features)
+    bound, rows = local_bound(accuracy, model.block), kind(24, features, rng)
+    centres = np.float32(adversaries.with_neighbours(rows, np.geomspace(1e-4, 1e6, len(rows)), rng) - rows)
+    near = adversaries.with_neighbours(rows, 2 * bound.typical_share * np.geomspace(1e-3, 4, len(rows))[::-1], rng)
+    x, y = np.float32(centres + rows), np.float32(np.vstack([centres + near, centres + near, centres - rows, rows]))
+    y_centres = np.vstack([centres, np.float32(centres + 2 * rows), centres, 0 * centres])
+    weights = dataclasses.replace(bound.weights, **changed_weights)
+    estimates, thresholds = emulator.estimate_locally(model, x, y, centres, y_centres, weights)
+    exact = distances(x, y, "sqeuclidean")
+    errors, accepted = abs(estimates - exact), estimates > thresholds
+    bounds = thresholds * float(slack_of(accuracy, "float32", 10 * U, U)) + 12 * float(U) * abs(estimates)
+    return errors / bounds, errors[accepted] / (accuracy.rtol * exact[accepted])
+
+
+@MODELS
+@pytest.mark.parametrize("kind", adversaries.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("features", [1, 17, 128, 768])
+def test_emulated_estimates_about_local_centres_are_within_their_bounds(model, kind, features, record_property):
+    of_bound, of_tolerance = errors_about_local_centres(model, kind, features)
+    assert max(of_bound.max(), of_tolerance.max()) <= 1
+    record_property("emulated estimates, local centres", float(of_bound.max()))
+
+
+def test_the_emulator_exposes_a_local_bound_without_the_offsets_roundings():
+    of_bound, _ = errors_about_local_centres(emulator.HOPPER, adversaries.gaussian, 1, norm=0, residual=0, constant=0)
+    assert of_bound.max() > 1
 
 
 @pytest.mark.parametrize(("parts", "kind"), [(1, adversaries.one_large_feature), (3, adversaries.gaussian)])

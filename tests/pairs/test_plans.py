@@ -55,6 +55,15 @@ def test_default_float32_calls_stay_on_fp16_tensor_cores_at_any_usual_width(capa
         assert chosen.runs == 1 or not dict(chosen.loop.constants).get("CLAIMED")
 
 
+def test_local_centres_are_considered_only_where_they_can_pay():
+    assert plan(128, rows=20_000).local.least_gain < 0.01 < plan(128, rows=20_000, card=ADA).local.least_gain
+    assert plan(30, rows=20_000).local.least_gain > plan(128, rows=20_000).local.least_gain
+    assert plan(128).local is None
+    assert plan(4000, rows=500, card=ADA).local is None
+    assert plan(4000, rows=500).local is not None
+    assert plan(8192, rows=20_000).local is None
+
+
 def test_each_card_gets_a_loop_that_it_can_run():
     assert plan(128).loop.name == "sm90"
     assert plan(128, loop="sm80").loop.name == "sm80"

@@ -83,6 +83,19 @@ def estimate(model, x, y):
     return partial + y.norm, x.share[:, None] + y.share
 
 
+def estimate_locally(model, x, y, x_centres, y_centres, weights):
+    """The same for three products, where each row has a centre of its own."""
+    sides = prepare(x, x_centres, weights, 3, is_y=False), prepare(y, y_centres, weights, 3, is_y=True)
+    products = model.multiply(sides[0].operand, sides[1].operand) * np.outer(sides[0].unit, -2 * sides[1].unit)
+
+    def squares(rows, columns):
+        return ((rows.astype(np.float64)[:, None] - columns) ** 2).sum(axis=2)
+
+    between = squares(x_centres, y_centres) / 2
+    x_offsets, y_offsets = (np.float32(square - between) for square in (squares(x, y_centres), squares(x_centres, y)))
+    return np.float32(products + x_offsets) + y_offsets, sides[0].share[:, None] + sides[1].share
+
+
 def estimate_in_runs(model, x, y, weights, parts, length):
     """The same for rows about the origin, whose features are taken so many at a time."""
     squares, thresholds = np.float32(0), 0
