@@ -20,11 +20,11 @@ from cupymix._pairs.tolerance import Accuracy
 # As in the kernels.
 MOST_CENTRES, _SAMPLES = 32, 128
 OFFSETS_BYTES = MOST_CENTRES * TILE * 4
-_SAMPLING_BLOCKS, _CHOOSING_THREADS, _TABULATING_THREADS = 256, 1024, 320
+_SAMPLING_BLOCKS, _CHOOSING_THREADS, _TABULATING_THREADS = 256, 1024, 256
 
 # Picoseconds on an H200.
 _REPAIR_TIME = 0.58  # for each feature of a rejected pair
-_LOOKUP_TIME = 0.3  # for each entry's two offsets
+_LOOKUP_TIME = 0.2  # for each entry's two offsets
 _TABLE_TIME = 5  # for each feature of a row, where float64 is fast
 _SLOW_FLOAT64 = 16  # how much longer that takes beside the rest, on other cards
 

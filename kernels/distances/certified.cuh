@@ -22,6 +22,7 @@ struct CertifiedDistances {
     Terms<Estimate> x, y;
     UsedRows used;
     int warp_counts[TEAM_WARPS];
+    int rejected_pairs;
   };
 
   union Workspace {
@@ -76,7 +77,8 @@ struct CertifiedDistances {
     team.begin_phase();
     if (local_centres && Loop::BORROWS_WORKSPACE) fetch_offsets(tile);
     wait_for_all_copies();
-    team.sync();  // The terms and offsets have arrived. Without offsets, the workspace is free.
+    team.sync();  // The terms and offsets have arrived, and the last tile's repair is over.
+    if (team.thread() == 0) memory.rejected_pairs = 0;
     if constexpr (sizeof(Estimate) == 4)
       if (local_centres) return test_estimates(values, patch, first_column, LocalNorms(*this), emit);
     return test_estimates(values, patch, first_column, CommonNorms(*this), emit);
@@ -98,7 +100,7 @@ struct CertifiedDistances {
 
     DEVICE CommonNorms(const CertifiedDistances& of) : y(of.memory.y), x_norm(four(of.memory.x.norm + of.team.row(0))) {}
 
-    DEVICE Addends at(int column, bool) const {
+    DEVICE Addends at(int column) const {
       const auto y_norm = four(y.norm + column);
       Addends addends;
 #pragma unroll
@@ -115,7 +117,7 @@ struct CertifiedDistances {
 
     DEVICE LocalNorms(const CertifiedDistances& of) : of(of), x_home(four(of.memory.x.home + of.team.row(0))) {}
 
-    DEVICE Addends at(int column, bool is_last) const {
+    DEVICE Addends at(int column) const {
       const auto y_home = four(of.memory.y.home + column);
       Addends addends;
 #pragma unroll
@@ -125,8 +127,6 @@ struct CertifiedDistances {
 #pragma unroll
         for (int j = 0; j < QUAD; ++j) addends.x[j][k] = of_rows.at[j], addends.y[k][j] = of_columns.at[j];
       }
-      if (is_last) of.team.sync();  // Stores may use the workspace from now on.
-      else __syncwarp();            // or the compiler reads more offsets ahead than the registers hold
       return addends;
     }
   };
@@ -137,7 +137,7 @@ struct CertifiedDistances {
     u32 passed[QUAD] = {};
     emit([&](int first) {
       const int column = first_column + team.column(first);
-      const Addends addends = norms.at(column, first + QUAD == values.WIDTH);
+      const Addends addends = norms.at(column);
       const auto y_share = four(memory.y.share + column), y_unit = four(memory.y.unit + column);
 #pragma unroll
       for (int c = 0; c < QUAD; ++c)
@@ -190,32 +190,37 @@ struct CertifiedDistances {
     if (team.any(rejected.any())) repair(patch, rejected);
   }
 
+  DEVICE void repair_many(Recomputer& recomputer, const Patch& patch, const Rejections& rejected) {
+    const int in_own_row = rejected.in_own_row(team);
+    memory.used.note(team, in_own_row, rejected.in_any_row());
+    int before;
+    const int fans = count_across_team(ceil_div(in_own_row, Fan::PAIRS), before);
+    if (fans > MAX_FANS) return recomputer.all_pairs<DENSE_PASS, false>(patch);
+#pragma unroll 1
+    for (int left = fans, after = fans - before; left > 0; left -= Recomputer::PASS_FANS) {
+      team.begin_phase();
+      FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
+      if (left < fans) team.sync();  // The last pass's rows have been read.
+      rejected.list_fans(workspace.recomputer.queue.fans, left - after, in_own_row, team);
+      team.sync();
+      recomputer.many_pairs(patch, min(left, Recomputer::PASS_FANS), first_chunk);
+    }
+  }
+
   DEVICE void repair(const Patch& patch, const Rejections& rejected) {
     team.begin_phase();
     Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace.recomputer, bool(product.status->has_extremes)};
-    const int in_own_row = rejected.in_own_row(team);
-    memory.used.note(team, in_own_row, rejected.in_any_row());
-    int before;  // This and the total count fans in their upper halves, and pairs in their lower.
-    const int total = count_across_team(ceil_div(in_own_row, Fan::PAIRS) << 16 | rejected.count(), before);
-    const int pairs = total & 0xFFFF, fans = total >> 16;
-    if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
-    if (pairs <= MAX_FEW_PAIRS) {
-      rejected.list(workspace.recomputer.queue.codes, before & 0xFFFF, team);
-      team.sync();
-      recomputer.few_pairs(patch, pairs);
-    } else if (fans > MAX_FANS) {
-      recomputer.all_pairs<DENSE_PASS, false>(patch);
-    } else {
-#pragma unroll 1
-      for (int left = fans, after = fans - (before >> 16); left > 0; left -= Recomputer::PASS_FANS) {
-        team.begin_phase();
-        FetchedChunk<COLUMNS, Real> first_chunk(team, arguments.pairs, patch, memory.used);
-        if (left < fans) team.sync();  // The last pass's rows have been read.
-        rejected.list_fans(workspace.recomputer.queue.fans, left - after, in_own_row, team);
-        team.sync();
-        recomputer.many_pairs(patch, min(left, Recomputer::PASS_FANS), first_chunk);
-      }
+    // The order of the list changes from run to run, but no pair's sum depends on it.
+    if (const int mine = rejected.count()) {
+      const int first = atomicAdd(&memory.rejected_pairs, mine);
+      if (first + mine <= MAX_FEW_PAIRS) rejected.list(workspace.recomputer.queue.codes, first, team);
     }
+    team.sync();
+    const int pairs = memory.rejected_pairs;
+    if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
+    if (pairs <= 2 * TEAM_THREADS / LANES_PER_PAIR) recomputer.few_pairs<1>(patch, pairs);
+    else if (pairs <= MAX_FEW_PAIRS) recomputer.few_pairs<4>(patch, pairs);
+    else repair_many(recomputer, patch, rejected);
     recomputer.settle_marks(patch);
   }
 };

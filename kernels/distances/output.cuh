@@ -79,7 +79,7 @@ struct Output {
 
   // Writes the live entries of a fragment, and any part of the diagonal that crosses it.
   // `finish(first)` must leave distances in columns first to first + 3 of the fragment. Where vectors
-  // can be stored, each such block leaves as soon as it is finished.
+  // can be stored, each such block leaves as soon as it is finished. The room may be in use until the last is.
   template <class Value, int COLUMNS, class Finish>
   DEVICE void store(const Fragment<Value, COLUMNS>& values, const Patch& patch, Team team, StoreRoom& room,
                     Finish finish) const {
@@ -91,8 +91,9 @@ struct Output {
 #pragma unroll
     for (int j = 0; j < values.WIDTH; j += QUAD) {
       finish(j);
-      if (sizeof(Value) == 8) __syncwarp();  // or the compiler starts more blocks than the registers hold
+      __syncwarp();  // or the compiler starts more blocks than the registers hold
     }
+    team.sync();
     static_assert(sizeof(Turntable<Value, COLUMNS>) <= sizeof(room), "the fragment is too wide");
     auto& turntable = *reinterpret_cast<Turntable<Value, COLUMNS>*>(room.bytes);
     if (sizeof(Value) <= sizeof(Result) && is_whole<COLUMNS>(patch)) store_runs<true>(values, patch, team, turntable);

@@ -78,7 +78,6 @@ struct Recomputer {
       sum_densely<SHORT_ROWS>(values, team, workspace.staged, pairs, pass);
       if (has_extremes) values.update([&](Real sum) { return distance_or_mark<SHORT_ROWS ? DOWNWARD : 1>(sum); });
       else values.update([](Real sum) { return from_sum(sum); });
-      team.sync();  // The staged rows have been read.
       team.begin_phase();
       output.store(values, pass, team, workspace.room, [](int) {});
     }
@@ -102,9 +101,10 @@ struct Recomputer {
           output.store_entry(patch, fans[f].row, fans[f].column(p), distance_or_mark(sums[f][p]));
   }
 
-  // The queue's first `count` pairs, with their rows read from L2.
+  // The queue's first `count` pairs, with their rows read from L2. A group of lanes takes PAIRS at a time.
+  template <int PAIRS>
   DEVICE void few_pairs(const Patch& patch, int count) {
-    constexpr int PAIRS = 4, PAIRS_PER_WARP = PAIRS * WARP / LANES_PER_PAIR;
+    constexpr int PAIRS_PER_WARP = PAIRS * WARP / LANES_PER_PAIR;
 #pragma unroll 1
     for (int first = team.warp() * PAIRS_PER_WARP; first < count; first += TEAM_WARPS * PAIRS_PER_WARP) {
       const int mine = first + team.lane() / LANES_PER_PAIR * PAIRS;

@@ -1,6 +1,5 @@
 // Looks at a sample of one matrix's rows, and takes some as local centres if the test would then reject many fewer
 // pairs. It affects only speed. Constant: REAL, the rows' type.
-#include "common/block_sum.cuh"
 #include "common/direct.cuh"
 #include "pairs/centre.cuh"
 #include "pairs/offsets.cuh"
@@ -61,6 +60,7 @@ struct SampledRow {
   // The share of pairs between X and Y that only the common centre would have rejected, less the reverse. A row and
   // its own centre do not count, since that centre may have been chosen for just that row.
   DEVICE float gain(const SampleLengths& lengths, float share, float local_share) const {
+    __shared__ int of_warps[CHOOSING_THREADS / WARP];
     const float common = lengths.common[number], local = lengths.local[number];
     int spared = 0;
     if (number < SAMPLES / 2 && first_other >= SAMPLES / 2)
@@ -70,7 +70,10 @@ struct SampledRow {
         if (square == local || square == other_local) continue;
         spared += (square < share * (common + lengths.common[first_other + k])) - (square < local_share * (local + other_local));
       }
-    return float(sum_over_block<CHOOSING_THREADS / WARP>(spared)) / (SAMPLES * SAMPLES / 4);
+    spared = __reduce_add_sync(ALL_LANES, spared);
+    if (lane_index() == 0) of_warps[threadIdx.x / WARP] = spared;
+    __syncthreads();
+    return float(__reduce_add_sync(ALL_LANES, of_warps[lane_index()])) / (SAMPLES * SAMPLES / 4);
   }
 
   // How many rows are within a threshold of this one. Those beyond count a little, and stand for the rows not sampled.

@@ -1,13 +1,14 @@
 // Gives each row its nearest local centre, and its offsets. They are summed in float64, and rounded to float32 once.
-// A block owns a panel, a warp some of its rows, and a lane a centre. Constant: REAL, the rows' type.
-#include "common/panels.cuh"
+// A block owns a panel, a warp four centres, and a lane every 32nd row. Constant: REAL, the rows' type.
 #include "common/direct.cuh"
+#include "common/panels.cuh"
 #include "pairs/offsets.cuh"
 
 using Real = REAL;
 
-constexpr int WARP_ROWS = 16;
-constexpr int BLOCK_ROWS = TILE + MOST_LOCAL_CENTRES;  // The centres are rows too, for their distances to each other.
+constexpr int WARP_CENTRES = 4, WARPS = MOST_LOCAL_CENTRES / WARP_CENTRES;
+constexpr int BLOCK_ROWS = TILE + MOST_LOCAL_CENTRES;  // The centres follow as rows, for their distances to each other.
+constexpr int LANE_ROWS = BLOCK_ROWS / WARP;
 
 struct Tabulation {
   RowPairs<Real> pairs;
@@ -18,67 +19,87 @@ struct Tabulation {
   i64 x_panels;
 };
 
-// A warp's worth of features of each row. The padding gives neighbouring centres different banks.
-using StagedFeatures = double[BLOCK_ROWS][WARP + 2];
+// The paddings give neighbouring rows different banks.
+union Room {
+  alignas(16) double features[BLOCK_ROWS][WARP + 2];
+  double squares[BLOCK_ROWS][MOST_LOCAL_CENTRES + 1];
+};
 
-// The squared distances from a warp's rows to each lane's centre. What does not exist is zero.
-DEVICE void measure(double (&squares)[WARP_ROWS], StagedFeatures& staged, const Rows<Real>& rows, i64 first, int present, int features) {
-  const int lane = lane_index(), top = threadIdx.x / WARP * WARP_ROWS;
-  Real next[WARP_ROWS];
-  const auto fetch = [&](int feature) {
-    const Real* from = rows.row(0, first)->at + feature;
+// A thread's share of 32 features of some rows, on its way to shared memory. What does not exist is zero.
+template <int ROWS>
+struct FetchedFeatures {
+  const Real* first;
+  i64 row_stride;
+  int rows;
+  Real values[ROWS / WARPS];
+
+  DEVICE FetchedFeatures(const Rows<Real>& of, i64 top, i64 end)
+      : first(of.row(0, top + threadIdx.x / WARP)->at), row_stride(of.row_stride), rows(min(end - top, i64(ROWS))) {}
+
+  DEVICE void fetch(int feature, int features) {
+    const Real* from = first + feature;
 #pragma unroll
-    for (int i = 0; i < WARP_ROWS; ++i, from += rows.row_stride) next[i] = feature < features && i < present ? *from : 0;
-  };
-  fetch(lane);
+    for (int i = 0; i < ROWS / WARPS; ++i, from += WARPS * row_stride)
+      values[i] = feature < features && i * WARPS + threadIdx.x / WARP < rows ? *from : 0;
+  }
+
+  DEVICE void stage(Room& room, int top) const {
+#pragma unroll
+    for (int i = 0; i < ROWS / WARPS; ++i) room.features[top + i * WARPS + threadIdx.x / WARP][lane_index()] = values[i];
+  }
+};
+
+// Leaves the squared distance from each row to each centre in the room.
+DEVICE void measure(Room& room, FetchedFeatures<TILE> rows, FetchedFeatures<MOST_LOCAL_CENTRES> centres, int features) {
+  const int lane = lane_index(), first_centre = threadIdx.x / WARP * WARP_CENTRES;
+  double squares[LANE_ROWS][WARP_CENTRES] = {};
+  rows.fetch(lane, features), centres.fetch(lane, features);
 #pragma unroll 1
   for (int begin = 0; begin < features; begin += WARP) {
-#pragma unroll
-    for (int i = 0; i < WARP_ROWS; ++i) staged[top + i][lane] = next[i];
+    rows.stage(room, 0), centres.stage(room, TILE);
     __syncthreads();
-    fetch(begin + WARP + lane);
+    rows.fetch(begin + WARP + lane, features), centres.fetch(begin + WARP + lane, features);
+    const int length = first_centre < centres.rows ? min(features - begin, WARP) : 0;
 #pragma unroll 1
-    for (int k = 0; k < min(features - begin, WARP); k += 2) {
-      const auto two = [&](int row) { return *reinterpret_cast<const Vector<double>*>(&staged[row][k]); };
-      const Vector<double> centre = two(TILE + lane);
+    for (int k = 0; k < length; k += 2) {
+      const auto two = [&](int row) { return *reinterpret_cast<const Vector<double>*>(&room.features[row][k]); };
 #pragma unroll
-      for (int i = 0; i < WARP_ROWS; ++i) squares[i] = add_squared_differences(squares[i], two(top + i), centre);
+      for (int c = 0; c < WARP_CENTRES; ++c)
+#pragma unroll
+        for (int i = 0; i < LANE_ROWS; ++i)
+          squares[i][c] = add_squared_differences(squares[i][c], two(i * WARP + lane), two(TILE + first_centre + c));
     }
     __syncthreads();
   }
+#pragma unroll
+  for (int i = 0; i < LANE_ROWS; ++i)
+#pragma unroll
+    for (int c = 0; c < WARP_CENTRES; ++c) room.squares[i * WARP + lane][first_centre + c] = squares[i][c];
+  __syncthreads();
 }
 
-extern "C" __global__ __launch_bounds__(BLOCK_ROWS / WARP_ROWS * WARP, 8 / sizeof(Real)) void tabulate_offsets(const __grid_constant__ Tabulation job) {
-  alignas(16) __shared__ StagedFeatures staged;
+extern "C" __global__ __launch_bounds__(WARPS * WARP, 8 / sizeof(Real)) void tabulate_offsets(const __grid_constant__ Tabulation job) {
+  __shared__ Room room;
   const int count = job.status->local_centres;
   if (!count) return;
-  const int lane = lane_index(), top = threadIdx.x / WARP * WARP_ROWS;
-  const bool is_y = blockIdx.x >= job.x_panels, has_centres = top >= TILE;
+  const bool is_y = blockIdx.x >= job.x_panels;
   const i64 panel = blockIdx.x - is_y * job.x_panels;
-  const Rows<Real>& rows = has_centres ? job.centres : is_y ? job.pairs.y : job.pairs.x;
+  const Rows<Real>& rows = is_y ? job.pairs.y : job.pairs.x;
+  measure(room, {rows, panel * TILE, rows.count}, {job.centres, 0, count}, job.pairs.vectors * (16 / sizeof(Real)));
 
-  double squares[WARP_ROWS] = {};
-  const i64 first = has_centres ? top - TILE : panel * TILE + top;
-  const int present = min((has_centres ? count : rows.count) - first, i64(WARP_ROWS));
-  measure(squares, staged, rows, first, present, job.pairs.vectors * (16 / sizeof(Real)));
-  if (has_centres)
-#pragma unroll
-    for (int i = 0; i < WARP_ROWS; ++i) staged[top - TILE + i][lane] = squares[i] / 2;
-  __syncthreads();
-  if (has_centres) return;
+  const int row = threadIdx.x % TILE;
+  int home = 0;
+  double least = infinity<double>();
+#pragma unroll 4
+  for (int centre = 0; centre < count; ++centre)
+    if (room.squares[row][centre] < least) least = room.squares[row][centre], home = centre;
+  if (threadIdx.x < TILE) job.terms[is_y][panel].home[row] = Offsets::key(home, !is_y);
 
-  // Only rows that are sent to repair go past this. Their estimates must be finite too.
-  constexpr float GREATEST = 0x1p123f;
-#pragma unroll
-  for (int i = 0; i < WARP_ROWS; i += QUAD) {
-    Four offsets;
-#pragma unroll
-    for (int j = 0; j < QUAD; ++j) {
-      const u32 square_and_lane = __float_as_uint(squares[i + j]) / WARP * WARP + lane;
-      const int home = __reduce_min_sync(ALL_LANES, lane < count ? square_and_lane : ~0u) % WARP;
-      if (lane == 0) job.terms[is_y][panel].home[top + i + j] = Offsets::key(home, !is_y);
-      offsets.at[j] = fmaxf(fminf(squares[i + j] - staged[home][lane], GREATEST), -GREATEST);
-    }
-    if (lane < count) job.offsets[is_y][panel].at(Offsets::key(lane, is_y), top + i) = offsets;
+  constexpr float GREATEST = 0x1p123f;  // Only rows that are sent to repair go past it. Their estimates must be finite too.
+#pragma unroll 4
+  for (int centre = threadIdx.x / TILE; centre < count; centre += WARPS * WARP / TILE) {
+    const float offset = room.squares[row][centre] - room.squares[TILE + home][centre] / 2;
+    Four& of_quad = job.offsets[is_y][panel].at(Offsets::key(centre, is_y), row / QUAD * QUAD);
+    of_quad.at[row % QUAD] = fmaxf(fminf(offset, GREATEST), -GREATEST);
   }
 }
