@@ -33,7 +33,7 @@ _GREATEST_NORM = {"float32": 2.0**120, "float64": 2.0**1016}
 
 @dataclass(frozen=True)
 class Weights:
-    """A row's share is the sum of these times the quantities they name. See `Coefficients` in prepare.cu."""
+    """A row's share is the sum of these times the quantities they name. See `Coefficients` in prepare.cuh."""
 
     constant: float
     residual: float

@@ -1,7 +1,8 @@
 """Preparing clustered rows about local centres, so that few pairs need repair (kernels/pairs/offsets.cuh)."""
 
+import dataclasses
 import math
-from ctypes import Structure, c_float, c_int64
+from ctypes import Structure, c_float
 from typing import NamedTuple
 
 from cupymix._cuda.arena import Layout
@@ -20,7 +21,7 @@ from cupymix._pairs.tolerance import Accuracy
 # As in the kernels.
 MOST_CENTRES, _SAMPLES = 32, 128
 OFFSETS_BYTES = MOST_CENTRES * TILE * 4
-_SAMPLING_BLOCKS, _CHOOSING_THREADS, _TABULATING_THREADS = 256, 1024, 256
+_SAMPLING_BLOCKS, _CHOOSING_THREADS = 256, 1024
 
 # Picoseconds on an H200.
 _REPAIR_TIME = 0.58  # for each feature of a rejected pair
@@ -40,13 +41,11 @@ class CentreChoice(Structure):
     )
 
 
-class Tabulation(Structure):
+class LocalPreparation(Structure):
     _fields_ = (
-        fields(structs.RowPairs, "pairs")
-        + fields(structs.Rows, "centres")
-        + fields(Pointer, "status")
-        + fields(Pointer * 2, "terms offsets")
-        + fields(c_int64, "x_panels")
+        fields(structs.Preparation, "common")
+        + fields(structs.Coefficients, "coefficients")
+        + fields(Pointer * 2, "offsets")
     )
 
 
@@ -62,7 +61,7 @@ class LocalPlan(NamedTuple):
 
 def local_sources(compute_dtype: str) -> tuple[Source, Source]:
     real = C_TYPES[compute_dtype]
-    return Source.of("pairs/local_centres.cu", REAL=real), Source.of("pairs/offsets.cu", REAL=real)
+    return Source.of("pairs/local_centres.cu", REAL=real), Source.of("pairs/prepare_locally.cu", REAL=real, PARTS=3)
 
 
 def plan_local_centres(
@@ -97,7 +96,7 @@ class LocalPreparer(Preparer):
         layout: Layout,
         device: int,
     ) -> None:
-        super().__init__(schedule, 1, features, compute_dtype, 3, weights, layout, device, plan.weights)
+        super().__init__(schedule, 1, features, compute_dtype, 3, weights, layout, device)
         self._plan, self._local_sources = plan, local_sources(compute_dtype)
         self._squares = layout.reserve(_SAMPLES * _SAMPLES * 4)
         self._offsets = [layout.reserve(count * OFFSETS_BYTES) for count in self._panel_counts]
@@ -107,7 +106,7 @@ class LocalPreparer(Preparer):
 
     def launches(self, pairs: structs.RowPairs, scratch: int, reporter: structs.Reporter) -> list[Launch]:
         centre, prepare = super().launches(pairs, scratch, reporter)
-        (choosing, tabulating), plan = self._local_sources, self._plan
+        (choosing, preparing), plan = self._local_sources, self._plan
         choice = CentreChoice(
             centring=centre.arguments[0],
             squares=scratch + self._squares,
@@ -116,23 +115,10 @@ class LocalPreparer(Preparer):
             least_gain=plan.least_gain,
             least_crowding=plan.least_crowding,
         )
-        tabulation = Tabulation(
-            pairs=pairs,
-            centres=structs.Rows(data=scratch + self._centres, row_stride=self._padded, count=MOST_CENTRES),
-            status=reporter.status,
-            terms=self.terms(scratch),
-            offsets=self.offsets(scratch),
-            x_panels=self._panel_counts[0],
-        )
-        steps = [
-            (choosing, "centre_and_sample", centre.grid[0] + _SAMPLING_BLOCKS, centre.threads, choice),
-            (choosing, "choose_centres", 1, _CHOOSING_THREADS, choice),
-            (tabulating, "tabulate_offsets", sum(self._panel_counts), _TABULATING_THREADS, tabulation),
-        ]
+        preparation = LocalPreparation(prepare.arguments[0], dataclasses.astuple(plan.weights), self.offsets(scratch))
+        sample, choose = (load_kernel(choosing, name, self._device) for name in ("centre_and_sample", "choose_centres"))
         return [
-            *(
-                Launch(load_kernel(source, name, self._device), (blocks,), threads, (job,))
-                for source, name, blocks, threads, job in steps
-            ),
-            prepare,
+            Launch(sample, (centre.grid[0] + _SAMPLING_BLOCKS,), centre.threads, (choice,)),
+            Launch(choose, (1,), _CHOOSING_THREADS, (choice,)),
+            prepare._replace(kernel=load_kernel(preparing, "prepare_locally", self._device), arguments=(preparation,)),
         ]

@@ -54,14 +54,13 @@ class Preparer:
         weights: Weights,
         layout: Layout,
         device: int,
-        local_weights: Weights | None = None,
     ) -> None:
         self._source = prepare_source(compute_dtype, parts)
         self._schedule, self._matrices, self._device = schedule, matrices, device
         self._padded = padded_features(features, parts)
         self._steps = panel_steps(features, parts)
         self._small_steps = self._steps * 2 // 3 if parts == 3 else 0
-        self._coefficients = dataclasses.astuple(weights), dataclasses.astuple(local_weights or weights)
+        self._coefficients = structs.Coefficients(*dataclasses.astuple(weights))
         self._panel_counts = schedule.row_panels, schedule.column_panels
 
         feature_bytes, terms_bytes = _FEATURE_BYTES[parts], 12 if parts else 24

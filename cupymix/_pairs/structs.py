@@ -100,7 +100,7 @@ class Preparation(Structure):
         + fields(Pointer, "centres")
         + fields(Pointer * 2, "panels terms")
         + fields(Reporter, "reporter")
-        + fields(Coefficients * 2, "coefficients")
+        + fields(Coefficients, "coefficients")
         + fields(c_uint32 * 2, "panel_counts")
         + fields(c_uint32, "x_panels")
         + fields(c_int32, "octets")

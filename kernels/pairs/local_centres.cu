@@ -6,7 +6,7 @@
 
 using Real = REAL;
 
-constexpr int SAMPLES = 4 * WARP;  // half from X, and then half from Y
+constexpr int SIDE_SAMPLES = 2 * WARP, SAMPLES = 2 * SIDE_SAMPLES;  // from X, and then from Y
 constexpr int CHOOSING_THREADS = SAMPLES * LANES_PER_PAIR;
 
 struct CentreChoice {
@@ -18,7 +18,7 @@ struct CentreChoice {
 };
 
 DEVICE const Vector<Real>* sample(const RowPairs<Real>& pairs, int number) {
-  const Rows<Real>& rows = number < SAMPLES / 2 ? pairs.x : pairs.y;
+  const Rows<Real>& rows = number < SIDE_SAMPLES ? pairs.x : pairs.y;
   return rows.row(0, sampled_row(number % WARP, number / WARP, rows.count));
 }
 
@@ -37,6 +37,27 @@ extern "C" __global__ __launch_bounds__(128) void centre_and_sample(const __grid
   if (threadIdx.x % LANES_PER_PAIR) return;
 #pragma unroll
   for (int p = 0; p < PAIRS; ++p) job.squares[first + p] = fabs(sums[p]);
+}
+
+// The sum of the threads' counts, over the number of sampled pairs between X and Y. A barrier must come between calls.
+DEVICE float share_of_pairs(int count) {
+  __shared__ int of_warps[CHOOSING_THREADS / WARP];
+  count = __reduce_add_sync(ALL_LANES, count);
+  if (lane_index() == 0) of_warps[threadIdx.x / WARP] = count;
+  __syncthreads();
+  return float(__reduce_add_sync(ALL_LANES, of_warps[lane_index()])) / (SIDE_SAMPLES * SIDE_SAMPLES);
+}
+
+// A quick overestimate of the share of pairs that the common centre would have rejected, which settles most calls. A row's
+// mean square to the other side is more than its squared length, and a close pair's two lengths are about equal.
+DEVICE float share_of_close_pairs(const CentreChoice& job) {
+  constexpr int ROW_LANES = SIDE_SAMPLES / QUAD;
+  const Four squares = four(job.squares + threadIdx.x / ROW_LANES * SAMPLES + SIDE_SAMPLES + threadIdx.x % ROW_LANES * QUAD);
+  const float mean = sum_over_lanes((squares.at[0] + squares.at[1]) + (squares.at[2] + squares.at[3]), ROW_LANES) / SIDE_SAMPLES;
+  int close = 0;
+#pragma unroll
+  for (const float square : squares.at) close += square > 0 && square < 2 * job.share * mean;
+  return share_of_pairs(close);
 }
 
 // Squared lengths of the sample's rows: about the common centre, and about the nearest centre so far.
@@ -58,22 +79,18 @@ struct SampledRow {
   }
 
   // The share of pairs between X and Y that only the common centre would have rejected, less the reverse. A row and
-  // its own centre do not count, since that centre may have been chosen for just that row.
-  DEVICE float gain(const SampleLengths& lengths, float share, float local_share) const {
-    __shared__ int of_warps[CHOOSING_THREADS / WARP];
+  // its own centre count half, since that centre may have been chosen for just that row.
+  DEVICE float gain(const CentreChoice& job, const SampleLengths& lengths) const {
     const float common = lengths.common[number], local = lengths.local[number];
-    int spared = 0;
-    if (number < SAMPLES / 2 && first_other >= SAMPLES / 2)
+    int halves = 0;
+    if (number < SIDE_SAMPLES && first_other >= SIDE_SAMPLES)
 #pragma unroll
       for (int k = 0; k < OTHERS; ++k) {
-        const float square = squares.at[k], other_local = lengths.local[first_other + k];
-        if (square == local || square == other_local) continue;
-        spared += (square < share * (common + lengths.common[first_other + k])) - (square < local_share * (local + other_local));
+        const float square = squares.at[k], other_common = lengths.common[first_other + k], other_local = lengths.local[first_other + k];
+        const int spared = (square < job.share * (common + other_common)) - (square < job.local_share * (local + other_local));
+        halves += square == local || square == other_local ? spared : 2 * spared;
       }
-    spared = __reduce_add_sync(ALL_LANES, spared);
-    if (lane_index() == 0) of_warps[threadIdx.x / WARP] = spared;
-    __syncthreads();
-    return float(__reduce_add_sync(ALL_LANES, of_warps[lane_index()])) / (SAMPLES * SAMPLES / 4);
+    return share_of_pairs(halves) / 2;
   }
 
   // How many rows are within a threshold of this one. Those beyond count a little, and stand for the rows not sampled.
@@ -112,18 +129,19 @@ DEVICE int take_centres(const CentreChoice& job, const SampledRow& row, SampleLe
 extern "C" __global__ __launch_bounds__(CHOOSING_THREADS) void choose_centres(const __grid_constant__ CentreChoice job) {
   __shared__ SampleLengths lengths;
   __shared__ u32 best[MOST_LOCAL_CENTRES];  // for each centre, a row's crowding in the upper bits and its number in the lower
+  if (share_of_close_pairs(job) < job.least_gain) return;
+
   const RowPairs<Real>& pairs = job.centring.pairs;
   const SampledRow row(job.squares);
   Vector<Real>* const centres = reinterpret_cast<Vector<Real>*>(job.centring.centres);
   Real length[1];
   sum_listed_pairs(length, {sample(pairs, row.number)}, {centres}, pairs);
-  if (row.first_other == 0) lengths.common[row.number] = lengths.local[row.number] = fabs(length[0]);
+  if (row.first_other == 0) lengths.common[row.number] = fabs(length[0]);
   if (threadIdx.x < MOST_LOCAL_CENTRES) best[threadIdx.x] = 0;
   __syncthreads();
 
-  if (row.gain(lengths, job.share, 0) < job.least_gain) return;  // even if no pair were left
   const int count = take_centres(job, row, lengths, best);
-  if (row.gain(lengths, job.share, job.local_share) < job.least_gain) return;
+  if (row.gain(job, lengths) < job.least_gain) return;
 
   if (threadIdx.x == 0) job.centring.status->local_centres = count;
   const int centre = threadIdx.x / WARP, vectors = job.centring.padded_features * sizeof(Real) / 16;

@@ -294,7 +294,7 @@ SIZES = {
     "neighbors/tree_walk.cu": {"Item": ITEM_BYTES, "Counters": COUNTERS_BYTES},
     "neighbors/farthest.cu": {"Claim": farthest.CLAIM_BYTES},
     "neighbors/code_scores.cu": {"CodeTerms": codes.TERMS_BYTES, "StripBest": code_route.STRIP_BEST_BYTES},
-    "pairs/offsets.cu": {"Offsets": local_centres.OFFSETS_BYTES},
+    "pairs/prepare_locally.cu": {"Offsets": local_centres.OFFSETS_BYTES},
     "groups/sort.cu": {"Member": sort.MEMBER_BYTES},
 }
 
@@ -386,7 +386,7 @@ SHARED_DECLARATIONS = {
         [],
     ),
     "pairs/local_centres.cu": (named(local_centres, "CentreChoice"), []),
-    "pairs/offsets.cu": (named(local_centres, "Tabulation"), []),
+    "pairs/prepare_locally.cu": (named(local_centres, "LocalPreparation"), []),
     "pairs/probe.cu": (
         {
             "Product": structs.Product,

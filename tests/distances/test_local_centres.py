@@ -120,7 +120,7 @@ def test_local_centres_are_taken_only_where_they_spare_enough(planned_for_small_
     repeats = [np.where(rng(0).random((150, 1)) < 0.3, normal[0][0], side) for side in normal]
     apart = clusters(1, 64)[0], clusters(2, 64)[1]
     # With this fault, local centres show in the result.
-    with altered("pairs/offsets.cu", "[centre] / 2;", "[centre] / 3;"):
+    with altered("pairs/tabulate.cuh", "[centre] / 2;", "[centre] / 3;"):
         for engine in planned_for_small_sizes:
             for x, y in normal, repeats, apart, clusters(300, 64):
                 assert_within(engine.cdist(x, y), x, y)

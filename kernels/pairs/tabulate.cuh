@@ -1,23 +1,12 @@
 // Gives each row its nearest local centre, and its offsets. They are summed in float64, and rounded to float32 once.
-// A block owns a panel, a warp four centres, and a lane every 32nd row. Constant: REAL, the rows' type.
+// A block owns a panel, a warp four centres, and a lane every 32nd row.
+#pragma once
 #include "common/direct.cuh"
-#include "common/panels.cuh"
 #include "pairs/offsets.cuh"
 
-using Real = REAL;
-
-constexpr int WARP_CENTRES = 4, WARPS = MOST_LOCAL_CENTRES / WARP_CENTRES;
+constexpr int WARP_CENTRES = 4, TABULATING_WARPS = MOST_LOCAL_CENTRES / WARP_CENTRES;
 constexpr int BLOCK_ROWS = TILE + MOST_LOCAL_CENTRES;  // The centres follow as rows, for their distances to each other.
 constexpr int LANE_ROWS = BLOCK_ROWS / WARP;
-
-struct Tabulation {
-  RowPairs<Real> pairs;
-  Rows<Real> centres;
-  const Status* status;
-  Terms<float>* terms[2];
-  Offsets* offsets[2];
-  i64 x_panels;
-};
 
 // The paddings give neighbouring rows different banks.
 union Room {
@@ -26,12 +15,12 @@ union Room {
 };
 
 // A thread's share of 32 features of some rows, on its way to shared memory. What does not exist is zero.
-template <int ROWS>
+template <int ROWS, class Real>
 struct FetchedFeatures {
   const Real* first;
   i64 row_stride;
   int rows;
-  Real values[ROWS / WARPS];
+  Real values[ROWS / TABULATING_WARPS];
 
   DEVICE FetchedFeatures(const Rows<Real>& of, i64 top, i64 end)
       : first(of.row(0, top + threadIdx.x / WARP)->at), row_stride(of.row_stride), rows(min(end - top, i64(ROWS))) {}
@@ -39,18 +28,19 @@ struct FetchedFeatures {
   DEVICE void fetch(int feature, int features) {
     const Real* from = first + feature;
 #pragma unroll
-    for (int i = 0; i < ROWS / WARPS; ++i, from += WARPS * row_stride)
-      values[i] = feature < features && i * WARPS + threadIdx.x / WARP < rows ? *from : 0;
+    for (int i = 0; i < ROWS / TABULATING_WARPS; ++i, from += TABULATING_WARPS * row_stride)
+      values[i] = feature < features && i * TABULATING_WARPS + threadIdx.x / WARP < rows ? *from : 0;
   }
 
   DEVICE void stage(Room& room, int top) const {
 #pragma unroll
-    for (int i = 0; i < ROWS / WARPS; ++i) room.features[top + i * WARPS + threadIdx.x / WARP][lane_index()] = values[i];
+    for (int i = 0; i < ROWS / TABULATING_WARPS; ++i) room.features[top + i * TABULATING_WARPS + threadIdx.x / WARP][lane_index()] = values[i];
   }
 };
 
 // Leaves the squared distance from each row to each centre in the room.
-DEVICE void measure(Room& room, FetchedFeatures<TILE> rows, FetchedFeatures<MOST_LOCAL_CENTRES> centres, int features) {
+template <class Real>
+DEVICE void measure(Room& room, FetchedFeatures<TILE, Real> rows, FetchedFeatures<MOST_LOCAL_CENTRES, Real> centres, int features) {
   const int lane = lane_index(), first_centre = threadIdx.x / WARP * WARP_CENTRES;
   double squares[LANE_ROWS][WARP_CENTRES] = {};
   rows.fetch(lane, features), centres.fetch(lane, features);
@@ -78,14 +68,12 @@ DEVICE void measure(Room& room, FetchedFeatures<TILE> rows, FetchedFeatures<MOST
   __syncthreads();
 }
 
-extern "C" __global__ __launch_bounds__(WARPS * WARP, 8 / sizeof(Real)) void tabulate_offsets(const __grid_constant__ Tabulation job) {
+template <class Real>
+DEVICE void tabulate(const RowPairs<Real>& pairs, bool is_y, i64 panel, const Rows<Real>& centres, u32* homes, Offsets& offsets) {
   __shared__ Room room;
-  const int count = job.status->local_centres;
-  if (!count) return;
-  const bool is_y = blockIdx.x >= job.x_panels;
-  const i64 panel = blockIdx.x - is_y * job.x_panels;
-  const Rows<Real>& rows = is_y ? job.pairs.y : job.pairs.x;
-  measure(room, {rows, panel * TILE, rows.count}, {job.centres, 0, count}, job.pairs.vectors * (16 / sizeof(Real)));
+  const Rows<Real>& rows = is_y ? pairs.y : pairs.x;
+  const int count = centres.count;
+  measure<Real>(room, {rows, panel * TILE, rows.count}, {centres, 0, count}, pairs.vectors * (16 / sizeof(Real)));
 
   const int row = threadIdx.x % TILE;
   int home = 0;
@@ -93,13 +81,13 @@ extern "C" __global__ __launch_bounds__(WARPS * WARP, 8 / sizeof(Real)) void tab
 #pragma unroll 4
   for (int centre = 0; centre < count; ++centre)
     if (room.squares[row][centre] < least) least = room.squares[row][centre], home = centre;
-  if (threadIdx.x < TILE) job.terms[is_y][panel].home[row] = Offsets::key(home, !is_y);
+  if (threadIdx.x < TILE) homes[row] = Offsets::key(home, !is_y);
 
   constexpr float GREATEST = 0x1p123f;  // Only rows that are sent to repair go past it. Their estimates must be finite too.
 #pragma unroll 4
-  for (int centre = threadIdx.x / TILE; centre < count; centre += WARPS * WARP / TILE) {
+  for (int centre = threadIdx.x / TILE; centre < count; centre += TABULATING_WARPS * WARP / TILE) {
     const float offset = room.squares[row][centre] - room.squares[TILE + home][centre] / 2;
-    Four& of_quad = job.offsets[is_y][panel].at(Offsets::key(centre, is_y), row / QUAD * QUAD);
+    Four& of_quad = offsets.at(Offsets::key(centre, is_y), row / QUAD * QUAD);
     of_quad.at[row % QUAD] = fmaxf(fminf(offset, GREATEST), -GREATEST);
   }
 }
