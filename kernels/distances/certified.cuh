@@ -22,7 +22,7 @@ struct CertifiedDistances {
     Terms<Estimate> x, y;
     UsedRows used;
     int warp_counts[TEAM_WARPS];
-    int rejected_pairs;
+    u32 rejected_pairs;  // in all the team's tiles
   };
 
   union Workspace {
@@ -43,10 +43,13 @@ struct CertifiedDistances {
   Memory& memory;
   Workspace& workspace;
   int local_centres = sizeof(Estimate) == 4 ? product.status->local_centres : 0;
+  u32 repaired_pairs = 0;
 
   DEVICE CertifiedDistances(const Product& product, const Arguments& arguments, Team team, Memory& memory,
                             Workspace& workspace)
-      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace) {}
+      : product(product), arguments(arguments), team(team), memory(memory), workspace(workspace) {
+    if (team.thread() == 0) memory.rejected_pairs = 0;
+  }
 
   // The last tile's terms are free: every thread has passed the vote that follows its estimates.
   DEVICE void begin(Tile tile) {
@@ -77,10 +80,9 @@ struct CertifiedDistances {
     team.begin_phase();
     if (local_centres && Loop::BORROWS_WORKSPACE) fetch_offsets(tile);
     wait_for_all_copies();
-    team.sync();  // The terms and offsets have arrived, and the last tile's repair is over.
-    if (team.thread() == 0) memory.rejected_pairs = 0;
-    if constexpr (sizeof(Estimate) == 4)
-      if (local_centres) return test_estimates(values, patch, first_column, LocalNorms(*this), emit);
+    team.sync();  // The terms and offsets have arrived.
+    if constexpr (sizeof(Estimate) == 4)  // Given `> 0`, the compiler puts the usual branch first, where it is faster.
+      if (local_centres > 0) return test_estimates(values, patch, first_column, LocalNorms(*this), emit);
     return test_estimates(values, patch, first_column, CommonNorms(*this), emit);
   }
 
@@ -212,11 +214,12 @@ struct CertifiedDistances {
     Recomputer recomputer = {arguments.pairs, arguments.output, team, workspace.recomputer, bool(product.status->has_extremes)};
     // The order of the list changes from run to run, but no pair's sum depends on it.
     if (const int mine = rejected.count()) {
-      const int first = atomicAdd(&memory.rejected_pairs, mine);
+      const int first = atomicAdd(&memory.rejected_pairs, mine) - repaired_pairs;
       if (first + mine <= MAX_FEW_PAIRS) rejected.list(workspace.recomputer.queue.codes, first, team);
     }
     team.sync();
-    const int pairs = memory.rejected_pairs;
+    const int pairs = memory.rejected_pairs - repaired_pairs;
+    repaired_pairs += pairs;
     if (team.thread() == 0) atomicAdd(&product.status->rejected, u64(pairs));
     if (pairs <= 2 * TEAM_THREADS / LANES_PER_PAIR) recomputer.few_pairs<1>(patch, pairs);
     else if (pairs <= MAX_FEW_PAIRS) recomputer.few_pairs<4>(patch, pairs);

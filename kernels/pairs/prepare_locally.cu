@@ -10,16 +10,13 @@ struct LocalPreparation {
   Offsets* offsets[2];
 };
 
-// With local centres, a block takes a whole panel, and so does the work of several.
-extern "C" __global__ __launch_bounds__(PREPARE_WARPS * WARP, 2) void prepare_locally(const __grid_constant__ LocalPreparation job) {
+// A block takes a whole panel, and so does the work of several.
+DEVICE void prepare_panel(const LocalPreparation& job, int centre_count) {
   const Preparation& common = job.common;
-  const int count = common.reporter.status->local_centres;
-  if (!count) return prepare_slots(common, blockIdx.x, common.coefficients, false);
-
   const bool is_y = blockIdx.x >= common.x_panels;
   const u32 panel = blockIdx.x - is_y * common.x_panels;
   if (panel >= common.panel_counts[is_y]) return;
-  const Rows<Real> centres = {common.centres, 0, common.octets * OCTET, count};
+  const Rows<Real> centres = {common.centres, 0, common.octets * OCTET, centre_count};
   tabulate(common.pairs, is_y, panel, centres, common.terms[is_y][panel].home, job.offsets[is_y][panel]);
   const u32 blocks = TILE / WARP_SLOTS / PREPARE_WARPS * common.warps_per_slot;
 #pragma unroll 1
@@ -27,4 +24,10 @@ extern "C" __global__ __launch_bounds__(PREPARE_WARPS * WARP, 2) void prepare_lo
     __syncthreads();  // The homes are written, and the last slots' totals have been read.
     prepare_slots(common, block, job.coefficients, true);
   }
+}
+
+extern "C" __global__ __launch_bounds__(PREPARE_WARPS * WARP, 2) void prepare_locally(const __grid_constant__ LocalPreparation job) {
+  // Given `> 0`, the compiler puts the usual branch first. Code that lies further on takes microseconds longer to start.
+  if (const int count = job.common.reporter.status->local_centres; count > 0) prepare_panel(job, count);
+  else prepare_slots(job.common, blockIdx.x, job.common.coefficients, false);
 }
