@@ -24,11 +24,13 @@ OFFSETS_BYTES = MOST_CENTRES * TILE * 4
 _SAMPLING_BLOCKS, _CHOOSING_THREADS = 256, 1024
 
 # Picoseconds on an H200.
-_REPAIR_TIME = 0.58  # for each feature of a rejected pair
-_LOOKUP_TIME = 0.2  # for each entry's two offsets
+_REPAIR_TIME = 0.09  # for each feature of each entry, times the root of the share rejected
+_PAIR_FEATURES = 32  # that cost as much to repair as listing and storing a pair does
+_LOOKUP_TIME = 0.5  # for each entry's two offsets
 _TABLE_TIME = 5  # for each feature of a row, where float64 is fast
 _SLOW_FLOAT64 = 16  # how much longer that takes beside the rest, on other cards
 
+_GREATEST_GAIN = 0.45  # from a fifth of the pairs to none; data seldom offers more
 _LEAST_WORK = 2**33  # entries times features, beside which a look at the sample costs little
 _LEAST_CROWDING = 0.25
 
@@ -74,11 +76,11 @@ def plan_local_centres(
     if forced:
         return LocalPlan(bound.weights, *shares, least_gain=-math.inf, least_crowding=0)
     # Under 128 features, writing an entry takes longer than its products do.
-    if rows * columns * max(accuracy.features, 128) < _LEAST_WORK:
+    if rows * columns * max(features := accuracy.features, 128) < _LEAST_WORK:
         return None
     tables = (1 / rows + 1 / columns) * _TABLE_TIME * (1 if card.has_fast_float64 else _SLOW_FLOAT64)
-    least_gain = (tables + _LOOKUP_TIME / accuracy.features) / _REPAIR_TIME
-    return LocalPlan(bound.weights, *shares, least_gain, _LEAST_CROWDING) if least_gain < 0.2 else None
+    least_gain = (tables * features + _LOOKUP_TIME) / (_REPAIR_TIME * (features + _PAIR_FEATURES))
+    return LocalPlan(bound.weights, *shares, least_gain, _LEAST_CROWDING) if least_gain < _GREATEST_GAIN else None
 
 
 class LocalPreparer(Preparer):

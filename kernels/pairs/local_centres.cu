@@ -13,7 +13,7 @@ struct CentreChoice {
   Centring<Real> centring;   // Its centre becomes the first of the local ones.
   float* squares;            // [SAMPLES][SAMPLES], the squared distances within the sample
   float share, local_share;  // of a row's squared length in the threshold, without and with local centres
-  float least_gain;          // the share of pairs that local centres must spare from repair
+  float least_gain;          // the fall in `repair_time` that pays for local centres
   float least_crowding;      // of a row that is worth a centre; see `SampledRow`
 };
 
@@ -39,25 +39,27 @@ extern "C" __global__ __launch_bounds__(128) void centre_and_sample(const __grid
   for (int p = 0; p < PAIRS; ++p) job.squares[first + p] = fabs(sums[p]);
 }
 
-// The sum of the threads' counts, over the number of sampled pairs between X and Y. A barrier must come between calls.
-DEVICE float share_of_pairs(int count) {
+// Repair's time grows as the root of the share of pairs that are rejected. Each thread gives its count of the sampled pairs
+// between X and Y, in halves.
+DEVICE float repair_time(int halves) {
   __shared__ int of_warps[CHOOSING_THREADS / WARP];
-  count = __reduce_add_sync(ALL_LANES, count);
-  if (lane_index() == 0) of_warps[threadIdx.x / WARP] = count;
+  halves = __reduce_add_sync(ALL_LANES, halves);
+  __syncthreads();  // The last call's counts have been read.
+  if (lane_index() == 0) of_warps[threadIdx.x / WARP] = halves;
   __syncthreads();
-  return float(__reduce_add_sync(ALL_LANES, of_warps[lane_index()])) / (SIDE_SAMPLES * SIDE_SAMPLES);
+  return square_root(float(__reduce_add_sync(ALL_LANES, of_warps[lane_index()])) / (2 * SIDE_SAMPLES * SIDE_SAMPLES));
 }
 
-// A quick overestimate of the share of pairs that the common centre would have rejected, which settles most calls. A row's
-// mean square to the other side is more than its squared length, and a close pair's two lengths are about equal.
-DEVICE float share_of_close_pairs(const CentreChoice& job) {
+// A quick overestimate of the repair that the common centre leaves, which settles most calls. A row's mean square to the
+// other side is more than its squared length, and a close pair's two lengths are about equal.
+DEVICE float greatest_gain(const CentreChoice& job) {
   constexpr int ROW_LANES = SIDE_SAMPLES / QUAD;
   const Four squares = four(job.squares + threadIdx.x / ROW_LANES * SAMPLES + SIDE_SAMPLES + threadIdx.x % ROW_LANES * QUAD);
   const float mean = sum_over_lanes((squares.at[0] + squares.at[1]) + (squares.at[2] + squares.at[3]), ROW_LANES) / SIDE_SAMPLES;
   int close = 0;
 #pragma unroll
   for (const float square : squares.at) close += square > 0 && square < 2 * job.share * mean;
-  return share_of_pairs(close);
+  return repair_time(2 * close);
 }
 
 // Squared lengths of the sample's rows: about the common centre, and about the nearest centre so far.
@@ -78,19 +80,20 @@ struct SampledRow {
     for (float& square : squares.at) square = square > 0 ? square : infinity<float>();
   }
 
-  // The share of pairs between X and Y that only the common centre would have rejected, less the reverse. A row and
-  // its own centre count half, since that centre may have been chosen for just that row.
+  // The fall in `repair_time`. A centre may have been chosen for just one row, so sparing that pair counts half.
   DEVICE float gain(const CentreChoice& job, const SampleLengths& lengths) const {
     const float common = lengths.common[number], local = lengths.local[number];
-    int halves = 0;
+    int before = 0, after = 0;
     if (number < SIDE_SAMPLES && first_other >= SIDE_SAMPLES)
 #pragma unroll
       for (int k = 0; k < OTHERS; ++k) {
-        const float square = squares.at[k], other_common = lengths.common[first_other + k], other_local = lengths.local[first_other + k];
-        const int spared = (square < job.share * (common + other_common)) - (square < job.local_share * (local + other_local));
-        halves += square == local || square == other_local ? spared : 2 * spared;
+        const float square = squares.at[k], other_local = lengths.local[first_other + k];
+        const bool was_rejected = square < job.share * (common + lengths.common[first_other + k]);
+        const bool is_rejected = square < job.local_share * (local + other_local);
+        before += 2 * was_rejected;
+        after += square == local || square == other_local ? was_rejected : 2 * is_rejected;
       }
-    return share_of_pairs(halves) / 2;
+    return repair_time(before) - repair_time(after);
   }
 
   // How many rows are within a threshold of this one. Those beyond count a little, and stand for the rows not sampled.
@@ -129,7 +132,7 @@ DEVICE int take_centres(const CentreChoice& job, const SampledRow& row, SampleLe
 extern "C" __global__ __launch_bounds__(CHOOSING_THREADS) void choose_centres(const __grid_constant__ CentreChoice job) {
   __shared__ SampleLengths lengths;
   __shared__ u32 best[MOST_LOCAL_CENTRES];  // for each centre, a row's crowding in the upper bits and its number in the lower
-  if (share_of_close_pairs(job) < job.least_gain) return;
+  if (greatest_gain(job) < job.least_gain) return;
 
   const RowPairs<Real>& pairs = job.centring.pairs;
   const SampledRow row(job.squares);

@@ -56,7 +56,7 @@ def test_default_float32_calls_stay_on_fp16_tensor_cores_at_any_usual_width(capa
 
 
 def test_local_centres_are_considered_only_where_they_can_pay():
-    assert plan(128, rows=20_000).local.least_gain < 0.01 < plan(128, rows=20_000, card=ADA).local.least_gain
+    assert plan(128, rows=20_000).local.least_gain < 0.1 < plan(128, rows=20_000, card=ADA).local.least_gain
     assert plan(30, rows=20_000).local.least_gain > plan(128, rows=20_000).local.least_gain
     assert plan(128).local is None
     assert plan(4000, rows=500, card=ADA).local is None
