@@ -1,7 +1,7 @@
 """A search of arrays that fit on a GPU, from the arguments as they were given to results of their kind."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,27 +12,19 @@ from cupymix._arrays.placement import OnDevice, to_device
 from cupymix._cuda.pipes import download
 from cupymix._cuda.streams import WAITS
 from cupymix._metrics import METRICS
-from cupymix._pairs.recipes import ran_from_recipe
-from cupymix._pairs.resident import CheckedWork, DeviceRows, InvalidValue, read_rows
-from cupymix._search import choice
+from cupymix._pairs.resident import InvalidValue
 from cupymix._search.batch import Outputs, SearchShape
 from cupymix._search.goals import Goal, Nearest, Within, blanks
-from cupymix._search.gpu import GpuSearch, Rules
+from cupymix._search.gpu import GpuSearch
 from cupymix._search.index import Index
 from cupymix._search.inputs import CHECK_WAITS, device_array, explain_refusal
-from cupymix._search.masks import Visible
 from cupymix._search.on_host import OnHost
 from cupymix._search.placed import INDEX, Placed
-from cupymix._search.plan import usable_plan
 from cupymix._search.prepared import PreparedPoints
-from cupymix._search.routes import Scan
+from cupymix._search.queuing import QueuedSearch, Use
 from cupymix._search.routes.sort import MOST_LISTED
 from cupymix._search.scope import Scope
 from cupymix._search.stored import storage_of
-
-Use = Callable[[GpuSearch, Sequence[Any]], None]
-
-_LEAST_CODED_SHARE = 1 / 8  # that a mask leaves. The codes of hidden points are read too, and their rows are not.
 
 
 def _in_int64(sides: tuple[Operand, Operand] | None) -> list[Any]:
@@ -88,77 +80,11 @@ class OnGpu(Placed):
             has_codes=bool(kept and kept.codes),
         )
 
-    def _run(self, goal: Nearest | Within, use: Use, outputs: Sequence[Any] = (), key: Any = None) -> bool:
-        """Calls use(search, outputs), and returns True; unless there is nothing to find. Values are checked even then.
-
-        With a `key` that settles what `use` does, later calls with the same one are packed.
-        """
-        index, scope, device, form = self.index, self.scope, self.device, (self.index.metric, self.compute_dtype)
-        kept = index.kept(device, self.compute_dtype, self._stream)
-        radius = np.inf if isinstance(scope.radius, Operand) else scope.radius
-        shape, is_idle = self._shape_of(goal, kept), not (self.count and goal.k)
-        counts_visible = shape.is_masked and not shape.is_ragged
-        waits = counts_visible or (scope.checks and not is_idle and choice.is_open(shape, kept, device))
-
-        def queue(work: CheckedWork, arrays: Sequence[Any]) -> PreparedPoints | None:
-            """Returns the points that it has searched."""
-            (queries, points, radii, mask), plan = arrays[:4], usable_plan(shape, device)
-            is_inspected = plan.inspects_values and not (is_idle or (waits and choice.may_take_tree(shape, device)))
-            inspect = scope.checks and not is_inspected
-            points = kept.copy() if kept else PreparedPoints.of(work, points, *form, inspect=inspect)
-            queries = (
-                points.as_queries(work, index.metric)
-                if queries is None
-                else PreparedPoints.of(work, queries, *form, inspect=inspect)
-            )
-            if is_idle:
-                return None
-            rules = Rules(
-                index.metric, radius if radii is None else read_rows(work, radii, "float64"), arrays[4:6], arrays[6:8]
-            )
-            seen = shape
-            if mask is not None:
-                points = PreparedPoints(points.rows, visible := Visible(work, mask), points.codes)
-                if counts_visible:
-                    if not visible.read_count(work):
-                        return None
-                    has_codes = shape.has_codes and visible.count >= _LEAST_CODED_SHARE * shape.points
-                    plan = usable_plan(seen := shape._replace(points=visible.count, has_codes=has_codes), device)
-            if waits and choice.is_open(seen, points, device):
-                plan = choice.Choice(work, seen, queries, points, rules).plan()
-                is_usual = key and shape.is_plain and not shape.has_table and plan is usable_plan(shape, device)
-                if is_usual and not (index.is_reused or points.copies or scope.advance):
-                    work.check()
-                    if self._ran_packed((key, shape, form), plan, use, (queries.rows, points.rows), arrays[8:]):
-                        return points
-            use(GpuSearch(work, plan, queries, points, rules, scope.advance), arrays[8:])
-            return points
-
-        arrays = [*self._arrays(kept), *outputs]
-        # A recipe's memory lasts for one call, so points that later searches want are prepared without one.
-        is_ready = kept and (kept.panels or not usable_plan(shape, device).uses_panels)
-        if key and not (is_idle or waits or scope.advance) and (is_ready or not index.is_reused):
-            whole = key, shape, form, radius, scope.checks, kept and kept.identity
-            if ran_from_recipe(whole, queue, arrays, device, self._stream, checks=scope.checks):
-                return True
-        points = queue(work := CheckedWork(device, self._stream, checks=scope.checks), arrays)
-        work.finish()
-        if points and not shape.is_masked:
-            index.keep(work, self.compute_dtype, points)
-        return points is not None
-
-    def _ran_packed(self, key: Any, plan: Scan, use: Use, sides: Sequence[DeviceRows], outputs: Sequence[Any]) -> bool:
-        """Queues a plain search of prepared queries and points by its recipe, if it has one.
-
-        After a look at the data the GPU is idle, and would stay so for as long as planning takes.
-        """
-
-        def queue(work: CheckedWork, arrays: Sequence[Any]) -> None:
-            queries, points = (PreparedPoints(DeviceRows(array, plan.shape.features)) for array in arrays[:2])
-            use(GpuSearch(work, plan, queries, points, Rules(self.index.metric)), arrays[2:])
-
-        arrays = [*(rows.array for rows in sides), *outputs]
-        return ran_from_recipe(key, queue, arrays, self.device, self._stream, checks=True)
+    def _run(self, goal: Nearest | Within, use: Use, outputs: Sequence[Any] = (), key: Hashable = None) -> bool:
+        """Returns whether there was anything to find. See `QueuedSearch`."""
+        kept = self.index.kept(self.device, self.compute_dtype, self._stream)
+        search = QueuedSearch(self, self._shape_of(goal, kept), kept, use, key, is_idle=not (self.count and goal.k))
+        return search.run([*self._arrays(kept), *outputs], self._stream)
 
     def _empty(self, shape: results.Shape, dtype: np.dtype[Any]) -> tuple[Any, Any]:
         return results.empty_on_device(shape, dtype, self.like or self.index.points)
