@@ -73,6 +73,7 @@ version: 1
 task: distances
 data:
   - {name: blobs, label: far blobs, rows: 16384, features: 128, spread: 100, y: separate}
+  - {name: blobs, label: 100 far blobs, rows: 16384, features: 128, centers: 100, spread: 100, y: separate}
   - {file: $CUPYMIX_TEST_DATA/coffee_rgb.npz, label: patches, patches: 600, rows: 16384, y: separate, dtype: float32, optional: true}
   - {file: $CUPYMIX_TEST_DATA/breast_cancer.npz, label: cancer, grow: jitter, rows: 16384, y: separate, dtype: float32, optional: true}
   - {file: $CUPYMIX_TEST_DATA/minilm_sentences.npz, label: repeated embeddings, grow: jitter, repeated: 0.05, rows: 16384, y: self, dtype: float32, optional: true}

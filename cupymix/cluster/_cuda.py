@@ -26,6 +26,8 @@ def cluster_sources(compute_dtype: str) -> set[Source]:
 
 
 class _Planned(NamedTuple):
+    """Launches that can be repeated, with the arrays that they were planned for and what they fill in."""
+
     arrays: tuple[Array, ...]
     step: Step
     result: Any

@@ -91,7 +91,8 @@ struct Output {
 #pragma unroll
     for (int j = 0; j < values.WIDTH; j += QUAD) {
       finish(j);
-      __syncwarp();  // or the compiler starts more blocks than the registers hold
+      // Otherwise the compiler starts more blocks than the registers hold.
+      if (sizeof(Value) == 8 || j + QUAD == values.WIDTH / 2) __syncwarp();
     }
     team.sync();
     static_assert(sizeof(Turntable<Value, COLUMNS>) <= sizeof(room), "the fragment is too wide");

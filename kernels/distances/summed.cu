@@ -69,7 +69,10 @@ struct SummedDistances {
     const Patch patch = certified.patch_at(tile, first_column);
     const Rejections rejected = certified.estimate(values, tile, patch, first_column, [](auto finish) {
 #pragma unroll
-      for (int j = 0; j < Loop::Products::WIDTH; j += QUAD) finish(j);
+      for (int j = 0; j < Loop::Products::WIDTH; j += QUAD) {
+        finish(j);
+        __syncwarp();  // or the compiler starts more blocks than the registers hold
+      }
     });
     write_pieces(patch, false, [&](int i, u32 columns) { return sum_of(values.at[i], columns & ~rejected.bits[i]); });
     if (!certified.team.any(rejected.any())) return;

@@ -78,7 +78,7 @@ DEVICE Real read(const char* address, Dtype dtype) {
   return Real(wide) == wide ? Real(wide) : Real(__int_as_float(0x7fc00000));
 }
 
-extern "C" __global__ __launch_bounds__(128) void convert(const __grid_constant__ Conversion job) {
+extern "C" __global__ __launch_bounds__(128, 12) void convert(const __grid_constant__ Conversion job) {
   const Strided& source = job.sources[blockIdx.y];
   const int lanes = job.lanes, lane = threadIdx.x & (lanes - 1);
   const i64 index = (blockIdx.x * i64(blockDim.x) + threadIdx.x) >> (__ffs(lanes) - 1);

@@ -1,7 +1,7 @@
-// Rows that are prepared about local centres. With x about centre a and y about centre b,
+// Rows that are prepared about local centres. With x about the centre g, and y about h,
 //
-//     |x - y|^2  =  offset(x, b) + offset(y, a) - 2 (x - a).(y - b)
-//     offset(x, b)  =  |x - b|^2 - |a - b|^2 / 2
+//     |x - y|^2     =  offset(x, h) + offset(y, g) - 2 (x - g).(y - h)
+//     offset(x, h)  =  |x - h|^2 - |g - h|^2 / 2
 //
 // The product is then of short vectors, and so is its error. docs/numerics.md has the argument.
 #pragma once

@@ -43,12 +43,15 @@ template <class Real>
 DEVICE void measure(Room& room, FetchedFeatures<TILE, Real> rows, FetchedFeatures<MOST_LOCAL_CENTRES, Real> centres, int features) {
   const int lane = lane_index(), first_centre = threadIdx.x / WARP * WARP_CENTRES;
   double squares[LANE_ROWS][WARP_CENTRES] = {};
-  rows.fetch(lane, features), centres.fetch(lane, features);
+  const auto fetch = [&](int begin) { rows.fetch(begin + lane, features), centres.fetch(begin + lane, features); };
+  constexpr bool FETCHES_AHEAD = sizeof(Real) == 4;  // The registers cannot hold doubles beside the sums.
+  if (FETCHES_AHEAD) fetch(0);
 #pragma unroll 1
   for (int begin = 0; begin < features; begin += WARP) {
+    if (!FETCHES_AHEAD) fetch(begin);
     rows.stage(room, 0), centres.stage(room, TILE);
     __syncthreads();
-    rows.fetch(begin + WARP + lane, features), centres.fetch(begin + WARP + lane, features);
+    if (FETCHES_AHEAD) fetch(begin + WARP);
     const int length = first_centre < centres.rows ? min(features - begin, WARP) : 0;
 #pragma unroll 1
     for (int k = 0; k < length; k += 2) {

@@ -45,6 +45,18 @@ for n, m, features, count in [(1, 1, 1, 1), (63, 65, 17, 99), (129, 64, 130, 2)]
         cupymix.controlled_squared_distances(x, y, backend=backend, return_info=True)
 """
 
+LOCAL_CENTRES = """
+for loop in None, "sm80":
+    with switched("local_centres", loop):
+        for n, m, features, count in [(33, 33, 17, 2), (127, 129, 37, 99), (128, 256, 36, 40), (130, 40, 600, 50)]:
+            x, y = blobs(n, features, count), blobs(m, features, count)
+            cupymix.cdist(x, y), cupymix.cdist(y)
+# Offsets and repair take turns in the memory of a persistent block, with and without rows on whole sectors.
+with switched("local_centres"):
+    cupymix.cdist(blobs(2304, 20, 60), blobs(2304, 20, 60)), cupymix.cdist(blobs(2300, 20, 999), blobs(2303, 20, 999))
+    cupymix.cdist(x, y, "cosine"), cupymix.silhouette_samples(x, numpy.arange(130) % 3)
+"""
+
 NEIGHBOURS = """
 for route in [("scan",), ("sweep",), ("sweep", "sm80")]:
     with switched(*route):
@@ -208,6 +220,7 @@ for lengths in (None, None), ([257, 0, 999], [3, 1025, -1]):
 
 PROGRAMS = {
     "distances": DISTANCES,
+    "local_centres": LOCAL_CENTRES,
     "gradients": GRADIENTS,
     "chamfer": CHAMFER,
     "neighbours": NEIGHBOURS,
