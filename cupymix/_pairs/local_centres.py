@@ -19,7 +19,7 @@ from cupymix._pairs.rows import C_TYPES
 from cupymix._pairs.tolerance import Accuracy
 
 # As in the kernels.
-MOST_CENTRES, _SAMPLES = 32, 128
+MOST_CENTRES, _SAMPLES = 24, 128
 OFFSETS_BYTES = MOST_CENTRES * TILE * 4
 _SAMPLING_BLOCKS, _CHOOSING_THREADS = 256, 1024
 

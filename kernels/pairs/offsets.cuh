@@ -7,7 +7,7 @@
 #pragma once
 #include "common/team.cuh"
 
-constexpr int MOST_LOCAL_CENTRES = WARP;
+constexpr int MOST_LOCAL_CENTRES = 24;  // Each takes four bytes of scratch memory for every row.
 
 // Of a panel's rows, for each centre. Only the centres that are in use are written.
 struct alignas(16) Offsets {

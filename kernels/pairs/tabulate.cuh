@@ -1,12 +1,13 @@
 // Gives each row its nearest local centre, and its offsets. They are summed in float64, and rounded to float32 once.
-// A block owns a panel, a warp four centres, and a lane every 32nd row.
+// A block owns a panel, a warp three centres, and a lane every 32nd row.
 #pragma once
 #include "common/direct.cuh"
 #include "pairs/offsets.cuh"
 
-constexpr int WARP_CENTRES = 4, TABULATING_WARPS = MOST_LOCAL_CENTRES / WARP_CENTRES;
-constexpr int BLOCK_ROWS = TILE + MOST_LOCAL_CENTRES;  // The centres follow as rows, for their distances to each other.
+constexpr int TABULATING_WARPS = 8, WARP_CENTRES = MOST_LOCAL_CENTRES / TABULATING_WARPS;
+constexpr int BLOCK_ROWS = TILE + WARP;  // The centres follow as rows, for their distances to each other.
 constexpr int LANE_ROWS = BLOCK_ROWS / WARP;
+static_assert(WARP_CENTRES * TABULATING_WARPS == MOST_LOCAL_CENTRES && MOST_LOCAL_CENTRES <= WARP);
 
 // The paddings give neighbouring rows different banks.
 union Room {
@@ -40,18 +41,15 @@ struct FetchedFeatures {
 
 // Leaves the squared distance from each row to each centre in the room.
 template <class Real>
-DEVICE void measure(Room& room, FetchedFeatures<TILE, Real> rows, FetchedFeatures<MOST_LOCAL_CENTRES, Real> centres, int features) {
+DEVICE void measure(Room& room, FetchedFeatures<TILE, Real> rows, FetchedFeatures<WARP, Real> centres, int features) {
   const int lane = lane_index(), first_centre = threadIdx.x / WARP * WARP_CENTRES;
   double squares[LANE_ROWS][WARP_CENTRES] = {};
-  const auto fetch = [&](int begin) { rows.fetch(begin + lane, features), centres.fetch(begin + lane, features); };
-  constexpr bool FETCHES_AHEAD = sizeof(Real) == 4;  // The registers cannot hold doubles beside the sums.
-  if (FETCHES_AHEAD) fetch(0);
+  rows.fetch(lane, features), centres.fetch(lane, features);
 #pragma unroll 1
   for (int begin = 0; begin < features; begin += WARP) {
-    if (!FETCHES_AHEAD) fetch(begin);
     rows.stage(room, 0), centres.stage(room, TILE);
     __syncthreads();
-    if (FETCHES_AHEAD) fetch(begin + WARP);
+    rows.fetch(begin + WARP + lane, features), centres.fetch(begin + WARP + lane, features);
     const int length = first_centre < centres.rows ? min(features - begin, WARP) : 0;
 #pragma unroll 1
     for (int k = 0; k < length; k += 2) {

@@ -119,7 +119,10 @@ def test_scratch_grows_with_the_rows_and_not_with_their_product(cupy):
         cupy.cuda.Device().synchronize()
         return pool.total_bytes()
 
-    assert 3.9 * scratch_bytes(4096) < scratch_bytes(16384) < min(4.1 * scratch_bytes(4096), 25e6)
+    scratch_bytes(1024)  # The first call also tests the card.
+    assert 3.9 * scratch_bytes(1024) < scratch_bytes(4096) < 4.1 * scratch_bytes(1024)
+    # These sizes have room for local centres too.
+    assert 1.95 * scratch_bytes(8192) < scratch_bytes(16384) < min(2.05 * scratch_bytes(8192), 25e6)
 
 
 def test_no_room_for_scratch_is_a_clear_error(cupy):
