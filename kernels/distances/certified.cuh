@@ -100,6 +100,7 @@ struct CertifiedDistances {
     Rejections rejected;
 #pragma unroll
     for (int i = 0; i < QUAD; ++i) rejected.bits[i] = __brev(~passed[i]) >> (32 - values.WIDTH);
+    if (sizeof(Estimate) > sizeof(Result)) team.begin_phase();  // or NVRTC 12.9 spills for sm_120
     if (!is_whole<COLUMNS>(patch)) rejected.keep_live(patch, team);
     return rejected;
   }
