@@ -31,7 +31,7 @@ _TABLE_TIME = 5  # for each feature of a row, where float64 is fast
 _SLOW_FLOAT64 = 16  # how much longer that takes beside the rest, on other cards
 
 _GREATEST_GAIN = 0.45  # from a fifth of the pairs to none; data seldom offers more
-_LEAST_ENTRIES = 2**26  # beside which a look at the sample costs little, whatever the features
+_LEAST_WORK = 2**33  # entries times features, beside which a look at the sample costs little
 _LEAST_CROWDING = 0.25
 
 
@@ -75,9 +75,9 @@ def plan_local_centres(
     shares = common.typical_share, bound.typical_share
     if forced:
         return LocalPlan(bound.weights, *shares, least_gain=-math.inf, least_crowding=0)
-    if rows * columns < _LEAST_ENTRIES:
+    # Under 128 features, writing an entry takes longer than its products do.
+    if rows * columns * max(features := accuracy.features, 128) < _LEAST_WORK:
         return None
-    features = accuracy.features
     tables = (1 / rows + 1 / columns) * _TABLE_TIME * (1 if card.has_fast_float64 else _SLOW_FLOAT64)
     least_gain = (tables * features + _LOOKUP_TIME) / (_REPAIR_TIME * (features + _PAIR_FEATURES))
     return LocalPlan(bound.weights, *shares, least_gain, _LEAST_CROWDING) if least_gain < _GREATEST_GAIN else None

@@ -108,7 +108,7 @@ def test_sums_over_segments_of_the_columns(engines):
 @pytest.fixture
 def planned_for_small_sizes(loops, monkeypatch):
     """Engines whose GPU decides as it would for a large matrix."""
-    monkeypatch.setattr(local_centres, "_LEAST_ENTRIES", 0)
+    monkeypatch.setattr(local_centres, "_LEAST_WORK", 0)
     monkeypatch.setattr(local_centres, "_TABLE_TIME", 0)
     _cuda._pipeline.cache_clear()
     yield [Engine(True, None, loop) for loop in loops]

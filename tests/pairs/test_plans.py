@@ -14,8 +14,8 @@ from cupymix.distances._plan import DistanceProblem, plan_distances
 from tests.support.cards import ADA, HOPPER
 
 
-def plan(features, rtol=1e-5, result="float32", metric="euclidean", rows=5000, columns=5000, card=HOPPER, loop=None):
-    problem = DistanceProblem(Accuracy(metric, rtol, result, features), 1, rows, columns, "FULL", result == "float32")
+def plan(features, rtol=1e-5, result="float32", metric="euclidean", rows=5000, card=HOPPER, loop=None):
+    problem = DistanceProblem(Accuracy(metric, rtol, result, features), 1, rows, 5000, "FULL", result == "float32")
     return plan_distances(problem, card, Switches(loop=loop))
 
 
@@ -58,9 +58,9 @@ def test_default_float32_calls_stay_on_fp16_tensor_cores_at_any_usual_width(capa
 def test_local_centres_are_considered_only_where_they_can_pay():
     assert plan(128, rows=20_000).local.least_gain < 0.1 < plan(128, rows=20_000, card=ADA).local.least_gain
     assert plan(30, rows=20_000).local.least_gain > plan(128, rows=20_000).local.least_gain
-    assert plan(128).local is plan(4000).local is None
-    assert plan(128, rows=500, columns=2**20, card=ADA).local is None
-    assert plan(128, rows=500, columns=2**20).local is not None
+    assert plan(128).local is None
+    assert plan(4000, rows=500, card=ADA).local is None
+    assert plan(4000, rows=500).local is not None
     assert plan(8192, rows=20_000).local is None
 
 
