@@ -47,6 +47,14 @@ def cpu_card():
         yield cupy
 
 
+@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)])
+def tile_loops(request):
+    """The tile loops to run: sm80's on the CPU, and then that and the card's own on a GPU."""
+    if request.param == "cpu":
+        request.getfixturevalue("cpu_card")
+    return ("sm80", None)[: 1 + (request.param == "gpu")]
+
+
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def engines_for(request):
     """engines_for(*routes) lists the CPU's engine; and then the GPU's, with each of those routes."""

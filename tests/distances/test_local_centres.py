@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import cupymix
 from cupymix._pairs import local_centres
 from cupymix.distances import SegmentSums, _cuda
 from tests.support import adversaries
+from tests.support.adversaries import tight_clusters
 from tests.support.altered_kernels import altered
 from tests.support.engines import Engine
 from tests.support.reference import assert_within, distances
@@ -13,29 +15,15 @@ from tests.support.reference import assert_within, distances
 f4, rng = np.float32, np.random.default_rng
 
 
-@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)])
-def loops(request):
-    if request.param == "cpu":
-        request.getfixturevalue("cpu_card")
-    return ("sm80", None)[: 1 + (request.param == "gpu")]
-
-
 @pytest.fixture
-def engines(loops):
-    return [Engine(True, "local_centres", loop) for loop in loops]
-
-
-def clusters(count, features, rows=(150, 200), spread=1000):
-    """Two sets of rows, of which a common centre would have a pair in one cluster rejected."""
-    random = rng(count)
-    centres = spread * random.standard_normal((count, features))
-    return [f4(centres[random.integers(count, size=n)] + random.standard_normal((n, features))) for n in rows]
+def engines(tile_loops):
+    return [Engine(True, "local_centres", loop) for loop in tile_loops]
 
 
 @pytest.mark.parametrize(("features", "metric"), [(37, "euclidean"), (300, "sqeuclidean"), (50, "cosine")])
 @pytest.mark.parametrize("count", [2, 14])
 def test_pairs_within_a_cluster_need_no_repair(count, features, metric, engines):
-    x, y = clusters(count, features)
+    x, y = tight_clusters(count, features)
     for engine in engines:
         for other in y, None:
             found = engine.info(x, other, metric)
@@ -44,17 +32,13 @@ def test_pairs_within_a_cluster_need_no_repair(count, features, metric, engines)
 
 
 def test_whole_tiles_other_layouts_and_types(engines):
-    x, y = clusters(5, 40, rows=(256, 128))
+    x, y = tight_clusters(5, 40, rows=(256, 128))
+    shifted = x + np.float64(1e9), y + np.float64(1e9)
     for engine in engines:
         assert_within(engine.cdist(x, y), x, y)
         assert_within(engine.cdist(x), x)
         assert_within(engine.pdist(x), x)
-        assert_within(
-            engine.cdist(x + np.float64(1e9), y + np.float64(1e9), rtol=1e-5),
-            x + np.float64(1e9),
-            y + np.float64(1e9),
-            rtol=1e-5,
-        )
+        assert_within(engine.cdist(*shifted, rtol=1e-5), *shifted, rtol=1e-5)
         integers = engine.info(x.astype("i2"), y.astype("i2"))
         assert_within(integers.distances, x.astype("i2"), y.astype("i2"))
         assert integers.route == "one_product"
@@ -63,7 +47,7 @@ def test_whole_tiles_other_layouts_and_types(engines):
 @pytest.mark.parametrize("share", [0.05, 0.25, 0.7], ids=["few pairs", "fans", "whole tiles"])
 def test_repair_and_offsets_take_turns_in_shared_memory(share, engines):
     """Equal rows are rejected about any centre. On a card, each team has several tiles."""
-    x, y = clusters(9, 40, rows=(300, 140) if len(engines) == 1 else (4000, 3500))
+    x, y = tight_clusters(9, 40, rows=(300, 140) if len(engines) == 1 else (4000, 3500))
     for side in x, y:
         side[rng(0).random(len(side)) < share] = x[0]
     for engine in engines:
@@ -88,7 +72,7 @@ def test_pairs_on_either_side_of_the_threshold(kind, engines, record_property):
 
 @pytest.mark.parametrize("far", [1e12, 5e16, 1e17, 3e17, 1e19, 1e30, 3e38])
 def test_clusters_and_strays_near_the_end_of_the_range(far, engines):
-    x, y = clusters(3, 20)
+    x, y = tight_clusters(3, 20)
     for side in x, y:
         side[::7] = far * rng(0).uniform(0.999, 1, side[::7].shape)
         side[3::7] = -side[::7][: len(side[3::7])]
@@ -97,7 +81,7 @@ def test_clusters_and_strays_near_the_end_of_the_range(far, engines):
 
 
 def test_sums_over_segments_of_the_columns(engines):
-    (x, y), starts = clusters(6, 37), np.array([0, 1, 33, 127, 128, 199])
+    (x, y), starts = tight_clusters(6, 37), np.array([0, 1, 33, 127, 128, 199])
     y[:20] = x[:20]
     for engine in engines:
         with engine.active():
@@ -106,33 +90,31 @@ def test_sums_over_segments_of_the_columns(engines):
 
 
 @pytest.fixture
-def planned_for_small_sizes(loops, monkeypatch):
+def planned_for_small_sizes(tile_loops, monkeypatch):
     """Engines whose GPU decides as it would for a large matrix."""
     monkeypatch.setattr(local_centres, "_LEAST_WORK", 0)
     monkeypatch.setattr(local_centres, "_TABLE_TIME", 0)
     _cuda._pipeline.cache_clear()
-    yield [Engine(True, None, loop) for loop in loops]
+    yield [Engine(True, None, loop) for loop in tile_loops]
     _cuda._pipeline.cache_clear()
 
 
 def test_local_centres_are_taken_only_where_they_spare_enough(planned_for_small_sizes):
     normal = [rng(seed).standard_normal((150, 64), f4) for seed in (0, 1)]
     repeats = [np.where(rng(0).random((150, 1)) < 0.3, normal[0][0], side) for side in normal]
-    apart = clusters(1, 64)[0], clusters(2, 64)[1]
+    apart = tight_clusters(1, 64)[0], tight_clusters(2, 64)[1]
     # With this fault, local centres show in the result.
     with altered("pairs/tabulate.cuh", "[centre] / 2;", "[centre] / 3;"):
         for engine in planned_for_small_sizes:
-            for x, y in normal, repeats, apart, clusters(300, 64):
+            for x, y in normal, repeats, apart, tight_clusters(300, 64):
                 assert_within(engine.cdist(x, y), x, y)
             with pytest.raises(AssertionError, match="its tolerance"):
-                assert_within(engine.cdist(*clusters(10, 64)), *clusters(10, 64))
+                assert_within(engine.cdist(*tight_clusters(10, 64)), *tight_clusters(10, 64))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["patches", "breast_cancer"])
 def test_a_default_call_on_real_rows_repairs_few(name, data_folder, cupy):
-    import cupymix
-
     if name == "patches":
         image = np.load(data_folder / "coffee_rgb.npz")["X"].reshape(400, 600, 3) / f4(255)
         rows = np.lib.stride_tricks.sliding_window_view(image, (6, 6, 3)).reshape(-1, 108)

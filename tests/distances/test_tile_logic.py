@@ -4,27 +4,16 @@ import numpy as np
 import pytest
 
 from cupymix.distances import SegmentSums
+from tests.support.adversaries import tight_clusters
 from tests.support.engines import Engine
 from tests.support.reference import distances
 
 rng = np.random.default_rng
 
 
-@pytest.fixture(params=[pytest.param("cpu", marks=pytest.mark.exhaustive), pytest.param("gpu", marks=pytest.mark.gpu)])
-def engines(request):
-    if request.param == "cpu":
-        request.getfixturevalue("cpu_card")
-    return [Engine(True, "three_products", loop) for loop in ("sm80", None)[: 1 + (request.param == "gpu")]]
-
-
-def tight_clusters(count, features, dtype="f4"):
-    """Two sets of rows, of which a pair in one cluster is rejected."""
-    random = rng(count)
-    centres = 1000 * random.standard_normal((count, features))
-    return [
-        (centres[random.integers(count, size=rows)] + random.standard_normal((rows, features))).astype(dtype)
-        for rows in (150, 200)
-    ]
+@pytest.fixture
+def engines(tile_loops):
+    return [Engine(True, "three_products", loop) for loop in tile_loops]
 
 
 @pytest.mark.parametrize("clusters", [200, 30, 10, 5, 3, 2])

@@ -191,7 +191,7 @@ def test_emulated_estimates_about_local_centres_are_within_their_bounds(model, k
     record_property("emulated estimates, local centres", float(of_bound.max()))
 
 
-def test_the_emulator_exposes_a_local_bound_without_the_offsets_roundings():
+def test_the_emulator_exposes_a_local_bound_that_is_too_small():
     of_bound, _ = errors_about_local_centres(emulator.HOPPER, adversaries.gaussian, 1, norm=0, residual=0, constant=0)
     assert of_bound.max() > 1
 

@@ -42,6 +42,13 @@ def with_neighbours(x, relative_squares, rng):
     return x + steps * lengths[:, None]
 
 
+def tight_clusters(count, features, rows=(150, 200)):
+    """Two sets of float32 rows. About one centre, a pair in the same cluster is rejected."""
+    rng = np.random.default_rng(count)
+    centres = 1000 * rng.standard_normal((count, features))
+    return [np.float32(centres[rng.integers(count, size=n)] + rng.standard_normal((n, features))) for n in rows]
+
+
 def about_the_origin(x):
     """Among many more zero rows, which put the engine's centre at the origin."""
     spread = np.zeros((len(x) * 9, x.shape[1]), x.dtype)
